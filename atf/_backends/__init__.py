@@ -1,0 +1,1 @@
+"""Where a cluster's hosts and programs come from, and how its daemons are controlled."""

@@ -1,0 +1,1 @@
+"""The model of a cluster that fixtures, flat functions and commands share."""

@@ -1,0 +1,1 @@
+"""The flat ``atf.*`` functions of SchedMD's harness, as a thin layer over ``Cluster``."""

@@ -1,0 +1,1 @@
+"""Pure functions over the text that Slurm reads and writes."""

@@ -1,0 +1,1 @@
+"""Run a command, read a file and write a file on one machine."""

@@ -1,0 +1,247 @@
+"""What every kind of host offers, built on the one thing each must supply: ``spawn``."""
+
+from __future__ import annotations
+
+import shlex
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike, fspath
+from textwrap import indent
+
+from atf._errors import CommandError, EnvironmentFailure
+
+#: Text is run by bash. A sequence is a program and its arguments, which no shell interprets.
+Command = str | Sequence[str]
+StrPath = str | PathLike[str]
+
+#: Real seconds for one file operation.
+_FILE_TIMEOUT = 120.0
+#: The exit status with which the scripts below say "no such file".
+_MISSING = 44
+_QUOTED_CHARACTERS = 4000
+
+# `test -e` is also false for a file behind a directory that may not be entered. Only an
+# enterable nearest ancestor proves that the file is absent.
+_REQUIRE_FILE = f"""
+if [ ! -e "$1" ]; then
+    d=$(dirname -- "$1")
+    while [ ! -e "$d" ]; do d=$(dirname -- "$d"); done
+    [ -x "$d" ] && exit {_MISSING}
+fi
+"""
+_READ = (
+    _REQUIRE_FILE
+    + 'exec dd if="$1" iflag=skip_bytes,count_bytes skip="$2" ${3:+count="$3"} bs=64K status=none'
+)
+_STAT = _REQUIRE_FILE + 'exec stat -L -c "%d %i %s %f %U %G" -- "$1"'
+_LIST = _REQUIRE_FILE + 'exec find -H "$1" -mindepth 1 -maxdepth 1 -printf "%f\\0"'
+_WRITE = """
+set -e
+target=$(realpath -m -- "$1")
+draft=$(mktemp -- "$(dirname -- "$target")/.atf-XXXXXX")
+trap 'rm -f -- "$draft"' EXIT
+cat > "$draft"
+[ "$(stat -c %s -- "$draft")" = "$4" ] || { echo "the content arrived incomplete" >&2; exit 1; }
+if [ -e "$target" ]; then
+    chown --reference="$target" -- "$draft"
+    chmod --reference="$target" -- "$draft"
+else
+    chmod 644 -- "$draft"
+fi
+[ -z "$3" ] || chown -- "$3" "$draft"
+[ -z "$2" ] || chmod -- "$2" "$draft"
+mv -fT -- "$draft" "$target"
+"""
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a finished command did. Bytes that are not UTF-8 appear as U+FFFD in the text."""
+
+    command: str
+    #: The exit status, or 128 plus the number of the signal that ended it.
+    exit_code: int
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    #: Real seconds.
+    duration: float
+    timed_out: bool = False
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.timed_out
+
+    def check(self) -> Result:
+        """Return this result, or raise ``CommandError`` if the command failed."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise CommandError(self)
+        return self
+
+    def __str__(self) -> str:
+        outcome = "was killed at its deadline" if self.timed_out else f"exited {self.exit_code}"
+        lines = [f"`{self.command}` {outcome} after {self.duration:.2f} s."]
+        for name, text in (("stdout", self.stdout), ("stderr", self.stderr)):
+            if text.strip():
+                lines += [f"  {name}:", indent(text[-_QUOTED_CHARACTERS:].rstrip(), "    ")]
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"<Result: {self}>"
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file's identity and attributes, with symbolic links followed."""
+
+    device: int
+    inode: int
+    size: int
+    #: Permission bits, as for chmod.
+    mode: int
+    #: ``user:group``, as for chown.
+    owner: str
+    is_dir: bool
+
+
+class Process(ABC):
+    """A running command. Both of its output streams are drained, so it never blocks on them."""
+
+    @abstractmethod
+    def output(self) -> tuple[bytes, bytes]:
+        """All of stdout and of stderr so far."""
+
+    @abstractmethod
+    def poll(self) -> int | None:
+        """The exit status, or ``None`` while it runs."""
+
+    @abstractmethod
+    def signal(self, number: int) -> None:
+        """Signal the command and what it started. Does nothing once it has ended."""
+
+    @abstractmethod
+    def wait(self, timeout: float | None = None) -> Result:
+        """Wait for the end. After ``timeout`` real seconds, kill it and all that it started.
+
+        A daemon that the command left behind neither delays the return nor is killed.
+        """
+
+
+class Host(ABC):
+    """One machine, real or not.
+
+    File operations act as ``admin``. They raise ``FileNotFoundError`` for a file that is known
+    to be absent, and ``EnvironmentFailure`` for any other problem, a lost link included.
+    """
+
+    #: For messages.
+    name: str
+    #: The most privileged user that commands can run as; ``None`` is the default user.
+    admin: str | None = "root"
+
+    @abstractmethod
+    def spawn(
+        self,
+        command: Command,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: bytes | None = None,
+    ) -> Process:
+        """Start a command. ``env`` adds variables; without ``input``, stdin is empty."""
+
+    def close(self) -> None:  # noqa: B027 (most hosts hold nothing)
+        """Release connections."""
+
+    def run(
+        self,
+        command: Command,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: bytes | None = None,
+        timeout: float | None = 60,
+    ) -> Result:
+        """Run a command to its end, or for ``timeout`` real seconds. Never checks the status."""
+        return self.spawn(command, user=user, cwd=cwd, env=env, input=input).wait(timeout)
+
+    def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:
+        """At most ``limit`` bytes from ``offset`` on."""
+        count = "" if limit is None else str(limit)
+        return self._on_file("read", _READ, path, str(offset), count).stdout_bytes
+
+    def stat(self, path: StrPath) -> FileInfo | None:
+        """The file's attributes, or ``None`` if it does not exist."""
+        try:
+            fields = self._on_file("examine", _STAT, path).stdout.split()
+        except FileNotFoundError:
+            return None
+        device, inode, size = map(int, fields[:3])
+        mode = int(fields[3], 16)
+        owner = ":".join(fields[4:])
+        return FileInfo(device, inode, size, stat.S_IMODE(mode), owner, stat.S_ISDIR(mode))
+
+    def listdir(self, path: StrPath) -> list[str]:
+        """The sorted names in a directory."""
+        return sorted(self._on_file("list", _LIST, path).stdout.split("\0")[:-1])
+
+    def write(
+        self, path: StrPath, data: bytes, *, mode: int | None = None, owner: str | None = None
+    ) -> None:
+        """Replace or create a file atomically, through any symbolic link.
+
+        An existing file keeps its mode and owner unless they are given. A new one gets 0644.
+        """
+        octal = "" if mode is None else f"{mode:o}"
+        self._on_file("write", _WRITE, path, octal, owner or "", str(len(data)), input=data)
+
+    def mkdir(self, *paths: StrPath, mode: int = 0o755, owner: str | None = None) -> None:
+        """Create directories with their parents. Those that exist are left as they are."""
+        script = """
+        set -e; mode=$2 owner=$3; shift 3
+        for d; do shift; [ -d "$d" ] || set -- "$@" "$d"; done
+        [ $# -gt 0 ] || exit 0
+        umask 022; mkdir -p -m "$mode" -- "$@"
+        [ -z "$owner" ] || chown -- "$owner" "$@"
+        """
+        if paths:
+            self._on_file("create", script, paths[0], f"{mode:o}", owner or "", *map(fspath, paths))
+
+    def remove(self, path: StrPath, *, tree: bool = False) -> None:
+        """Delete a file if it exists, or with ``tree`` a directory and all below it."""
+        flags = "-rf --one-file-system" if tree else "-f"
+        self._on_file("remove", f'exec rm {flags} -- "$1"', path)
+
+    def _on_file(
+        self, verb: str, script: str, path: StrPath, *arguments: str, input: bytes | None = None
+    ) -> Result:
+        command = ["sh", "-c", script, "sh", fspath(path), *arguments]
+        result = self.run(command, user=self.admin, input=input, timeout=_FILE_TIMEOUT)
+        if result.exit_code == _MISSING:
+            raise FileNotFoundError(f"{fspath(path)} does not exist on {self.name}.")
+        if not result.ok:
+            cause = "it timed out" if result.timed_out else result.stderr.strip()
+            raise EnvironmentFailure(f"Cannot {verb} {fspath(path)} on {self.name}: {cause}")
+        return result
+
+
+def command_line(command: Command) -> str:
+    """The command as shell text."""
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def argv(command: Command) -> list[str]:
+    """The command as a program and its arguments."""
+    return ["bash", "-c", command] if isinstance(command, str) else list(command)
