@@ -1,0 +1,158 @@
+"""Slurm's hostlists (``node[1-3,7]``) and number lists (``1-3,7``).
+
+python-hostlist does the expanding and collecting. This module adds what is particular to
+Slurm: whitespace as a separator, its limits, and output that 22.05 can read.
+"""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Iterable
+from itertools import groupby
+
+import hostlist as _library
+
+from atf._errors import FormatError
+
+MAX_RANGE = 65_536  # Slurm's own limit for one "low-high"
+MAX_HOSTS = 100_000  # in a whole list
+MAX_NAME = 255  # characters, as for any host name
+
+_DIGITS = "0123456789"
+_MAX_DIGITS = 18  # Slurm keeps a host's number in an unsigned long
+_PLAIN_NAME = re.compile(rf"[^\s,\[\]]{{1,{MAX_NAME}}}")
+_ITEM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+|[\[\]]")
+_BRACKET = re.compile(r"\[([^\]]*)\]")
+_RANGE = re.compile(rf"([0-9]{{1,{_MAX_DIGITS}}})(?:-([0-9]{{1,{_MAX_DIGITS}}}))?")
+
+
+def expand(text: str) -> list[str]:
+    """The names in a hostlist, in its order and with its duplicates.
+
+    Raises ``FormatError`` for a malformed or oversized list, before expanding any of it.
+    """
+    if _PLAIN_NAME.fullmatch(text):
+        return [text]
+    count(text)
+    return [name for item in _ITEM.findall(text) for name in _library.expand_part(item)]
+
+
+def count(text: str) -> int:
+    """How many names ``expand`` would give. It makes the same checks, and expands nothing."""
+    if _PLAIN_NAME.fullmatch(text):
+        return 1
+    total = 0
+    try:
+        for item in _ITEM.finditer(text):
+            total += _count_item(item[0])
+            _check_total(total)
+    except FormatError as error:
+        raise FormatError(f"Bad hostlist {_brief(text)}: {error}") from None
+    return total
+
+
+def compress(names: Iterable[str]) -> str:
+    """The hostlist of these names, sorted naturally and without duplicates.
+
+    Like Slurm, it folds only trailing digits: text after a bracket needs 23.11.
+    """
+    if isinstance(names, str):
+        raise FormatError(f"Expected a list of host names, not the text {_brief(names)}.")
+    numbers: dict[str, set[str]] = {}
+    items = set()
+    for name in names:
+        if not _PLAIN_NAME.fullmatch(name):
+            raise FormatError(
+                f"{_brief(name)} is not one host name. A name has 1 to {MAX_NAME} characters, "
+                "and no whitespace, comma or bracket."
+            )
+        stem = name.rstrip(_DIGITS)
+        if 0 < len(name) - len(stem) <= _MAX_DIGITS:
+            numbers.setdefault(stem, set()).add(name[len(stem) :])
+        else:
+            items.add(name)
+    items.update(stem + _collect(digits) for stem, digits in numbers.items())
+    return ",".join(sorted(items, key=_natural_order))
+
+
+def expand_numbers(text: str) -> list[int]:
+    """The numbers in a list such as ``1,3-4``, which may be empty or stand in brackets."""
+    body = text.strip()
+    if body.startswith("[") and body.endswith("]"):
+        body = body[1:-1]
+    try:
+        ranges = _ranges(body) if body else []
+        _check_total(sum(len(numbers) for numbers, _ in ranges))
+    except FormatError as error:
+        raise FormatError(f"Bad number list {_brief(text)}: {error}") from None
+    return [number for numbers, _ in ranges for number in numbers]
+
+
+def compress_numbers(numbers: Iterable[int]) -> str:
+    """The list ``1,3-4`` for these numbers, sorted and without duplicates."""
+    ordered = sorted(set(numbers))
+    if ordered and ordered[0] < 0:
+        raise FormatError(f"A number list cannot hold the negative number {ordered[0]}.")
+    runs = (
+        [number for _, number in run]
+        for _, run in groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
+    )
+    return ",".join(_library.format_range(run[0], run[-1], 0) for run in runs)
+
+
+def _count_item(item: str) -> int:
+    if item in ("[", "]"):
+        raise FormatError("its brackets are nested or do not pair up.")
+    total, length = 1, len(_BRACKET.sub("", item))
+    for bracket in _BRACKET.finditer(item):
+        ranges = _ranges(bracket[1])
+        total *= sum(len(numbers) for numbers, _ in ranges)
+        length += max(width for _, width in ranges)
+        _check_total(total)
+    if length > MAX_NAME:
+        raise FormatError(f"a name is longer than {MAX_NAME} characters.")
+    return total
+
+
+def _ranges(body: str) -> list[tuple[range, int]]:
+    """Each range in ``1-3,07``, with the width of its widest number."""
+    ranges = []
+    for piece in body.split(",", MAX_HOSTS):
+        match = _RANGE.fullmatch(piece)
+        if not match:
+            raise FormatError(f"{_brief(piece)} is neither a number nor a range such as 1-8.")
+        low, high = match[1], match[2] or match[1]
+        numbers = range(int(low), int(high) + 1)
+        if not numbers:
+            raise FormatError(f"the range {piece} descends. Write {high}-{low}.")
+        if len(numbers) > MAX_RANGE:
+            raise FormatError(f"the range {piece} is too large. The limit is {MAX_RANGE:,}.")
+        ranges.append((numbers, max(len(low), len(str(numbers[-1])))))
+    return ranges
+
+
+def _check_total(total: int) -> None:
+    if total > MAX_HOSTS:
+        raise FormatError(f"it is too large. The limit is {MAX_HOSTS:,} entries.")
+
+
+def _collect(numbers: set[str]) -> str:
+    """``[1-2,007]`` for several zero-padded numbers, or the only one as it is."""
+    if len(numbers) == 1:
+        return next(iter(numbers))
+    if len(numbers) > MAX_RANGE:  # one range might be too long for Slurm
+        ordered = _library.numerically_sorted(numbers)
+        halves = (ordered[: len(ordered) // 2], ordered[len(ordered) // 2 :])
+        return "[" + ",".join(_collect(set(half)).strip("[]") for half in halves) + "]"
+    return str(_library.collect_hostlist(numbers))
+
+
+def _natural_order(item: str) -> tuple[list[str | int], str]:
+    return _library.numeric_sort_key(item.replace("[", "")), item
+
+
+def _brief(text: str) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxstring = 80
+    return shortener.repr(text)
