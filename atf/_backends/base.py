@@ -1,0 +1,137 @@
+"""What a ``Cluster`` needs to know about the place where it runs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from atf._errors import Unavailable
+
+if TYPE_CHECKING:
+    from atf._clock import Clock
+    from atf._formats.config import ConfigFile
+    from atf._formats.version import Version
+    from atf._hosts.base import Host, Result
+
+
+class Consent(IntEnum):
+    """How far a cluster's owner lets tests change it."""
+
+    #: Submit and cancel our own jobs, and nothing else.
+    READ_ONLY = 0
+    #: Also what can be undone.
+    MODIFY = 1
+    #: Also what cannot: clean starts, database resets, cancelling other people's jobs.
+    DISPOSABLE = 2
+
+
+@dataclass(frozen=True, order=True)
+class Daemon:
+    """One of Slurm's daemons. ``node`` tells the slurmds apart."""
+
+    program: str
+    node: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.program} on {self.node}" if self.node else self.program
+
+
+SLURMCTLD = Daemon("slurmctld")
+SLURMDBD = Daemon("slurmdbd")
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The end of a daemon's process."""
+
+    daemon: Daemon
+    pid: int
+    #: The exit status, or minus the number of the signal that ended it.
+    status: int
+
+
+class Build(Protocol):
+    """The Slurm that a cluster runs. Paths are those that its commands see."""
+
+    @property
+    def version(self) -> Version: ...
+    @property
+    def origin(self) -> str: ...
+    @property
+    def bin_dir(self) -> Path: ...
+    @property
+    def sbin_dir(self) -> Path: ...
+    @property
+    def plugins(self) -> frozenset[str]: ...
+    @property
+    def programs(self) -> frozenset[str]: ...
+    def build_config(self, name: str) -> str | None: ...
+
+
+class Backend(ABC):
+    """Supplies hosts and acts on daemon processes. Waiting and undoing are the cluster's job."""
+
+    #: As given to ``--atf-cluster``.
+    name: str
+    consent: Consent
+    #: Whether we made the cluster and will throw it away, so that its last changes need no undo.
+    throwaway: bool
+    #: Whether a node comes to exist by adding its line to slurm.conf.
+    elastic: bool = False
+    clock: Clock
+    build: Build
+    #: Where clients run. Its default user is ``test_user``.
+    login: Host
+    test_user: str
+    config_dir: Path
+    #: A directory for our hooks and job output, at the same path on every host but perhaps not
+    #: shared between them. Every user may create files in it. It goes when the backend closes.
+    scratch_dir: Path
+
+    @abstractmethod
+    def host_of(self, daemon: Daemon) -> Host:
+        """Where the daemon runs, and writes its log."""
+
+    @abstractmethod
+    def config_hosts(self) -> Sequence[Host]:
+        """One host for each copy of ``config_dir``, the controller's first."""
+
+    @abstractmethod
+    def start(
+        self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
+    ) -> Mapping[Daemon, Result]:
+        """Launch the daemons side by side, and return how each launching command went."""
+
+    @abstractmethod
+    def pids(self, daemons: Sequence[Daemon]) -> Mapping[Daemon, list[int]]:
+        """The live main processes of each daemon, whoever started them."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release everything, and destroy the cluster if it is a throw-away one."""
+
+    def stop(self, daemons: Sequence[Daemon]) -> None:
+        """Ask the daemons to end, without waiting for it."""
+        self.signal(daemons, "TERM")
+
+    def signal(self, daemons: Sequence[Daemon], name: str) -> None:
+        """Send a signal, such as ``HUP``, to those of the daemons that are running."""
+        targets: dict[Host, list[str]] = {}
+        for daemon, pids in self.pids(daemons).items():
+            targets.setdefault(self.host_of(daemon), []).extend(map(str, pids))
+        for host, numbers in targets.items():
+            if numbers:  # The status is of no use: a process may have ended in the meantime.
+                host.run(["sh", "-c", 'kill -s "$0" "$@"', name, *numbers], user=host.admin)
+
+    def exits(self) -> Sequence[Exit]:
+        """Every daemon exit so far, oldest first, where the backend can observe them."""
+        return ()
+
+    def stand_in_devices(self, paths: Sequence[str]) -> None:
+        """Make sure that character devices exist at these paths, on every node."""
+        if missing := [path for path in paths if self.login.stat(path) is None]:
+            raise Unavailable(f"Cluster {self.name} has no device {', '.join(missing)}.")
