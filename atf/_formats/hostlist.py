@@ -1,19 +1,19 @@
 """Slurm's hostlists (``node[1-3,7]``) and number lists (``1-3,7``).
 
-python-hostlist does the expanding and collecting. This module adds what is particular to
-Slurm: whitespace as a separator, its limits, and output that 22.05 can read.
+python-hostlist expands and sorts. This module adds what is particular to Slurm: whitespace
+as a separator, its limits, and folding into a form that 22.05 can read.
 """
 
 from __future__ import annotations
 
 import re
-import reprlib
 from collections.abc import Iterable
 from itertools import groupby
 
 import hostlist as _library
 
 from atf._errors import FormatError
+from atf._formats.text import brief
 
 MAX_RANGE = 65_536  # Slurm's own limit for one "low-high"
 MAX_HOSTS = 100_000  # in a whole list
@@ -48,7 +48,7 @@ def count(text: str) -> int:
             total += _count_item(item[0])
             _check_total(total)
     except FormatError as error:
-        raise FormatError(f"Bad hostlist {_brief(text)}: {error}") from None
+        raise FormatError(f"Bad hostlist {brief(text)}: {error}") from None
     return total
 
 
@@ -58,22 +58,27 @@ def compress(names: Iterable[str]) -> str:
     Like Slurm, it folds only trailing digits: text after a bracket needs 23.11.
     """
     if isinstance(names, str):
-        raise FormatError(f"Expected a list of host names, not the text {_brief(names)}.")
-    numbers: dict[str, set[str]] = {}
-    items = set()
-    for name in names:
+        raise FormatError(f"Expected a list of host names, not the text {brief(names)}.")
+    unique = set(names)
+    for name in unique:
         if not _PLAIN_NAME.fullmatch(name):
             raise FormatError(
-                f"{_brief(name)} is not one host name. A name has 1 to {MAX_NAME} characters, "
+                f"{brief(name)} is not one host name. A name has 1 to {MAX_NAME} characters, "
                 "and no whitespace, comma or bracket."
             )
-        stem = name.rstrip(_DIGITS)
-        if 0 < len(name) - len(stem) <= _MAX_DIGITS:
-            numbers.setdefault(stem, set()).add(name[len(stem) :])
+    return fold(sorted(unique, key=_natural_order))
+
+
+def fold(names: Iterable[str]) -> str:
+    """A hostlist that expands to exactly these names, in this order and with duplicates."""
+    items: list[str] = []
+    for (stem, numbered), group in groupby(names, key=_stem):
+        numbers = [name[len(stem) :] for name in group]
+        if numbered and len(numbers) > 1:
+            items.append(f"{stem}[{_fold_numbers(numbers)}]")
         else:
-            items.add(name)
-    items.update(stem + _collect(digits) for stem, digits in numbers.items())
-    return ",".join(sorted(items, key=_natural_order))
+            items.extend(stem + number for number in numbers)
+    return ",".join(items)
 
 
 def expand_numbers(text: str) -> list[int]:
@@ -85,7 +90,7 @@ def expand_numbers(text: str) -> list[int]:
         ranges = _ranges(body) if body else []
         _check_total(sum(len(numbers) for numbers, _ in ranges))
     except FormatError as error:
-        raise FormatError(f"Bad number list {_brief(text)}: {error}") from None
+        raise FormatError(f"Bad number list {brief(text)}: {error}") from None
     return [number for numbers, _ in ranges for number in numbers]
 
 
@@ -94,11 +99,7 @@ def compress_numbers(numbers: Iterable[int]) -> str:
     ordered = sorted(set(numbers))
     if ordered and ordered[0] < 0:
         raise FormatError(f"A number list cannot hold the negative number {ordered[0]}.")
-    runs = (
-        [number for _, number in run]
-        for _, run in groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
-    )
-    return ",".join(_library.format_range(run[0], run[-1], 0) for run in runs)
+    return _fold_numbers(map(str, ordered))
 
 
 def _count_item(item: str) -> int:
@@ -121,7 +122,7 @@ def _ranges(body: str) -> list[tuple[range, int]]:
     for piece in body.split(",", MAX_HOSTS):
         match = _RANGE.fullmatch(piece)
         if not match:
-            raise FormatError(f"{_brief(piece)} is neither a number nor a range such as 1-8.")
+            raise FormatError(f"{brief(piece)} is neither a number nor a range such as 1-8.")
         low, high = match[1], match[2] or match[1]
         numbers = range(int(low), int(high) + 1)
         if not numbers:
@@ -137,22 +138,25 @@ def _check_total(total: int) -> None:
         raise FormatError(f"it is too large. The limit is {MAX_HOSTS:,} entries.")
 
 
-def _collect(numbers: set[str]) -> str:
-    """``[1-2,007]`` for several zero-padded numbers, or the only one as it is."""
-    if len(numbers) == 1:
-        return next(iter(numbers))
-    if len(numbers) > MAX_RANGE:  # one range might be too long for Slurm
-        ordered = _library.numerically_sorted(numbers)
-        halves = (ordered[: len(ordered) // 2], ordered[len(ordered) // 2 :])
-        return "[" + ",".join(_collect(set(half)).strip("[]") for half in halves) + "]"
-    return str(_library.collect_hostlist(numbers))
+def _stem(name: str) -> tuple[str, bool]:
+    """The name without its trailing number, and whether that number can go in a bracket."""
+    stem = name.rstrip(_DIGITS)
+    return stem, 0 < len(name) - len(stem) <= _MAX_DIGITS
 
 
-def _natural_order(item: str) -> tuple[list[str | int], str]:
-    return _library.numeric_sort_key(item.replace("[", "")), item
+def _fold_numbers(numbers: Iterable[str]) -> str:
+    """``08-10,3`` for 08, 09, 10, 3. A range pads its numbers to the width of its first."""
+    runs: list[list[str]] = []
+    for number in numbers:
+        run = runs[-1] if runs else []
+        if 0 < len(run) < MAX_RANGE and number == str(int(run[-1]) + 1).zfill(len(run[0])):
+            run.append(number)
+        else:
+            runs.append([number])
+    return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
-def _brief(text: str) -> str:
-    shortener = reprlib.Repr()
-    shortener.maxstring = 80
-    return shortener.repr(text)
+def _natural_order(name: str) -> tuple[list[str | int], str, int, str]:
+    """Names with one stem stay together, and so do numbers padded to one width."""
+    stem = name.rstrip(_DIGITS)
+    return _library.numeric_sort_key(stem), stem, len(name), name
