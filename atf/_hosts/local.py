@@ -1,0 +1,192 @@
+"""The machine that this process runs on."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import select
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping
+from time import monotonic
+
+from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
+from atf._hosts.processes import family_of
+
+#: What is left of our environment when a command names its user.
+_KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_CONF", "SLURM_TESTSUITE_CONF")
+
+
+class LocalHost(Host):
+    """Runs commands as child processes, through sudo for another user.
+
+    A command without ``user`` inherits the whole of ``os.environ``. One that names a user gets
+    that user's login variables and little else. ``environment`` is added to both.
+    """
+
+    def __init__(self, name: str = "localhost", environment: Mapping[str, str] | None = None):
+        self.name = name
+        self.environment = dict(environment or {})
+
+    def spawn(
+        self,
+        command: Command,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: bytes | None = None,
+    ) -> Process:
+        arguments = self.launcher(user=user, cwd=cwd, env=env) + argv(command)
+        return _LocalProcess(self, command_line(command), arguments, input)
+
+    def launcher(
+        self,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        """The arguments to put before a program so that it runs as ``spawn`` would run it."""
+        # env(1) comes after the switch, which would drop variables and may grant the directory.
+        arguments = ["env"] if user is None else [*self._switch_to(user), "env", "-i"]
+        if cwd is not None:
+            arguments += ["-C", os.fspath(cwd)]
+        variables = {} if user is None else self._login_variables(user)
+        variables |= {**self.environment, **(env or {})}
+        return [*arguments, "--", *(f"{name}={value}" for name, value in variables.items())]
+
+    def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:
+        try:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return file.read(limit)
+        except FileNotFoundError:
+            raise
+        except OSError:
+            return super().read(path, offset, limit)
+
+    def _switch_to(self, user: str) -> list[str]:
+        if user == pwd.getpwuid(os.geteuid()).pw_name:
+            return []
+        if os.geteuid() == 0:
+            return ["runuser", "-u", user, "--"]
+        return ["sudo", "-n", "-u", user, "--"]
+
+    def _login_variables(self, user: str) -> dict[str, str]:
+        kept = {name: os.environ[name] for name in _KEPT_ON_SWITCH if name in os.environ}
+        home = os.path.expanduser(f"~{user}")
+        return {**kept, "HOME": home, "USER": user, "LOGNAME": user, "SHELL": "/bin/bash"}
+
+
+class _LocalProcess(Process):
+    def __init__(self, host: Host, text: str, arguments: list[str], input: bytes | None) -> None:
+        self._host = host
+        self._text = text
+        self._started = monotonic()
+        self._duration = 0.0
+        self._ended = threading.Event()
+        self._streams = _Streams()
+        try:
+            with open(os.memfd_create("stdin"), "r+b") as stdin:
+                stdin.write(input or b"")
+                stdin.seek(0)
+                self._child = subprocess.Popen(
+                    arguments,
+                    stdin=subprocess.DEVNULL if input is None else stdin,
+                    stdout=self._streams.writers[0],
+                    stderr=self._streams.writers[1],
+                    start_new_session=True,
+                )
+        finally:
+            self._streams.start()
+        # Popen.wait(timeout) polls, and would notice the end up to 50 ms late.
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    def output(self) -> tuple[bytes, bytes]:
+        return self._streams.collected()
+
+    def poll(self) -> int | None:
+        if not self._ended.is_set():
+            return None
+        status = self._child.returncode
+        return 128 - status if status < 0 else status
+
+    def signal(self, number: int) -> None:
+        foreign = []
+        for pid in [] if self._ended.is_set() else family_of(self._child.pid):
+            try:
+                os.kill(pid, number)
+            except ProcessLookupError:
+                pass
+            except PermissionError:
+                foreign.append(str(pid))
+        if foreign:
+            kill = ["sh", "-c", 'kill -"$0" "$@"', str(int(number)), *foreign]
+            self._host.run(kill, user=self._host.admin)
+
+    def wait(self, timeout: float | None = None) -> Result:
+        try:
+            timed_out = not self._ended.wait(timeout)
+        finally:  # Its own session keeps Ctrl-C from the command, so an interrupt must kill too.
+            self.signal(signal.SIGKILL)
+        self._ended.wait()
+        status = self.poll()
+        assert status is not None
+        stdout, stderr = self._streams.collected(final=True)
+        return Result(self._text, status, stdout, stderr, self._duration, timed_out)
+
+    def _reap(self) -> None:
+        self._child.wait()
+        self._duration = monotonic() - self._started
+        self._ended.set()
+
+
+class _Streams:
+    """Two pipes that are drained for as long as anyone, a left-over daemon included, writes."""
+
+    def __init__(self) -> None:
+        readers, self.writers = zip(os.pipe(), os.pipe(), strict=True)
+        self._buffers = {reader: bytearray() for reader in readers}
+        self._open = set(readers)
+        self._keeping = True
+        self._lock = threading.Lock()
+        for reader in readers:
+            os.set_blocking(reader, False)
+            os.fchmod(reader, 0o666)  # Or another user's command could not open /dev/stdout.
+
+    def start(self) -> None:
+        for writer in self.writers:
+            os.close(writer)
+        threading.Thread(target=self._pump, daemon=True).start()
+
+    def collected(self, *, final: bool = False) -> tuple[bytes, bytes]:
+        with self._lock:
+            for reader in self._open:
+                self._read(reader)
+            self._keeping &= not final
+            stdout, stderr = self._buffers.values()
+            return bytes(stdout), bytes(stderr)
+
+    def _pump(self) -> None:
+        poller = select.poll()
+        for reader in self._buffers:
+            poller.register(reader, select.POLLIN)
+        while self._open:
+            for reader, _ in poller.poll():
+                with self._lock:
+                    if not self._read(reader):
+                        poller.unregister(reader)
+                        self._open.remove(reader)
+                        os.close(reader)
+
+    def _read(self, reader: int) -> bool:
+        """Take all that a pipe holds. False at its end."""
+        try:
+            data = os.read(reader, 1 << 20)
+        except BlockingIOError:
+            return True
+        if self._keeping:
+            self._buffers[reader] += data
+        return bool(data)
