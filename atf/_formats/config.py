@@ -136,11 +136,12 @@ class ConfigFile:
         A key that accumulates loses its other lines. A list gives it one line for each item.
         """
         _require_parameter(key)
-        several = self._accumulates(key) and isinstance(value, list | tuple)
-        if value is None or (several and not value):
+        values = [] if value is None else [value]
+        if isinstance(value, list | tuple) and self._accumulates(key):
+            values = list(value)
+        if not values:
             self.unset(key)
             return
-        values = value if several and isinstance(value, list | tuple) else [value]
         first, *others = map(syntax.as_text, values)
         further = [syntax.format_line([(key, other)]) for other in others]
         lines = [line for line in self._tree.find(key) if line.parses()]

@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import TypeAlias
 
 from atf._errors import FormatError
@@ -178,10 +179,8 @@ def _escape(text: str) -> str:
 
 def _shared_items(old: str, new: str) -> int:
     """The length of the leading list items that two values have in common."""
-    if old == new:
-        return len(old)
-    shared = os.path.commonprefix([old + ",", new + ","]).rfind(",")
-    return max(shared, 0)
+    both = zip(old.split(","), new.split(","), strict=False)
+    return len(",".join(item for item, _ in takewhile(lambda pair: pair[0] == pair[1], both)))
 
 
 def _splice(raw: str, start: int, end: int, text: str) -> str:
