@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple, TypedDict, TypeVar, overload
 
 from atf._errors import FormatError, UsageError
@@ -57,7 +58,7 @@ class ConfigFile:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        absolute = os.path.join(os.getcwd(), os.fspath(path))
+        absolute = str(Path(path).absolute())
         self._tree = Tree(absolute, config_disk.read, identify=os.path.realpath)
         self._on_this_disk = True
 

@@ -17,7 +17,7 @@ class Line:
     def __init__(self, document: Document, raw: str) -> None:
         self.document = document
         self.raw = raw
-        self.key = syntax.head(raw)[0].lower()  # empty for a comment or a blank line
+        self.key = syntax.key_of(raw)  # empty for a comment or a blank line
 
     def pairs(self) -> list[tuple[str, str]]:
         """The keys, as spelled, and their values. Raises if Slurm could not read the line."""
@@ -41,9 +41,10 @@ class Line:
         """The value of the first key: a parameter's value, or a record's name."""
         return self.pairs()[0][1]
 
-    def fields(self) -> dict[str, str]:
-        """A record's fields by lower-cased key. Of duplicates, the last wins."""
-        return {key.lower(): value for key, value in self.pairs()[1:]}
+    def record(self) -> tuple[str, dict[str, str]]:
+        """A record's name, and its fields by lower-cased key. Of duplicates, the last wins."""
+        pairs = syntax.plain_pairs(self.raw) or [(key.lower(), text) for key, text in self.pairs()]
+        return pairs[0][1], dict(pairs[1:])
 
     def remains(self) -> str:
         """What stays in the file when the statement is removed: its comments."""

@@ -1,4 +1,4 @@
-"""What Slurm's config keys mean to a reader or an editor. All names are in lower case."""
+"""What Slurm's config keys mean to a reader or an editor."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ TAKES_FIELDS = RECORDS | {"basepath"}
 NODE_DETAILS = frozenset({"name", "autodetect", "helper", "basepath"})
 
 # Hostlists on a node line, which are paired by position with the names.
-PAIRED = frozenset({"nodeaddr", "nodehostname", "bcastaddr", "port"})
+PAIRED = {key.lower(): key for key in ("NodeAddr", "NodeHostname", "BcastAddr", "Port")}
 
 # Two spellings of one field. If both are given, the first wins.
 SYNONYMS = (

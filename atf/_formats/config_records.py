@@ -31,7 +31,7 @@ def add_record(tree: Tree, key: str, name: str, fields: Changes) -> None:
 
 
 def add_nodes(tree: Tree, names: Sequence[str], fields: Changes) -> None:
-    paired_columns({key: value for key, value in fields.items() if value}, len(names))
+    paired_columns({key.lower(): value for key, value in fields.items()}, len(names))
     taken = {name for _, own, _ in _node_lines(tree) for name in own if not keys.is_default(name)}
     if clashes := taken.intersection(names):
         raise UsageError(
@@ -43,13 +43,14 @@ def add_nodes(tree: Tree, names: Sequence[str], fields: Changes) -> None:
 
 def set_nodes(tree: Tree, names: Sequence[str], changes: Changes) -> None:
     """Change these nodes only, giving them lines of their own where they share one."""
-    columns = paired_columns({key: value for key, value in changes.items() if value}, len(names))
+    columns = paired_columns({key.lower(): value for key, value in changes.items()}, len(names))
     position = {name: index for index, name in enumerate(names)}
 
     def change(raw: str, run: Sequence[str], inherited: Collection[str]) -> str:
         own = {
-            key: _fold_column(key, [column[position[name]] for name in run])
-            for key, column in columns.items()
+            key: _fold_column(key, [columns[key.lower()][position[name]] for name in run])
+            for key in changes
+            if key.lower() in columns
         }
         return _with_fields(raw, {**changes, **own}, inherited)
 
@@ -89,7 +90,7 @@ def _named_lines(tree: Tree, key: str) -> Iterator[tuple[Line, str, frozenset[st
         if name is not None:
             yield line, canonical_name(name), inherited
             if keys.is_default(name) and line.parses():
-                inherited = inherited.union(line.fields())
+                inherited = inherited.union(line.record()[1])
 
 
 def _partition_lines(tree: Tree, name: str) -> list[tuple[Line, frozenset[str]]]:
@@ -142,7 +143,7 @@ def _split(
         return [] if drop else [(names, line.raw)]
     spelled = {key.lower(): index for index, (key, _) in enumerate(pairs)}
     try:
-        columns = {"nodename": names, **paired_columns(line.fields(), len(names))}
+        columns = {"nodename": names, **paired_columns(line.record()[1], len(names))}
     except FormatError as error:
         raise line.error(str(error)) from None
     varying = {spelled[key]: column for key, column in columns.items() if len(set(column)) > 1}

@@ -46,7 +46,7 @@ def nodes(tree: Tree) -> dict[str, Fields]:
         for index, name in enumerate(names):
             if name in found and keys.NODE_DETAILS.isdisjoint(fields):
                 raise line.error(f"node {name} is defined twice. Remove one definition.")
-            found[name] = own = dict(fields)
+            found[name] = own = dict(fields) if index else fields
             for key, column in columns.items():
                 own[key] = column[index]
     return found
@@ -76,16 +76,16 @@ def check_node_count(named: Iterable[tuple[Line, str]]) -> None:
             raise line.error(f"too many nodes in all. The limit is {MAX_NODE_NAMES:,}.")
 
 
-def paired_columns(fields: Mapping[str, str], node_count: int) -> dict[str, list[str]]:
-    """For each field that Slurm pairs with the node names, one value per node."""
+def paired_columns(fields: Mapping[str, str | None], node_count: int) -> dict[str, list[str]]:
+    """One value per node, for each field (by lower-cased key) that is paired with the names."""
     columns = {}
-    for key, text in fields.items():
-        if text and key.lower() in keys.PAIRED:
-            bare_ports = key.lower() == "port" and "[" not in text and ("-" in text or "," in text)
+    for key, spelling in keys.PAIRED.items():
+        if text := fields.get(key):
+            bare_ports = key == "port" and "[" not in text and ("-" in text or "," in text)
             values = hostlist.expand(f"[{text}]" if bare_ports else text)
             if len(values) not in (1, node_count):
                 raise FormatError(
-                    f"{key} has {len(values)} values for {node_count} node(s). "
+                    f"{spelling} has {len(values)} values for {node_count} node(s). "
                     "Give one for each node, or one for all."
                 )
             columns[key] = values * node_count if len(values) == 1 else values
@@ -96,8 +96,8 @@ def _with_defaults(lines: Iterable[Line]) -> Iterator[tuple[Line, str, Fields]]:
     """Each record that is no DEFAULT, with its name and with the fields that it inherits."""
     defaults: Fields = {}
     for line in lines:
-        (_, name), *own = line.pairs()
-        fields = defaults | {key.lower(): value for key, value in own}
+        name, own = line.record()
+        fields = defaults | own if defaults else own
         if keys.is_default(name):
             defaults = fields
         else:

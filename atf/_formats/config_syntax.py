@@ -11,8 +11,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import takewhile
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from atf._errors import FormatError
 from atf._formats.text import brief
@@ -30,6 +31,8 @@ _LINE = re.compile(rf"(?!\Z)(?:[^\\#\n]+|{_CONTINUATION}|\\.|#[^\n]*)*\n?", re.A
 _MARKUP = re.compile(rf"{_CONTINUATION}|\\(.)|#[^\n]*", re.ASCII)
 _HEAD = re.compile(rf"\s*(?:({_KEY}){_EQUALS}|(\S*)\s*)", re.ASCII)
 _PAIR = re.compile(rf'\s*(?:({_KEY}){_EQUALS}(?:"([^"]*)"|(\S+))(?!\S)|(\S[\s\S]*))', re.ASCII)
+_PLAIN_KEY = re.compile(rf" *({_KEY})=")
+_PLAIN_PAIR = re.compile(rf'({_KEY})=([^\s"]+)', re.ASCII)
 _INCLUDE = re.compile(r"include\s+(.*)", re.ASCII | re.IGNORECASE | re.DOTALL)
 _LIST_ITEM = re.compile(r"(?:[^,\[]+|\[[^\[\]]*\]?)+")
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udc7f\udd00-\udfff]")
@@ -52,6 +55,21 @@ def head(raw: str) -> tuple[str, str]:
     match = _HEAD.match(text)
     assert match  # the pattern matches even empty text
     return match[1] or match[2], text[match.end() :]
+
+
+def key_of(raw: str) -> str:
+    """The first part of ``head``, in lower case."""
+    match = _PLAIN_KEY.match(raw)
+    return (match[1] if match else head(raw)[0]).lower()
+
+
+def plain_pairs(raw: str) -> list[tuple[str, str]] | None:
+    """``pairs`` with lower-case keys, or ``None`` unless the line is just ``A=1 B=2``.
+
+    This is the fast way through a site's many thousands of node lines, which repeat most words.
+    """
+    found = list(map(_plain_pair, filter(None, content(raw).split(" "))))
+    return None if None in found else cast("list[tuple[str, str]]", found)
 
 
 def pairs(raw: str) -> list[tuple[str, str]]:
@@ -144,6 +162,12 @@ def without_pair(raw: str, position: int) -> str:
     return _splice(raw, *_matches(raw)[position].span(), "")
 
 
+@lru_cache(maxsize=1024)
+def _plain_pair(word: str) -> tuple[str, str] | None:
+    match = _PLAIN_PAIR.fullmatch(word)
+    return (match[1].lower(), match[2]) if match else None
+
+
 def _matches(raw: str) -> list[re.Match[str]]:
     return list(_PAIR.finditer(content(raw)))
 
@@ -178,9 +202,10 @@ def _escape(text: str) -> str:
 
 
 def _shared_items(old: str, new: str) -> int:
-    """The length of the leading list items that two values have in common."""
+    """The length of the leading list items, with their commas, that two values have in common."""
     both = zip(old.split(","), new.split(","), strict=False)
-    return len(",".join(item for item, _ in takewhile(lambda pair: pair[0] == pair[1], both)))
+    shared = takewhile(lambda pair: pair[0] == pair[1], both)
+    return min(sum(len(item) + 1 for item, _ in shared), len(old), len(new))
 
 
 def _splice(raw: str, start: int, end: int, text: str) -> str:
