@@ -1,0 +1,35 @@
+"""The public classes and exceptions. They work with or without pytest."""
+
+from atf._cluster.cluster import Cluster
+from atf._errors import (
+    AtfError,
+    CommandError,
+    ConfigRejected,
+    DaemonError,
+    EnvironmentFailure,
+    FormatError,
+    SlurmError,
+    Unavailable,
+    UsageError,
+    WaitError,
+)
+from atf._formats.config import ConfigFile
+from atf._formats.version import Version
+from atf._hosts.base import Result
+
+__all__ = [
+    "AtfError",
+    "Cluster",
+    "CommandError",
+    "ConfigFile",
+    "ConfigRejected",
+    "DaemonError",
+    "EnvironmentFailure",
+    "FormatError",
+    "Result",
+    "SlurmError",
+    "Unavailable",
+    "UsageError",
+    "Version",
+    "WaitError",
+]

@@ -1,0 +1,1 @@
+"""Real Slurm daemons in Linux namespaces, with no trace on the host."""

@@ -1,0 +1,190 @@
+"""The sandbox as a backend: every daemon on one host, each slurmd with a port of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from atf._backends.base import Backend, Consent, Daemon, Exit
+from atf._backends.runtimes import Runtime, Tool
+from atf._backends.sandbox import slurm_files
+from atf._backends.sandbox.host import InsideHost, OutsideHost
+from atf._backends.sandbox.init import EXITS
+from atf._backends.sandbox.machine import SCRATCH, Machine
+from atf._backends.sandbox.namespaces import Sandbox
+from atf._backends.sandbox.users import SLURM_USER, TEST_USER
+from atf._clock import Clock
+from atf._errors import EnvironmentFailure, Unavailable
+from atf._hosts.processes import live_processes
+
+if TYPE_CHECKING:
+    from atf._formats.config import ConfigFile
+    from atf._hosts.base import Host, Result
+
+#: Calls a function in the process that owns the sandbox, and returns its result.
+Outside = Callable[[Callable[[], Any]], Any]
+_Tree = TypeVar("_Tree", Runtime, Tool)
+
+_LAUNCH_TIMEOUT = 60
+_NODE_OPTION = re.compile(r"\0-N\0?([^\0]+)")
+_PID_FILE = re.compile(r"slurmd\.(.+)\.pid")
+
+
+class SandboxBackend(Backend):
+    name = "sandbox"
+    consent = Consent.DISPOSABLE
+    throwaway = True
+    elastic = True
+    test_user = TEST_USER
+    scratch_dir = SCRATCH
+    login: InsideHost
+
+    def __init__(
+        self,
+        machine: Machine,
+        host: InsideHost,
+        outside: Outside,
+        on_close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.clock = Clock()
+        self.build = self._runtime = machine.runtime
+        self.login = host
+        self.config_dir = machine.runtime.config_dir
+        self._outside = outside
+        self._on_close = on_close
+        self._munge_started = False
+        #: A slurmd that has ended can no longer say which node it was.
+        self._nodes_by_pid: dict[int, str] = {}
+
+    @classmethod
+    def inside(cls, machine: Machine, outside: Outside) -> SandboxBackend:
+        """The backend for a sandbox's tenant."""
+        return cls(machine, InsideHost(), outside)
+
+    @classmethod
+    def launch(cls, machine: Machine) -> SandboxBackend:
+        """Create a sandbox, and drive it from outside."""
+        sandbox = Sandbox(machine)
+        return cls(machine, OutsideHost(machine, sandbox.pid), lambda call: call(), sandbox.close)
+
+    def close(self) -> None:
+        self._on_close()
+
+    def host_of(self, daemon: Daemon) -> Host:
+        return self.login
+
+    def config_hosts(self) -> Sequence[Host]:
+        return [self.login]
+
+    def start(
+        self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
+    ) -> Mapping[Daemon, Result]:
+        self.start_munge()
+        self._prepare_nodes([daemon.node for daemon in daemons if daemon.node], config)
+        processes = {}
+        for daemon in daemons:
+            if daemon.program not in self.build.programs:
+                raise Unavailable(f"Slurm {self.build.version} has no {daemon.program}.")
+            command = [str(self.build.sbin_dir / daemon.program)]
+            command += ["-N", daemon.node] if daemon.node else []
+            user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
+            processes[daemon] = self.login.spawn(
+                [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR
+            )
+        return {daemon: process.wait(_LAUNCH_TIMEOUT) for daemon, process in processes.items()}
+
+    def start_munge(self) -> None:
+        """Start munged, once. It returns when its socket is ready."""
+        if self._munge_started:
+            return
+        state = self._runtime.munge_socket.parent
+        command = [
+            str(self._runtime.munged),
+            "--force",  # The host's directories have owners that munged does not trust.
+            f"--key-file={slurm_files.MUNGE_KEY}",
+            f"--socket={self._runtime.munge_socket}",
+            *(f"--{kind}-file={state}/munged.{kind}" for kind in ("log", "pid", "seed")),
+        ]
+        result = self.login.run(command, user="munge", cwd="/")
+        if not result.ok:
+            raise EnvironmentFailure(f"munged did not start. {result}")
+        self._munge_started = True
+
+    def provide(self, fetch: Callable[[], _Tree]) -> _Tree:
+        """Get another runtime or a tool, and show it at its prefix.
+
+        ``fetch`` is called outside, where the network is, so it must be picklable.
+        """
+        tree: _Tree = self._outside(fetch)
+        if tree.root != tree.prefix:
+            script = '[ -d "$2" ] || { mkdir -p "$2" && mount --bind -o ro "$1" "$2"; }'
+            command = ["sh", "-c", script, "sh", str(tree.root), str(tree.prefix)]
+            self.login.run(command, user="root", cwd="/").check()
+        return tree
+
+    def pids(self, daemons: Sequence[Daemon]) -> Mapping[Daemon, list[int]]:
+        found: dict[Daemon, list[int]] = {daemon: [] for daemon in daemons}
+        for daemon, pid in self._running({daemon.program for daemon in daemons}):
+            if daemon in found:
+                found[daemon].append(pid)
+        return found
+
+    def exits(self) -> Sequence[Exit]:
+        exits = []
+        for program, pid, status in map(str.split, self.login.read(EXITS).decode().splitlines()):
+            node = self._node_of(int(pid)) if program == "slurmd" else ""
+            exits.append(Exit(Daemon(program, node), int(pid), int(status)))
+        return exits
+
+    def stand_in_devices(self, paths: Sequence[str]) -> None:
+        # Creating a device takes a privilege that no user namespace has, but mounting one does not.
+        script = 'set -e; for d; do [ -c "$d" ] || { : >"$d"; mount --bind /dev/null "$d"; }; done'
+        self.login.run(["sh", "-c", script, "sh", *paths], user="root", cwd="/").check()
+
+    def _running(self, programs: set[str]) -> Iterator[tuple[Daemon, int]]:
+        table = live_processes(self.login.proc)
+        for process in table.values():
+            parent = table.get(process.parent)
+            # A daemon's child is a script about to be run, or its successor before the handover.
+            if process.name in programs and not (parent and parent.name == process.name):
+                node = self._node_of(process.pid) if process.name == "slurmd" else ""
+                yield Daemon(process.name, node), process.pid
+
+    def _node_of(self, pid: int) -> str:
+        if pid not in self._nodes_by_pid:
+            with suppress(OSError):
+                line = (self.login.proc / str(pid) / "cmdline").read_text(errors="replace")
+                if option := _NODE_OPTION.search(line):
+                    self._nodes_by_pid[pid] = option[1]
+        if pid not in self._nodes_by_pid:
+            self._nodes_by_pid |= self._read_pid_files()
+        return self._nodes_by_pid.get(pid, "")
+
+    def _read_pid_files(self) -> dict[int, str]:
+        nodes = {}
+        for file in (self.login.proc.parent / slurm_files.RUN_DIR.relative_to("/")).iterdir():
+            if name := _PID_FILE.fullmatch(file.name):
+                with suppress(OSError, ValueError):
+                    nodes[int(file.read_text())] = name[1]
+        return nodes
+
+    def _prepare_nodes(self, nodes: Sequence[str], config: ConfigFile) -> None:
+        """Give each node its directories and, where Slurm will look one up, an address."""
+        if not nodes:
+            return
+        for key, mode in (("SlurmdSpoolDir", 0o755), ("TmpFS", 0o1777)):
+            if "%n" in (template := config.get(key, "")):
+                self.login.mkdir(*(template.replace("%n", node, 1) for node in nodes), mode=mode)
+        fields = config.nodes()
+        hosts = self.login.read("/etc/hosts").decode()
+        names = {_host_name(node, fields.get(node, {})) for node in nodes}
+        if unknown := sorted(names - set(hosts.split())):
+            lines = "".join(f"127.0.0.1 {name}\n" for name in unknown)
+            self.login.write(Path("/etc/hosts"), (hosts + lines).encode())
+
+
+def _host_name(node: str, fields: Mapping[str, str]) -> str:
+    return fields.get("nodeaddr") or fields.get("nodehostname") or node

@@ -1,0 +1,65 @@
+"""Commands and files in a sandbox, for a process that lives inside it or outside."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from atf._backends.sandbox.machine import SETPRIV, Machine
+from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
+from atf._hosts.base import Host, StrPath
+from atf._hosts.local import LocalHost
+
+
+class InsideHost(LocalHost):
+    """The sandbox that this process lives in."""
+
+    #: The sandbox's procfs, as this process reaches it.
+    proc = Path("/proc")
+
+    def __init__(self) -> None:
+        super().__init__("the sandbox")
+
+    def _switch_to(self, user: str) -> list[str]:
+        if user not in USERS:  # One that a test added, or a mistake that sudo will name.
+            return [str(SETPRIV.with_name("sudo")), "-u", user, "--"]
+        return [str(SETPRIV), f"--reuid={USERS[user]}", f"--regid={USERS[user]}", "--init-groups"]
+
+
+class OutsideHost(InsideHost):
+    """A sandbox that each command enters, by way of its init's process id."""
+
+    def __init__(self, machine: Machine, pid: int) -> None:
+        super().__init__()
+        self.proc = Path(f"/proc/{pid}/root/proc")
+        self._machine = machine
+        self._pid = pid
+
+    def launcher(
+        self,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        if user is None:
+            env = {**self._machine.environment(), **(env or {})}
+        directory = Path.cwd() / (cwd or "")
+        if cwd is None and not (self.proc.parent / directory.relative_to("/")).is_dir():
+            directory = HOMES / TEST_USER
+        inside = super().launcher(user=user or TEST_USER, cwd=directory, env=env)
+        return [*entry_command(self._pid), *inside]
+
+    def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:
+        return Host.read(self, path, offset, limit)
+
+    def _login_variables(self, user: str) -> dict[str, str]:
+        own = {"PATH": self._machine.search_path, "HOME": str(HOMES / user)}
+        variables = super()._login_variables(user) | own
+        variables.pop("SLURM_CONF", None)
+        return variables
+
+
+def entry_command(pid: int) -> list[str]:
+    """Runs what follows it as the root of the sandbox whose init has that id."""
+    return ["nsenter", f"--target={pid}", "--user", "--mount", "--pid", "--net", "--uts", "--ipc"]

@@ -1,0 +1,113 @@
+"""Process 1 of a sandbox: it reaps orphans, notes how daemons end, and cleans up last."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from atf._backends.sandbox import linux
+from atf._backends.sandbox.machine import WORKSPACE
+from atf._backends.sandbox.users import TEST_UID
+
+#: A line "program pid status" for each daemon that ended badly. Daemons detach, which makes them
+#: init's children, so only init learns their status.
+EXITS = Path("/run/atf/exits")
+#: From the owner: stay up without it. Any other message is a signal for the tenant.
+RELEASE = 0
+
+_DAEMONS = ("slurmctld", "slurmd", "slurmdbd", "slurmrestd", "sackd")
+
+
+def serve(owner: Connection, tenant: int | None) -> int:
+    """Run until the owner goes, the tenant ends or SIGTERM comes. Returns the tenant's status."""
+    linux.become(0, 0)
+    detach("atf-init", keep=owner.fileno())
+    EXITS.write_text("")
+    EXITS.chmod(0o644)
+    try:
+        owner.send(0)
+        return _watch(owner, tenant)
+    finally:
+        _kill_everything()
+        _hand_over_workspace()
+
+
+def detach(name: str, keep: int = 2) -> None:
+    """Let go of the owner's terminal and files, so that nobody waits for us to close a pipe."""
+    linux.name_process(name)
+    os.setsid()
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(null, descriptor)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != keep:
+            with suppress(OSError):
+                os.close(descriptor)
+
+
+def shell_status(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return 128 - code if code < 0 else code
+
+
+def _watch(owner: Connection, tenant: int | None) -> int:
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGCHLD, signal.SIGTERM))
+    sources: list[Connection | int] = [signals, owner]
+    while True:
+        if (status := _reap(tenant)) is not None:
+            return status
+        ready = wait(sources)
+        if signals in ready and signal.SIGTERM in os.read(signals, 4096):
+            return 128 + signal.SIGTERM
+        if owner in ready:
+            try:
+                message = owner.recv()
+            except (EOFError, OSError):
+                return 0
+            if message == RELEASE:
+                tenant = None
+                sources.remove(owner)
+                owner.send(0)
+            elif tenant:
+                os.kill(tenant, message)
+
+
+def _reap(tenant: int | None) -> int | None:
+    """Collect every child that has ended. Returns the tenant's status if it is among them."""
+    with suppress(ChildProcessError):
+        while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            pid = child.si_pid
+            name = Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+            status = child.si_status if child.si_code == os.CLD_EXITED else -child.si_status
+            if status and name in _DAEMONS:
+                with suppress(OSError), EXITS.open("a") as exits:
+                    exits.write(f"{name} {pid} {status}\n")
+            wait_status = os.waitpid(pid, 0)[1]
+            if pid == tenant:
+                return shell_status(wait_status)
+    return None
+
+
+def _kill_everything() -> None:
+    assert os.getpid() == 1, "outside a PID namespace this would kill the user's processes"
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
+def _hand_over_workspace() -> None:
+    """Give the owner what other users left there, whose ids mean nothing on the host."""
+    for _, directories, files, parent in os.fwalk(WORKSPACE) if WORKSPACE.is_dir() else ():
+        for name in directories + files:
+            with suppress(OSError):
+                os.chown(name, TEST_UID, TEST_UID, dir_fd=parent, follow_symlinks=False)

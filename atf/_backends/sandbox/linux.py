@@ -1,0 +1,106 @@
+"""The system calls that Python 3.10 does not wrap."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+from os import PathLike
+
+NEW_MOUNTS = 0x00020000
+NEW_CGROUPS = 0x02000000
+NEW_HOST_NAME = 0x04000000
+NEW_IPC = 0x08000000
+NEW_USERS = 0x10000000
+NEW_PIDS = 0x20000000
+NEW_NETWORK = 0x40000000
+
+_MS_RDONLY = 0x1
+_MS_REMOUNT = 0x20
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
+_MNT_DETACH = 0x2
+_UMOUNT_NOFOLLOW = 0x8
+#: A remount in a user namespace must repeat these. statvfs and mount number them alike.
+_LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_NAME = 15
+_SIOCSIFFLAGS = 0x8914
+_SIOCSIFADDR = 0x8916
+_IFF_UP = 0x1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_Path = str | PathLike[str]
+
+
+def unshare(namespaces: int) -> None:
+    _check(_libc.unshare(namespaces), "unshare")
+
+
+def mount(kind: str, target: _Path, options: str = "") -> None:
+    """Mount a new file system."""
+    _mount(kind, target, kind, _LOCKED_FLAGS if kind == "proc" else 0, options)
+
+
+def bind(source: _Path, target: _Path) -> None:
+    """Show ``source``, with the mounts below it, at ``target``."""
+    _mount(source, target, None, _MS_BIND | _MS_REC)
+
+
+def unmount(path: _Path) -> None:
+    """Detach what is mounted at ``path``, if anything."""
+    _libc.umount2(os.fsencode(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
+
+
+def make_read_only(mount_point: _Path) -> None:
+    """Refuse writes through one mount. Those below it are not affected."""
+    locked = os.statvfs(mount_point).f_flag & _LOCKED_FLAGS
+    _mount("none", mount_point, None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked)
+
+
+def stop_propagating_mounts() -> None:
+    """Keep our mounts from the host, while its automounter still reaches us."""
+    _mount("none", "/", None, _MS_REC | _MS_SLAVE)
+
+
+def become(uid: int, gid: int) -> None:
+    """Change identity. Leaving uid 0 for another drops every capability."""
+    os.setresgid(gid, gid, gid)
+    os.setresuid(0, 0, 0)
+    os.setresuid(uid, uid, uid)
+    # The change made /proc/PID private, even from the user who owns the namespaces.
+    _check(_libc.prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(1)), "prctl")
+
+
+def name_process(name: str) -> None:
+    _check(_libc.prctl(_PR_SET_NAME, name.encode()), "prctl")
+
+
+def start_loopback() -> None:
+    """Bring up the only interface."""
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        # Slurm resolves with AI_ADDRCONFIG, which finds nothing if 127.0.0.1 is the only address.
+        second = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton("127.0.0.2"))
+        fcntl.ioctl(control, _SIOCSIFADDR, second)
+
+
+def _mount(source: _Path, target: _Path, kind: str | None, flags: int, options: str = "") -> None:
+    status = _libc.mount(
+        os.fsencode(source),
+        os.fsencode(target),
+        kind and kind.encode(),
+        ctypes.c_ulong(flags),
+        options.encode() or None,
+    )
+    _check(status, f"mount on {os.fspath(target)}")
+
+
+def _check(status: int, action: str) -> None:
+    if status != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{action}: {os.strerror(number)}")

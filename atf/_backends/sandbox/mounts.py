@@ -1,0 +1,94 @@
+"""Moves that reshape the view of the host's files, inside a mount namespace of our own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from atf._backends.sandbox import linux
+
+
+class View:
+    """The file tree as the sandbox will see it. Nothing done here reaches the host."""
+
+    def __init__(self) -> None:
+        self._own_devices: set[int] = set()
+
+    def blank(self, directory: Path, mode: int = 0o755) -> None:
+        """Cover a directory with an empty one that lives in memory."""
+        linux.mount("tmpfs", directory, f"mode={mode:o},uid=0,gid=0")
+        self._own_devices.add(directory.stat().st_dev)
+
+    def take_over(
+        self, directory: Path, keep: Callable[[str], bool] = lambda _: True, mode: int = 0o755
+    ) -> None:
+        """Make a directory ours to add to, while it still shows the host's entries."""
+        if self._owns(directory):
+            return
+        with held(directory) as original:
+            entries = [entry for entry in os.scandir(original) if keep(entry.name)]
+            self.blank(directory, mode)
+            for entry in entries:
+                target = f"{directory}/{entry.name}"
+                # An entry may vanish meanwhile, or be another user's FUSE mount.
+                with suppress(OSError):
+                    if entry.is_symlink():
+                        os.symlink(os.readlink(entry), target)
+                    else:
+                        (os.mkdir if entry.is_dir() else os.mknod)(target)
+                        linux.bind(entry, target)
+
+    def directory(self, path: Path, mode: int = 0o755, owner: int = 0) -> None:
+        """Provide an empty directory of our own, whatever the host has there."""
+        if not path.exists():
+            self._prepare_parent(path)
+            path.mkdir()
+        elif not self._owns(path):
+            self.blank(path)
+        os.chown(path, owner, owner)
+        path.chmod(mode)
+
+    def file(self, path: Path, content: bytes, mode: int = 0o644, owner: int = 0) -> None:
+        """Provide a file in a place where the host's, if any, was left out."""
+        self._prepare_parent(path)
+        with path.open("xb") as file:
+            file.write(content)
+        os.chown(path, owner, owner)
+        path.chmod(mode)
+
+    def show(self, source: Path, target: Path) -> None:
+        """Show a file or directory at another path."""
+        if not target.exists():
+            self._prepare_parent(target)
+            target.unlink(missing_ok=True)  # A dangling link.
+            (os.mkdir if source.is_dir() else os.mknod)(target)
+        linux.bind(source, target)
+
+    def link(self, path: Path, target: Path) -> None:
+        """Provide a symbolic link, in place of whatever the host has there."""
+        self.take_over(path.parent, lambda name: name != path.name)
+        if os.path.lexists(path):
+            linux.unmount(path)
+            path.unlink()
+        path.symlink_to(target)
+
+    def _prepare_parent(self, path: Path) -> None:
+        if path.parent.exists():
+            self.take_over(path.parent)
+        else:
+            self.directory(path.parent)
+
+    def _owns(self, path: Path) -> bool:
+        return path.stat().st_dev in self._own_devices
+
+
+@contextmanager
+def held(path: Path) -> Iterator[Path]:
+    """A path that still leads to this file after a mount has covered it."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,200 @@
+"""``Cluster``: one Slurm cluster and its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from atf._backends.base import SLURMCTLD, Backend, Consent, Daemon
+from atf._backends.choice import open_backend
+from atf._cluster.undo import Scope, UndoStack
+from atf._errors import Unavailable
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from atf._cluster.config import Config
+    from atf._cluster.daemons import Daemons
+    from atf._cluster.hooks import Hooks
+    from atf._cluster.jobs import Jobs
+    from atf._cluster.logs import Logs
+    from atf._cluster.nodes import Nodes
+    from atf._cluster.requirements import Requirements
+    from atf._formats.version import Version
+    from atf._hosts.base import Command, Host, Result, StrPath
+
+
+class Cluster:
+    """A Slurm cluster. Tests get one from the ``slurm`` fixture, and scripts from ``open``."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._clock = backend.clock
+        self._undo = UndoStack(self)
+        #: Set by ``--atf-ignore-version``.
+        self._ignore_version = False
+
+    @classmethod
+    def open(
+        cls,
+        name: str = "sandbox",
+        *,
+        slurm: str | None = None,
+        nodes: int | None = None,
+        gres: str | None = None,
+    ) -> Cluster:
+        """A running cluster, to be closed or used in a ``with`` block.
+
+        ``name`` and ``slurm`` are as for ``--atf-cluster`` and ``--atf-slurm``.
+        """
+        cluster = cls(open_backend(name, slurm=slurm, directory=Path.cwd()))
+        try:
+            cluster.require(nodes=nodes, gres=gres)
+        except BaseException:
+            cluster.close()
+            raise
+        return cluster
+
+    @cached_property
+    def config(self) -> Config:
+        from atf._cluster.config import Config
+
+        return Config(self)
+
+    @cached_property
+    def daemons(self) -> Daemons:
+        from atf._cluster.daemons import Daemons
+
+        return Daemons(self)
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        from atf._cluster.jobs import Jobs
+
+        return Jobs(self)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        from atf._cluster.nodes import Nodes
+
+        return Nodes(self)
+
+    @cached_property
+    def logs(self) -> Logs:
+        from atf._cluster.logs import Logs
+
+        return Logs(self)
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        from atf._cluster.hooks import Hooks
+
+        return Hooks(self)
+
+    @property
+    def version(self) -> Version:
+        """The exact version of Slurm, which compares with tuples: ``version >= (24, 11)``."""
+        return self._backend.build.version
+
+    @property
+    def plugins(self) -> frozenset[str]:
+        """The plugins that this build has, such as ``burst_buffer/lua``."""
+        return self._backend.build.plugins
+
+    @property
+    def user(self) -> str:
+        """Who runs commands and jobs unless told otherwise."""
+        return self._backend.test_user
+
+    @property
+    def slurm_user(self) -> str:
+        """The cluster's SlurmUser."""
+        return self.config.read().get("SlurmUser", "root")
+
+    def require(self, **requirements: Unpack[Requirements]) -> list[str]:
+        """Bring the cluster up as the ``slurm`` mark would, and return the nodes that qualify.
+
+        Raises ``Unavailable``, which skips a test, if the requirements cannot be met here.
+        """
+        __tracebackhide__ = True
+        from atf._cluster.requirements import meet
+
+        return meet(self, requirements)
+
+    def run(
+        self,
+        command: Command,
+        *,
+        user: str | None = None,
+        host: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: str | None = None,
+        timeout: float | None = 60,
+        check: bool = True,
+    ) -> Result:
+        """Run bash text, or a program and its arguments, on the login host.
+
+        ``host`` is a node's name, or ``"controller"``. After ``timeout`` seconds the command is
+        killed with all that it started. A failure raises ``CommandError`` unless ``check`` is off.
+        Whatever the command changes is not undone.
+        """
+        __tracebackhide__ = True
+        result = self._host(host).run(
+            command,
+            user=user,
+            cwd=cwd,
+            env=env,
+            input=None if input is None else input.encode(),
+            timeout=None if timeout is None else self._clock.limit(timeout),
+        )
+        return result.check() if check else result
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Undo the changes that are made in a ``with`` block, and cancel its jobs, when it ends."""
+        scope = Scope()
+        try:
+            with self._undo.recording_in(scope):
+                yield
+        finally:
+            self._undo.unwind(scope)
+
+    def close(self) -> None:
+        """Destroy a throw-away cluster, or undo what was changed on any other."""
+        try:
+            if not self._backend.throwaway:
+                self._undo.unwind(self._undo.outermost)
+        finally:
+            self._backend.close()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self._backend.name}, Slurm {self.version}>"
+
+    def _host(self, name: str | None) -> Host:
+        if name is None:
+            return self._backend.login
+        return self._backend.host_of(SLURMCTLD if name == "controller" else Daemon("slurmd", name))
+
+    def _as_admin(self, *command: str, check: bool = True) -> Result:
+        """Run one of Slurm's clients with an administrator's rights."""
+        __tracebackhide__ = True
+        return self.run(command, user=self._backend.login.admin, cwd="/", check=check)
+
+    def _require_consent(self, needed: Consent, action: str) -> None:
+        """Raise ``Unavailable`` unless the cluster's owner allows ``action``."""
+        __tracebackhide__ = True
+        if self._backend.consent < needed:
+            raise Unavailable(
+                f"{action} needs `consent: {needed.name.lower()}` "
+                f"for cluster {self._backend.name} in atf.yaml."
+            )
