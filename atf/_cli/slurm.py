@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from atf._backends.runtimes import cache, catalog
+from atf._backends.runtimes import cache, catalog, fetched
 from atf._backends.runtimes.spec import DEFAULT_SERIES, SUITES
 
 _NAMES = f"{', '.join(SUITES)}, an exact version, debian:SUITE, or {', '.join(catalog.TOOLS)}"
@@ -51,10 +51,11 @@ def _row(label: str) -> tuple[str, ...]:
     try:
         entry = cache.read(root)
         entry.verify()
+        version = "-" if label in catalog.TOOLS else str(fetched.version(entry))
     except cache.DamagedEntry:
         return label, "damaged", "-", "-", str(root)
     size = f"{max(sum(entry.files.values()) / 1e6, 1):.0f} MB"
-    return label, entry.facts.get("version", "-"), size, entry.fetched, str(root)
+    return label, version, size, entry.fetched, str(root)
 
 
 def _fetch(args: argparse.Namespace) -> int:

@@ -9,19 +9,20 @@ from pathlib import Path
 from atf._errors import EnvironmentFailure
 
 
-def is_elf(path: Path) -> bool:
-    """Whether ``path`` is a compiled program or library."""
-    with path.open("rb") as file:
-        return file.read(4) == b"\x7fELF"
-
-
-def find_strings(path: Path, pattern: bytes) -> list[str]:
-    """The strings of a binary that end as ``pattern`` does; none if the file cannot be read."""
+def strings_ending(path: Path, suffix: str) -> list[str]:
+    """The strings of a binary that end in ``suffix``; none if the file cannot be read."""
     try:
         data = path.read_bytes()
     except OSError:
         return []
-    return [os.fsdecode(found) for found in re.findall(rb"(%s)\0" % pattern, data)]
+    matches = re.finditer(re.escape(os.fsencode(suffix)) + b"\0", data)
+    spans = ((data.rfind(b"\0", 0, match.start()) + 1, match.end() - 1) for match in matches)
+    return [os.fsdecode(data[start:end]) for start, end in spans]
+
+
+def paths_ending(path: Path, suffix: str) -> list[Path]:
+    """Those of ``strings_ending`` that are absolute paths."""
+    return [Path(text) for text in strings_ending(path, suffix) if text.startswith("/")]
 
 
 def replace_string(path: Path, old: str, new: str) -> None:

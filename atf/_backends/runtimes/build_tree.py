@@ -20,6 +20,7 @@ _MACRO_PLUGINS = {
     "HAVE_HDF5": "acct_gather_profile/hdf5",
     "HAVE_JSON": "serializer/json",
     "HAVE_JWT": "auth/jwt",
+    "HAVE_LIBCURL": "acct_gather_profile/influxdb",
     "HAVE_LUA": "job_submit/lua",
     "HAVE_MYSQL": "accounting_storage/mysql",
     "HAVE_NVML": "gpu/nvml",
@@ -29,7 +30,7 @@ _MACRO_PLUGINS = {
 }
 # Plugins that are always built, and link a library only when configure defines the macro.
 _MACRO_LIBRARIES = {
-    "HAVE_NUMA": ("task_affinity.so", rb"libnuma\.so\.\d+"),
+    "HAVE_NUMA": ("task_affinity.so", "libnuma.so.1"),
 }
 
 
@@ -42,7 +43,7 @@ def infer_macro(name: str, plugins: frozenset[str], plugin_dir: Path) -> str | N
     """What config.h would have said, going by the installed plugins."""
     if name in _MACRO_LIBRARIES:
         plugin, library = _MACRO_LIBRARIES[name]
-        return "1" if binaries.find_strings(plugin_dir / plugin, library) else None
+        return "1" if binaries.strings_ending(plugin_dir / plugin, library) else None
     return "1" if _MACRO_PLUGINS.get(name) in plugins else None
 
 
@@ -52,11 +53,11 @@ def find_build_dir(prefix: Path, version: Version) -> Path | None:
     A header counts only if it names this prefix and version, as a build folder is often
     configured again for something else.
     """
-    named = [Path(item) for item in os.environ.get(BUILD_DIR_VARIABLE, "").split(":") if item]
-    named = [path.parent if path.name == "config.h" else path for path in named]
+    items = filter(None, os.environ.get(BUILD_DIR_VARIABLE, "").split(":"))
+    named = [Path(os.path.expanduser(item.removesuffix("config.h"))) for item in items]
     for folder in named or _likely_build_dirs(prefix):
-        if _mismatch(folder.expanduser(), prefix, version) is None:
-            return folder.expanduser().resolve()
+        if _mismatch(folder, prefix, version) is None:
+            return folder.resolve()
     if not named:
         return None
     reasons = "".join(f"  {path}: {_mismatch(path, prefix, version)}\n" for path in named)
@@ -75,8 +76,8 @@ def find_source_dir(build_dir: Path) -> Path | None:
 
 def _likely_build_dirs(prefix: Path) -> Iterator[Path]:
     # Slurm is built with debug information by default, which records where the compiler ran.
-    for folder in binaries.find_strings(prefix / "sbin/slurmctld", rb"/[^\0]*/src/slurmctld"):
-        yield Path(folder).parent.parent
+    for folder in binaries.paths_ending(prefix / "sbin/slurmctld", "/src/slurmctld"):
+        yield folder.parent.parent
     yield from (prefix, prefix / "include", prefix / "include/slurm")
     yield from (prefix / "build", prefix.parent / "build", prefix.parent)
 

@@ -90,11 +90,12 @@ class Bundle:
         for program in self._programs:
             _patchelf("--force-rpath", "--set-rpath", search, program)
             _patchelf("--set-interpreter", self.prefix / GLIBC_DIR / loader, program)
-        banner = re.search(rb"release version (\d+\.\d+)", self._libc().read_bytes())
-        return {"loader": loader, "glibc": banner[1].decode() if banner else "unknown"}
+        return {"loader": loader, "glibc": self._glibc_release()}
 
-    def _libc(self) -> Path:
-        return self.root / GLIBC_DIR / "libc.so.6"
+    def _glibc_release(self) -> str:
+        """The oldest release of glibc that has every symbol of this one."""
+        libc = (self.root / GLIBC_DIR / "libc.so.6").read_bytes()
+        return "2." + str(max(map(int, re.findall(rb"GLIBC_2\.(\d+)", libc))))
 
     def _add_dependencies(self, names: Iterable[str]) -> None:
         wanted = list(names)

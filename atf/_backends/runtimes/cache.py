@@ -57,8 +57,8 @@ class Entry:
         for name, size in self.files.items():
             try:
                 found = os.lstat(os.path.join(self.root, name)).st_size
-            except OSError as error:
-                raise damaged(self.root, f"{name}: {error.strerror}") from None
+            except (OSError, ValueError):
+                raise damaged(self.root, f"{name} is missing or cannot be read") from None
             if found != size:
                 raise damaged(self.root, f"{name} has {found} bytes, not {size}")
 
@@ -129,6 +129,11 @@ def hold(root: Path) -> Entry | None:
             return None
         entry = read(root)
         entry.verify()
+        if os.statvfs(root).f_flag & os.ST_NOEXEC:
+            raise EnvironmentFailure(
+                f"Programs cannot run from {root}, which is mounted noexec. "
+                "Set ATF_CACHE_DIR to a folder on another file system."
+            )
         keep = _held.setdefault((status.st_dev, status.st_ino), descriptor) == descriptor
         return entry
     except FileNotFoundError:
@@ -209,6 +214,15 @@ def unused(label: str) -> Iterator[bool]:
         yield True
 
 
+def damaged(root: Path, reason: str) -> DamagedEntry:
+    """The error for a tree that cannot be used, with its remedy."""
+    if root.parent == entries_dir() and _is_ours(root):
+        remedy = f"Fetch it again with: atf slurm fetch --refresh {_label(root.name)}"
+    else:
+        remedy = "Delete that folder, and fetch or copy it again."
+    return DamagedEntry(f"The cached tree in {root} is damaged ({reason}).\n{remedy}")
+
+
 def _is_ours(root: Path) -> bool:
     return not root.is_symlink() and os.path.isfile(root / METADATA)
 
@@ -224,14 +238,6 @@ def _make_public_dir(path: Path) -> None:
         path.mkdir(exist_ok=True)
         if path.is_relative_to(cache_dir()):
             path.chmod(0o755)
-
-
-def damaged(root: Path, reason: str) -> DamagedEntry:
-    if root.parent == entries_dir() and _is_ours(root):
-        remedy = f"Fetch it again with: atf slurm fetch --refresh {_label(root.name)}"
-    else:
-        remedy = "Delete that folder, and fetch or copy it again."
-    return DamagedEntry(f"The cached tree in {root} is damaged ({reason}).\n{remedy}")
 
 
 def _unusable(error: OSError) -> EnvironmentFailure:

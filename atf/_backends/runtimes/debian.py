@@ -18,16 +18,20 @@ from atf._errors import EnvironmentFailure, UsageError
 # Each fetch gets a session of its own, so process group 0 holds nothing else.
 _TETHER = 'exec 3<&0; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_GET_KEYS = (
+    "Install a current debian-archive-keyring, or set ATF_DEBIAN_KEYRING to a file with "
+    "Debian's archive keys."
+)
 _STEPS = {
-    "I: running apt-get update": "reading the package index",
-    "I: downloading packages": "downloading",
+    "I: running apt-get update": "reading the index of {}",
+    "I: downloading packages": "downloading from {}",
     "I: extracting archives": "unpacking",
 }
 _REMEDIES = (
     (
         r"NO_PUBKEY|Missing key|is not signed|signatures? (couldn't|were invalid)|BADSIG",
-        "The index's signature could not be verified. Install a current debian-archive-keyring, "
-        "or set ATF_DEBIAN_KEYRING to a file with Debian's archive keys.",
+        f"The index's signature could not be verified. {_GET_KEYS}",
     ),
     (r"No space left", "Free 1 GB, or set ATF_CACHE_DIR to a folder on another disk."),
     (
@@ -76,11 +80,11 @@ def unpack(suite: str, packages: Sequence[str], target: Path, display: Display) 
             output.append(line.rstrip())
             for marker, step in _STEPS.items():
                 if line.startswith(marker):
-                    display.step(f"{step} ({suite})")
+                    display.step(step.format(suite))
         process.wait()  # before the pipe closes, or the tether would take its exit status
     if process.returncode:
         raise _failure(suite, output)
-    for expiry in expired_indexes(target):
+    if expiry := min(expired_indexes(target), default=None):
         display.note(
             f"warning: the mirror's index of {suite} expired on {expiry:%Y-%m-%d}, so newer "
             "packages may exist. Its signature is good."
@@ -108,19 +112,34 @@ def _command(suite: str, packages: Sequence[str], target: Path) -> list[str]:
         "--skip=cleanup",
         '--aptopt=Acquire::Check-Valid-Until "false"',
         '--aptopt=Acquire::Retries "3"',
+        # Left to guess, mmdebstrap finds no keys on Ubuntu for a suite that is newer than itself.
+        f"--keyring={_key_dir(target.parent)}",
+        "--skip=check/signed-by",
         f"--include={','.join(packages)}",
+        suite,
+        str(target),
     ]
-    if keyring := os.environ.get("ATF_DEBIAN_KEYRING"):
-        if not os.path.exists(keyring):
-            raise UsageError(f"ATF_DEBIAN_KEYRING names {keyring}, which does not exist.")
-        command.append(f"--keyring={keyring}")
-    command += [suite, str(target)]
     if mirror := os.environ.get("ATF_DEBIAN_MIRROR", "").strip():
         # mmdebstrap would also take a sources.list line, which can switch signatures off.
         if not re.fullmatch(r"(https?|file|copy)://\S+", mirror):
             raise UsageError(f"ATF_DEBIAN_MIRROR must be one URL of a mirror, not {mirror!r}.")
         command.append(mirror)
     return command
+
+
+def _key_dir(staging: Path) -> Path:
+    """A folder with Debian's archive keys alone, named as every version of apt expects."""
+    keyring = Path(os.environ.get("ATF_DEBIAN_KEYRING") or _KEYRING)
+    try:
+        keys = keyring.read_bytes()
+    except OSError as error:
+        raise EnvironmentFailure(f"Cannot read {keyring}: {error.strerror}.\n{_GET_KEYS}") from None
+    copy = staging / "keys" / ("debian.asc" if b"-----BEGIN PGP" in keys else "debian.gpg")
+    copy.parent.mkdir(exist_ok=True)
+    copy.write_bytes(keys)
+    for path in copy.parent, copy:
+        path.chmod(0o755)  # apt reads it as a user of its own
+    return copy.parent
 
 
 def _failure(suite: str, output: list[str]) -> EnvironmentFailure:

@@ -70,5 +70,5 @@ def _numbers(release: str) -> list[int]:
 
 def _fact(entry: cache.Entry, name: str) -> str:
     if name not in entry.facts:
-        raise cache.damaged(entry.root, f"{cache.METADATA} gives no Slurm's {name}")
+        raise cache.damaged(entry.root, f"{cache.METADATA} has no {name}")
     return entry.facts[name]

@@ -24,6 +24,8 @@ _PROGRAMS = (
     *("scrontab", "scrun", "sdiag", "seff", "sh5util", "sinfo", "sprio", "squeue", "sreport"),
     *("srun", "sshare", "sstat", "strigger", "sview", "swait"),
 )
+# Where every build keeps the configuration that a configless node was sent.
+_CONFIGLESS_DIR = Path("/run/slurm/conf")
 _PROBE_SECONDS = 30
 
 
@@ -50,6 +52,7 @@ def require_system_prefix() -> Path:
 def runtime(prefix: Path, origin: str, fetch_munge: Callable[[], Tool]) -> Runtime:
     """Describe the Slurm in ``prefix``. ``fetch_munge`` is called if the host has no munged."""
     plugin_dir = _plugin_dir(prefix)
+    _refuse_if_moved(prefix, plugin_dir)
     version = _version(prefix)
     libmunge = _libmunge(plugin_dir)
     munged = _which("munged", prefix / "sbin", libmunge.parent.parent / "sbin")
@@ -86,16 +89,16 @@ def runtime(prefix: Path, origin: str, fetch_munge: Callable[[], Tool]) -> Runti
 def config_dir(plugin_dir: Path) -> Path:
     """The compiled-in sysconfdir of the Slurm whose plugins are in ``plugin_dir``."""
     library = plugin_dir / "libslurmfull.so"
-    for text in binaries.find_strings(library, rb"(?<=\0)/[^\0%]*/slurm\.conf"):
-        if text != "/run/slurm/conf/slurm.conf":  # the cache of a configless node, in every build
-            return Path(text).parent
+    for path in binaries.paths_ending(library, "/slurm.conf"):
+        if path.parent != _CONFIGLESS_DIR:
+            return path.parent
     raise EnvironmentFailure(f"{library} does not say where slurm.conf is. Install Slurm again.")
 
 
 def munge_socket(libmunge: Path) -> Path:
     """The socket that a libmunge connects to by default."""
-    if found := binaries.find_strings(libmunge, rb"(?<=\0)/[^\0]*/munge\.socket[.\d]*"):
-        return Path(found[0])
+    if found := binaries.paths_ending(libmunge, "/munge.socket.2"):
+        return found[0]
     raise EnvironmentFailure(f"{libmunge} names no socket. Build munge with the default name.")
 
 
@@ -115,6 +118,18 @@ def _plugin_dir(prefix: Path) -> Path:
     return found[0].parent
 
 
+def _refuse_if_moved(prefix: Path, plugin_dir: Path) -> None:
+    """A copy of a prefix would run the original's libraries, and so test the wrong code."""
+    suffix = f"/{plugin_dir.relative_to(prefix)}"
+    compiled_in = binaries.paths_ending(plugin_dir / "libslurmfull.so", suffix)
+    if compiled_in and plugin_dir.resolve() not in map(Path.resolve, compiled_in):
+        original = str(compiled_in[0]).removesuffix(suffix)
+        raise UsageError(
+            f"The Slurm in {prefix} was built for the prefix {original}, and runs only from there."
+            f"\nMove it back, or build it with --prefix={prefix}."
+        )
+
+
 def _version(prefix: Path) -> Version:
     # The clients of 22.05 look for a configuration, through DNS too, before they print this.
     output = _output(prefix / "sbin/slurmd", "-V")
@@ -123,7 +138,7 @@ def _version(prefix: Path) -> Version:
     except FormatError:
         raise EnvironmentFailure(
             f"{prefix}/sbin/slurmd -V gave no version, but: {output.strip() or '(nothing)'}\n"
-            "Slurm runs only from the prefix that it was built for, with its libraries installed."
+            "Install the libraries that it was built with, or build it again on this machine."
         ) from None
 
 

@@ -16,7 +16,7 @@ GLIBC_DIR = Path("private/glibc")
 DEPENDENCY_DIR = Path("private/lib")
 PLUGIN_DIR = Path("lib/slurm")
 
-# Longest first where one begins with another. Other plugin types have no underscore.
+# Plugin types whose name holds an underscore, so that a file name alone is ambiguous.
 _COMPOUND_PLUGIN_TYPES = (
     "accounting_storage",
     "acct_gather_energy",
@@ -61,7 +61,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Runtime:
-    """One build of Slurm. Every path but ``root`` and the two trees is as its daemons see it."""
+    """One build of Slurm. Its paths are those that its daemons see, unless said otherwise."""
 
     version: Version
     #: ``debian:SUITE``, ``system`` or the prefix, for messages and records.
@@ -103,11 +103,8 @@ class Runtime:
         """
         if self.build_dir:
             return build_tree.read_macros(self.build_dir).get(name)
-        return build_tree.infer_macro(name, self.plugins, self.root / self._relative_plugin_dir)
-
-    @property
-    def _relative_plugin_dir(self) -> Path:
-        return self.plugin_dir.relative_to(self.prefix)
+        plugin_dir = self.root / self.plugin_dir.relative_to(self.prefix)
+        return build_tree.infer_macro(name, self.plugins, plugin_dir)
 
 
 def list_plugins(plugin_dir: Path) -> frozenset[str]:

@@ -99,7 +99,7 @@ def _add_slurm(bundle: Bundle, source: Path) -> dict[str, str]:
 def _add_slurm_programs(bundle: Bundle, compiled_in: str) -> None:
     for file in bundle.find("bin/s*", "sbin/s*"):
         # Among the dependencies' programs, Slurm's are those that know its plugin folder.
-        if not file.is_symlink() and binaries.find_strings(file, re.escape(compiled_in).encode()):
+        if not file.is_symlink() and binaries.strings_ending(file, compiled_in):
             bundle.add_program(file, Path(file.parent.name, file.name.removesuffix("-wlm")))
     for name in _MUNGE_PROGRAMS:
         for file in bundle.find(name):
