@@ -58,7 +58,8 @@ def unmount(path: _Path) -> None:
 
 def make_read_only(mount_point: _Path) -> None:
     """Refuse writes through one mount. Those below it are not affected."""
-    locked = os.statvfs(mount_point).f_flag & _LOCKED_FLAGS
+    # The host's root may be our test user, to whom mount(8)'s setuid bit would demote our root.
+    locked = os.statvfs(mount_point).f_flag & _LOCKED_FLAGS | os.ST_NOSUID
     _mount("none", mount_point, None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked)
 
 

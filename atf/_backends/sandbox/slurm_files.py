@@ -56,7 +56,8 @@ def install(view: View, runtime: Runtime) -> None:
     config = runtime.config_dir
     for directory in (config, LOG_DIR, RUN_DIR, SPOOL_DIR, SPOOL_DIR / "state"):
         view.directory(directory, owner=slurm)
-    cgroups = "CgroupPlugin=disabled\n" if runtime.version >= (24, 5) else ""
+    # Before 24.05 slurmd insists on a plugin. That for v1 touches nothing until it is used.
+    cgroups = f"CgroupPlugin={'disabled' if runtime.version >= (24, 5) else 'cgroup/v1'}\n"
     view.file(config / "slurm.conf", _SLURM_CONF.encode(), owner=slurm)
     view.file(config / "cgroup.conf", cgroups.encode(), owner=slurm)
     view.file(config / "slurmdbd.conf", _SLURMDBD_CONF.encode(), 0o600, slurm)
