@@ -23,6 +23,7 @@ _DIGITS = "0123456789"
 _MAX_DIGITS = 18  # Slurm keeps a host's number in an unsigned long
 _PLAIN_NAME = re.compile(rf"[^\s,\[\]]{{1,{MAX_NAME}}}")
 _ITEM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+|[\[\]]")
+_ODD_SPACE = re.compile(r"[^\S \t\r\n]")
 _BRACKET = re.compile(r"\[([^\]]*)\]")
 _RANGE = re.compile(rf"([0-9]{{1,{_MAX_DIGITS}}})(?:-([0-9]{{1,{_MAX_DIGITS}}}))?")
 
@@ -44,6 +45,8 @@ def count(text: str) -> int:
         return 1
     total = 0
     try:
+        if odd := _ODD_SPACE.search(text):
+            raise FormatError(f"{odd[0]!r} looks like a space, but not to Slurm. Retype it.")
         for item in _ITEM.finditer(text):
             total += _count_item(item[0])
             _check_total(total)

@@ -28,8 +28,8 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]+")
 class _Layout:
     """Where one kind of record holds free text."""
 
-    # The first key of a line that every such record has.
-    anchor: str = ""
+    # The first keys of lines that every such record has.
+    anchors: tuple[str, ...] = ()
     # Text that ends with its line.
     line_text: tuple[str, ...] = ()
     # Text that may run over several lines, in the order printed.
@@ -40,7 +40,7 @@ class _Layout:
 
 _LAYOUTS = {
     "JobId": _Layout(
-        anchor="JobState",
+        anchors=("UserId", "JobState"),
         line_text=("MCS_label", "WCKey", "Network", "CrontabSpec"),
         block_text=(
             *("JobName", "Command", "SubmitLine", "WorkDir", "AdminComment", "SystemComment"),
@@ -52,14 +52,14 @@ _LAYOUTS = {
             *("ResizeTime", "SchedNodeList", "PreemptEligibleTime", "Prefer", "StepMgrEnabled"),
         ),
     ),
-    "StepId": _Layout(anchor="State", block_text=("Name",)),
+    "StepId": _Layout(anchors=("State",), block_text=("Name",)),
     "NodeName": _Layout(
-        anchor="State",
+        anchors=("State",),
         line_text=("OS",),
         block_text=("Reason", "Comment", "Extra"),
         early=("Partitions", "NextState", "Version"),
     ),
-    "ReservationName": _Layout(anchor="Nodes", block_text=("Comment",)),
+    "ReservationName": _Layout(anchors=("Nodes",), block_text=("Comment",)),
 }
 
 # A name comes before most other fields, so only the lines known to follow it can end it.
@@ -87,14 +87,14 @@ def split_records(text: str) -> list[str]:
     first = _FIRST_FIELD.search(text)
     if not first:
         return []
-    anchor = _LAYOUTS.get(first[1], _Layout()).anchor
+    anchors = _LAYOUTS.get(first[1], _Layout()).anchors
     records: list[list[str]] = []
     complete = False
     for piece in _split_before(first[1], text[first.start() :]):
-        anchored = not anchor or f"\n   {anchor}=" in piece
+        anchored = all(f"\n   {key}=" in piece for key in anchors)
         if not records or (complete and anchored):
             records.append([])
-        records[-1].append(piece)  # a piece with no anchor is part of someone's text
+        records[-1].append(piece)  # a piece without those lines is part of someone's text
         complete = complete or anchored
     return ["".join(pieces).rstrip() for pieces in records]
 

@@ -32,6 +32,7 @@ def test_expand(text, names):
         ("n[1-2", "do not pair up"),
         ("n1]", "do not pair up"),
         ("n[1-[2-3]]", "nested"),
+        ("n1\u00a0CPUs=2", "looks like a space"),
         ("n[]", "neither a number nor a range"),
         ("n[a-c]", "neither a number nor a range"),
         ("n[5-1]", "Write 1-5"),
