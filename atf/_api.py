@@ -1,6 +1,8 @@
 """The public classes and exceptions. They work with or without pytest."""
 
 from atf._cluster.cluster import Cluster
+from atf._cluster.logs import Logs
+from atf._cluster.logs_bookmark import Bookmark
 from atf._errors import (
     AtfError,
     CommandError,
@@ -19,6 +21,7 @@ from atf._hosts.base import Result
 
 __all__ = [
     "AtfError",
+    "Bookmark",
     "Cluster",
     "CommandError",
     "ConfigFile",
@@ -26,6 +29,7 @@ __all__ = [
     "DaemonError",
     "EnvironmentFailure",
     "FormatError",
+    "Logs",
     "Result",
     "SlurmError",
     "Unavailable",

@@ -1,0 +1,112 @@
+"""A log and its rotated files on a host, read and listed in one round trip."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from atf._errors import EnvironmentFailure
+from atf._hosts.base import Host, StrPath
+
+#: Real seconds for one command on a log.
+TIMEOUT = 120.0
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".Z")
+
+# Arguments: the log, a separator, how many spans follow, the spans, and tests for find.
+# The listing comes last, so that it shows any rotation that overlapped the reads.
+_LOOK = """
+log=$(realpath -m -- "$1") && cd -- "${log%/*}/" || exit
+separator=$2 spans=$3; shift 3
+while [ $((spans -= 1)) -ge 0 ]; do
+    dd if="./$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=1M status=none ||
+        [ ! -e "./$1" ] || exit
+    printf %s "$separator"; shift 3
+done
+printf '%s\\0' "$log"
+exec find . -ignore_readdir_race -mindepth 1 -maxdepth 1 \\( "$@" \\) -printf '%y %i %s %T@ %f\\0'
+"""
+
+
+class Span(NamedTuple):
+    """Some bytes of a file in the log's directory."""
+
+    name: str
+    offset: int
+    length: int
+
+
+@dataclass(frozen=True)
+class File:
+    """A file in the log's directory, as one listing found it."""
+
+    name: str
+    inode: int
+    size: int
+    modified: float
+
+
+Listing = dict[str, File]
+
+
+class LogFiles:
+    """The live file of one log, and those that rotation made of it."""
+
+    def __init__(self, host: Host, path: StrPath) -> None:
+        self._host = host
+        self._path = PurePosixPath(path)
+
+    def __str__(self) -> str:
+        return f"{self._path} on {self._host.name}"
+
+    @property
+    def live(self) -> str:
+        """The name of the file that a daemon opens."""
+        return self._path.name
+
+    def is_generation(self, name: str) -> bool:
+        """Whether a name is the log's, or a rotated one such as ``LOG.1`` or ``LOG-20250131``."""
+        rotated = name.startswith(tuple(self.live + joint for joint in "._-"))
+        return name == self.live or (rotated and not name.endswith(_COMPRESSED))
+
+    def look(
+        self, spans: Sequence[Span] = (), inodes: Iterable[int] = ()
+    ) -> tuple[list[bytes], Listing]:
+        """Read the spans, then list the log's files and any others with these inodes."""
+        separator = secrets.token_hex(16)
+        inodes = set(inodes)
+        arguments = [str(self._path), separator, str(len(spans))]
+        arguments += [str(field) for span in spans for field in span]
+        arguments += ["-name", re.sub(r"[*?\[\\]", r"\\\g<0>", self.live) + "*"]
+        arguments += [word for inode in inodes for word in ("-o", "-inum", str(inode))]
+        output = run_script(self._host, f"read {self}", _LOOK, *arguments)
+        *pieces, listing = output.split(separator.encode())
+        target, *entries, _ = os.fsdecode(listing).split("\0")
+        if PurePosixPath(target) != self._path:  # Rotation acts on a symbolic link's target.
+            self._path = PurePosixPath(target)
+            return self.look(spans, inodes)
+        return pieces, self._parse(entries, inodes)
+
+    def _parse(self, entries: Iterable[str], inodes: set[int]) -> Listing:
+        listing = {}
+        for entry in entries:
+            kind, inode, size, modified, name = entry.split(" ", 4)
+            if kind != "f" and name == self.live:
+                raise EnvironmentFailure(f"Cannot read {self}: it is not a regular file.")
+            if kind == "f" and (self.is_generation(name) or int(inode) in inodes):
+                listing[name] = File(name, int(inode), int(size), float(modified))
+        return listing
+
+
+def run_script(host: Host, action: str, script: str, *arguments: str) -> bytes:
+    """The output of a shell script run as the host's admin. ``action`` completes "Cannot ..."."""
+    command = ["sh", "-c", script, "sh", *arguments]
+    result = host.run(command, user=host.admin, cwd="/", timeout=TIMEOUT)
+    if not result.ok:
+        cause = "it timed out" if result.timed_out else result.stderr.strip()
+        raise EnvironmentFailure(f"Cannot {action}: {cause}")
+    return result.stdout_bytes
