@@ -1,6 +1,8 @@
 """The public classes and exceptions. They work with or without pytest."""
 
 from atf._cluster.cluster import Cluster
+from atf._cluster.hooks import Hooks
+from atf._cluster.hooks_recorder import HookRecorder, HookRun
 from atf._cluster.logs import Logs
 from atf._cluster.logs_bookmark import Bookmark
 from atf._errors import (
@@ -29,6 +31,9 @@ __all__ = [
     "DaemonError",
     "EnvironmentFailure",
     "FormatError",
+    "HookRecorder",
+    "HookRun",
+    "Hooks",
     "Logs",
     "Result",
     "SlurmError",

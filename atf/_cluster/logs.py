@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Literal
 from atf._backends.base import Consent, Daemon
 from atf._cluster import logs_rotation
 from atf._cluster.logs_bookmark import MAX_TEXT, Bookmark, Pattern, compiled, shortened
-from atf._cluster.logs_files import LogFiles, run_script
+from atf._cluster.logs_files import LogFiles
 from atf._cluster.logs_follow import Follower
+from atf._cluster.scripts import run_script
 from atf._errors import AtfError, Unavailable, UsageError
 from atf._formats import hostlist
 

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import Host, StrPath
 
-#: Real seconds for one command on a log.
-TIMEOUT = 120.0
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".Z")
 
 # Arguments: the log, a separator, how many spans follow, the spans, and tests for find.
@@ -100,13 +99,3 @@ class LogFiles:
             if kind == "f" and (self.is_generation(name) or int(inode) in inodes):
                 listing[name] = File(name, int(inode), int(size), float(modified))
         return listing
-
-
-def run_script(host: Host, action: str, script: str, *arguments: str) -> bytes:
-    """The output of a shell script run as the host's admin. ``action`` completes "Cannot ..."."""
-    command = ["sh", "-c", script, "sh", *arguments]
-    result = host.run(command, user=host.admin, cwd="/", timeout=TIMEOUT)
-    if not result.ok:
-        cause = "it timed out" if result.timed_out else result.stderr.strip()
-        raise EnvironmentFailure(f"Cannot {action}: {cause}")
-    return result.stdout_bytes

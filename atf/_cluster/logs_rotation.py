@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
-from atf._cluster.logs_files import run_script
+from atf._cluster.scripts import run_script
 from atf._cluster.undo import Change, Stage
 from atf._wait import wait_until
 
