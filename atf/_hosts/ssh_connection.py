@@ -51,7 +51,7 @@ class Connection:
         return all(transport.is_active() for transport in self._transports)
 
     def open_channel(self) -> SshChannel | None:
-        """Start ``BASH``. ``None`` means that this connection is full or, if not alive, lost."""
+        """A new session. ``None`` means that this connection is full or, if not alive, lost."""
         try:
             channel = self._transports[-1].open_session(timeout=self._timeout)
         except paramiko.ChannelException:
@@ -59,13 +59,6 @@ class Connection:
         except _LINK_ERRORS:
             self.close()
             return None
-        # exec_command would wait for the server's consent without a time-out. If that is
-        # refused, paramiko closes the channel, and the shell's greeting fails.
-        request = paramiko.Message()
-        request.add_byte(paramiko.common.cMSG_CHANNEL_REQUEST)
-        request.add(channel.remote_chanid, "exec", True, " ".join(("exec", *BASH)))
-        with suppress(*_LINK_ERRORS):
-            self._transports[-1]._send_user_message(request)  # type: ignore[attr-defined]
         return SshChannel(self, channel)
 
     def acknowledge(self) -> None:
@@ -134,7 +127,7 @@ class Connection:
         return ours
 
     def _proxy_said(self) -> str:
-        if self._proxy_errors is None or self._transports[0].is_authenticated():
+        if self._proxy_errors is None or any(t.is_authenticated() for t in self._transports):
             return ""
         self._proxy_errors.seek(0)
         return self._proxy_errors.read(CHUNK).decode(errors="replace").strip()
@@ -146,9 +139,13 @@ class SshChannel:
     def __init__(self, connection: Connection, channel: paramiko.Channel) -> None:
         self._connection = connection
         self._channel = channel
+        self._started = False
 
     def send(self, data: bytes) -> None:
         try:
+            if not self._started:  # This has no time-out, so it belongs where `abort` reaches it.
+                self._channel.exec_command(" ".join(("exec", *BASH)))
+                self._started = True
             self._channel.sendall(data)
         except _LINK_ERRORS as error:
             raise BrokenPipeError from error

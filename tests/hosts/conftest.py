@@ -1,6 +1,6 @@
 import os
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from rigs.ssh import SshRig
@@ -16,6 +16,18 @@ def rig(tmp_path_factory):
     behind = {"inner": "jump", "innermost": "inner"}
     with SshRig(tmp_path_factory.mktemp("rig"), hosts, behind) as rig:
         yield rig
+
+
+@pytest.fixture
+def connect(rig):
+    """Makes ``SshHost``s that use the rig's ssh config, and closes them."""
+    with ExitStack() as hosts:
+
+        def connect(destination="login", **options):
+            host = SshHost(destination, **{"ssh_config": rig.ssh_config, **options})
+            return hosts.enter_context(closing(host))
+
+        yield connect
 
 
 @pytest.fixture(scope="session")
