@@ -50,6 +50,7 @@ def wait_until(
     *,
     wanted: str,
     timeout: float = DEFAULT_TIMEOUT,
+    interval: float | None = None,
     describe: Callable[[T], str] = str,
     hopeless: Callable[[T], str | None] | None = None,
     context: Callable[[], str] | None = None,
@@ -61,7 +62,7 @@ def wait_until(
     """
     __tracebackhide__ = True
     history = _History()
-    for elapsed in polls(clock, timeout):
+    for elapsed in polls(clock, timeout, interval):
         value = probe()
         if done(value):
             return value

@@ -1,0 +1,26 @@
+"""The attributes of ``atf`` whose values depend on the moment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from atf._compat import context, state
+from atf._compat.outcomes import flat
+
+_GETTERS: dict[str, Callable[[], object]] = {
+    "module_tmp_path": lambda: context.current().module_tmp_path,
+    "nodes": lambda: state.current().nodes,
+    "properties": lambda: state.current().properties,
+    "slurm_config_file": lambda: str(state.cluster()._backend.config_dir / "slurm.conf"),
+    "testsuite_config": lambda: state.current().suite.settings,
+    "testsuite_config_file": lambda: str(state.current().suite.settings_file),
+}
+
+
+@flat
+def value_of(name: str) -> object:
+    """The attribute's value now."""
+    __tracebackhide__ = True
+    if name not in _GETTERS:
+        raise AttributeError(f"module 'atf' has no attribute {name!r}")
+    return _GETTERS[name]()

@@ -1,0 +1,196 @@
+"""Running commands and writing scripts."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from atf._compat import background as backgrounds
+from atf._compat import places, state
+from atf._compat.logger import NOTE, TRACE, log
+from atf._compat.outcomes import flat, unexpected
+from atf._errors import CommandError, SlurmError, Unavailable, UsageError
+from atf._hosts.base import Command, Host, Process, Result, StrPath, command_line
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+default_command_timeout = 60
+default_sql_cmd_timeout = 120
+
+#: The ``exit_code`` of a command that ran out of time, which is ETIMEDOUT.
+TIMED_OUT = 110
+
+#: ``command``, ``start_time``, ``duration``, ``exit_code``, ``stdout`` and ``stderr``.
+ResultDict = dict[str, Any]
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The keywords that say how and where a command starts."""
+
+    chdir: StrPath | None
+    user: str | None
+    input: str | None
+    env_vars: str | None
+    host: str | None
+
+
+class _CommonOptions(LaunchOptions, total=False):
+    fatal: bool
+    xfail: bool
+    background: bool
+
+
+class OptionsButQuiet(_CommonOptions, total=False):
+    timeout: float | None
+
+
+class OptionsButTimeout(_CommonOptions, total=False):
+    quiet: bool
+
+
+class RunOptions(OptionsButQuiet, OptionsButTimeout, total=False):
+    """The keywords of ``run_command``, which many other functions pass on to it."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command that is ready to start."""
+
+    text: str
+    host: Host
+    user: str | None
+    cwd: Path
+    input: str | None
+
+    @classmethod
+    def prepare(cls, command: Command, quiet: bool, options: LaunchOptions) -> Launch:
+        """Apply the defaults, check the rights, and log the command."""
+        __tracebackhide__ = True
+        current = state.current()
+        text = " ".join(filter(None, (options.get("env_vars"), command_line(command))))
+        user = options.get("user") or current.test_user
+        if user not in (None, current.cluster.user) and not current.properties["sudo-rights"]:
+            raise Unavailable(f"Running a command as {user} needs passwordless sudo.")
+        host = current.cluster._host(options.get("host"))
+        cwd = places.working_directory(host) / (options.get("chdir") or "")
+        log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
+        return cls(text, host, user, cwd, options.get("input"))
+
+    def spawn(self) -> Process:
+        data = None if self.input is None else self.input.encode(errors="surrogateescape")
+        return self.host.spawn(self.text, user=self.user, cwd=self.cwd, input=data)
+
+
+def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
+    """Run a command to its end, and judge the outcome as ``fatal`` and ``xfail`` say."""
+    __tracebackhide__ = True
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"run_command() has no keyword argument {min(unknown)!r}")
+    quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
+    process = Launch.prepare(command, quiet, options).spawn()
+    result = process.wait(None if timeout is None else state.cluster()._clock.limit(timeout))
+    log.log(TRACE if quiet else logging.DEBUG, "%s", result)
+    fatal, xfail = options.get("fatal", False), options.get("xfail", False)
+    if result.timed_out or not (result.ok or xfail):
+        unexpected(CommandError(result), fatal=fatal, quiet=quiet)
+    elif result.ok and xfail:
+        unexpected(SlurmError(f"Expected a failure, but {result}"), fatal=fatal, quiet=quiet)
+    return result
+
+
+def query(command: Command, options: RunOptions, **overrides: Unpack[RunOptions]) -> Result:
+    """``execute`` with the caller's keywords, some of which are overridden."""
+    __tracebackhide__ = True
+    merged: RunOptions = {**options, **overrides}
+    return execute(command, **merged)
+
+
+@flat
+def run_command(
+    command: str,
+    fatal: bool = False,
+    timeout: float | None = default_command_timeout,
+    quiet: bool = False,
+    chdir: StrPath | None = None,
+    user: str | None = None,
+    input: str | None = None,
+    xfail: bool = False,
+    env_vars: str | None = None,
+    background: bool = False,
+    *,
+    host: str | None = None,
+) -> ResultDict:
+    """Run bash text on the login host, or on ``host``: a node's name or ``"controller"``.
+
+    ``run_command("echo hi")`` gives ``{"exit_code": 0, "stdout": "hi\\n", "stderr": "", ...}``.
+    An unexpected outcome fails the test if ``fatal``, and ``xfail`` expects a non-zero exit.
+    After ``timeout`` seconds the command is killed with all that it started, and ``exit_code``
+    is 110. With ``background`` the call returns at once, with a ``Popen`` under ``process``.
+    """
+    __tracebackhide__ = True
+    if not isinstance(command, str):
+        raise UsageError(f"A command is one string of bash text, not {command!r}.")
+    how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
+    started = {"start_time": round(time.time(), 3)}
+    if background:
+        if fatal or xfail or timeout != default_command_timeout:
+            raise UsageError("background=True cannot be combined with fatal, xfail or timeout.")
+        return started | _in_background(Launch.prepare(command, quiet, how))
+    result = execute(command, fatal=fatal, timeout=timeout, quiet=quiet, xfail=xfail, **how)
+    duration = timeout if result.timed_out else result.duration * state.cluster()._clock.rate
+    return {
+        "command": result.command,
+        **started,
+        "duration": round(float(duration or 0), 3),
+        "exit_code": TIMED_OUT if result.timed_out else result.exit_code,
+        "stdout": _universal_newlines(result.stdout),
+        "stderr": _universal_newlines(result.stderr),
+    }
+
+
+def run_command_output(command: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
+    """The standard output of ``run_command``."""
+    __tracebackhide__ = True
+    return str(run_command(command, **run_command_kwargs)["stdout"])
+
+
+def run_command_error(command: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
+    """The standard error of ``run_command``."""
+    __tracebackhide__ = True
+    return str(run_command(command, **run_command_kwargs)["stderr"])
+
+
+def run_command_exit(command: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
+    """The exit code of ``run_command``."""
+    __tracebackhide__ = True
+    code: int = run_command(command, **run_command_kwargs)["exit_code"]
+    return code
+
+
+@flat
+def make_bash_script(script_name: StrPath, script_contents: str) -> None:
+    """Write ``#!/bin/bash`` and the contents to a file that everyone may run."""
+    __tracebackhide__ = True
+    path = shlex.quote(os.path.join(".", script_name))
+    script = f"rm -f {path} 2>/dev/null; cat >{path} && chmod 755 {path}"
+    execute(script, input=f"#!/bin/bash\n{script_contents}", fatal=True, quiet=True)
+
+
+def _in_background(launch: Launch) -> ResultDict:
+    process = backgrounds.popen(
+        launch.host, launch.text, user=launch.user, cwd=launch.cwd, input=launch.input
+    )
+    state.current().cleanup.callback(process.discard)
+    empty = {"duration": 0.0, "exit_code": None, "stdout": "", "stderr": ""}
+    return {"command": launch.text, **empty, "process": process}
+
+
+def _universal_newlines(text: str) -> str:
+    """As a text-mode pipe reads, which tests of ``srun --pty`` rely on."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,262 @@
+"""Querying, awaiting and cancelling jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from atf._backends.base import SLURMCTLD, Consent
+from atf._compat import state
+from atf._compat.commands import OptionsButTimeout, RunOptions, execute, query
+from atf._compat.outcomes import flat, unexpected
+from atf._compat.records import Record, coerced, json_list
+from atf._compat.waiting import default_polling_timeout, reached
+from atf._errors import CommandError, SlurmError
+from atf._formats.allocations import parse_allocation_groups
+from atf._formats.output import parse_records, split_records
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_DONE = frozenset(
+    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "NOT_FOUND"}
+    | {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+)
+_UNKNOWN_ID = "Invalid job id"
+
+
+@flat
+def get_jobs(
+    job_id: int | str | None = None,
+    dbd: bool = False,
+    use_json: bool = False,
+    **run_command_kwargs: Unpack[RunOptions],
+) -> dict[int, Record]:
+    """All jobs, or one, by id: scontrol's fields, its JSON, or with ``dbd`` sacct's JSON."""
+    __tracebackhide__ = True
+    one = [] if job_id is None else [str(job_id)]
+    if dbd:
+        command = ["sacct", "--json", "-X", *(f"--jobs={each}" for each in one)]
+    elif use_json:
+        command = ["scontrol", "--json", "-d", "-a", "show", "jobs", *one]
+    else:
+        shown = query(["scontrol", "-d", "show", "jobs", *one], run_command_kwargs, fatal=True)
+        return _by_id(shown.stdout)
+    result, fatal = execute(command, **run_command_kwargs), run_command_kwargs.get("fatal", False)
+    return {job["job_id"]: job for job in json_list(result, "jobs", fatal=fatal)}
+
+
+def get_job(job_id: int, quiet: bool = False) -> Record:
+    """One job's fields. An id that scontrol rejects fails the test."""
+    __tracebackhide__ = True
+    return get_jobs(job_id, quiet=quiet).get(job_id, {})
+
+
+@flat
+def get_job_parameter(
+    job_id: int | str,
+    parameter_name: str,
+    default: Any = None,
+    **run_command_kwargs: Unpack[RunOptions],
+) -> Any:
+    """One field of a job, or ``default`` if it has none. An unknown job fails the test."""
+    __tracebackhide__ = True
+    return _require(job_id, _find(job_id, run_command_kwargs)).get(parameter_name, default)
+
+
+@flat
+def get_job_id_from_array_task(
+    array_job_id: int, array_task_id: int, fatal: bool = False, quiet: bool = True
+) -> int:
+    """The task's own job id, or 0 while it is merged in a pending range or does not exist."""
+    __tracebackhide__ = True
+    wanted = (int(array_job_id), int(array_task_id))
+    for job_id, job in _by_id(_show(array_job_id, {"quiet": quiet})).items():
+        if (job.get("ArrayJobId"), job.get("ArrayTaskId")) == wanted:
+            return job_id
+    missing = SlurmError(f"Task {array_job_id}_{array_task_id} has no job record of its own.")
+    unexpected(missing, fatal=fatal, quiet=quiet)
+    return 0
+
+
+def is_job_state_done(job_state: str) -> bool:
+    """Whether a job in this state has ended."""
+    return job_state in _DONE
+
+
+@flat
+def get_stepmgr_host(job_id: int, **run_command_kwargs: Unpack[RunOptions]) -> str:
+    """The node that manages the job's steps, which is its batch host."""
+    __tracebackhide__ = True
+    if not (host := get_job_parameter(job_id, "BatchHost", **run_command_kwargs)):
+        raise SlurmError(f"Job {job_id} has no BatchHost. Wait until it runs.")
+    return str(host)
+
+
+@flat
+def get_job_gres_index_blocks(
+    job_id: int, **run_command_kwargs: Unpack[RunOptions]
+) -> list[set[int]]:
+    """The job's GRES indices in each group of nodes that scontrol shows, as ``[{0, 1}, {2}]``."""
+    __tracebackhide__ = True
+    run_command_kwargs.setdefault("fatal", True)
+    shown = execute(["scontrol", "-d", "show", "job", str(job_id)], **run_command_kwargs).stdout
+    blocks = [
+        {index for gres in share.gres for index in gres.indices}
+        for record in split_records(shown)
+        for _, share in parse_allocation_groups(record)
+    ]
+    if not any(blocks):
+        raise SlurmError(f"Job {job_id} holds no GRES that has an index.\n{shown}")
+    return blocks
+
+
+def get_job_gres_indexes(job_id: int, **run_command_kwargs: Unpack[RunOptions]) -> set[int]:
+    """Every GRES index that the job holds, on any node."""
+    __tracebackhide__ = True
+    return set().union(*get_job_gres_index_blocks(job_id, **run_command_kwargs))
+
+
+@flat
+def wait_for_job_state(
+    job_id: int,
+    desired_job_state: str,
+    desired_reason: str | None = None,
+    timeout: float = default_polling_timeout,
+    poll_interval: float | None = None,
+    **run_command_kwargs: Unpack[OptionsButTimeout],
+) -> bool:
+    """Whether ``JobState``, and ``Reason`` if given, come to match. ``"DONE"`` is any end.
+
+    The wait ends at once if the job has ended in another state. With ``xfail`` it never fails
+    the test, except for an unknown job.
+    """
+    __tracebackhide__ = True
+    states = _DONE if desired_job_state == "DONE" else {desired_job_state}
+    xfail = run_command_kwargs.get("xfail", False)
+    known = state.current().known_jobs
+
+    def probe() -> tuple[str, str | None]:
+        __tracebackhide__ = True
+        job = _find(job_id, {"quiet": True, "user": run_command_kwargs.get("user")})
+        if job is None and job_id in known and "NOT_FOUND" in states:
+            return "NOT_FOUND", None
+        job = _require(job_id, job)
+        known.add(job_id)
+        return job["JobState"], job.get("Reason")
+
+    reason = f" ({desired_reason})" if desired_reason else ""
+    return reached(
+        probe,
+        lambda seen: seen[0] in states and desired_reason in (None, seen[1]),
+        wanted=f"job {job_id} to be {desired_job_state}{reason}",
+        describe=lambda seen: f"{seen[0]} ({seen[1]})",
+        hopeless=lambda seen: "it has ended" if seen[0] in _DONE - states else None,
+        context=lambda: recent_log(rf"\bJobId={job_id}\b"),
+        timeout=timeout,
+        poll_interval=poll_interval,
+        xfail=xfail,
+        fatal=run_command_kwargs.get("fatal", False) and not xfail,
+        quiet=run_command_kwargs.get("quiet", False),
+    )
+
+
+@flat
+def cancel_jobs(
+    job_list: Iterable[int | str],
+    timeout: float = default_polling_timeout,
+    poll_interval: float | None = 0.1,
+    **run_command_kwargs: Unpack[OptionsButTimeout],
+) -> bool:
+    """Cancel these jobs, and return whether all have ended and stopped completing in time."""
+    __tracebackhide__ = True
+    ids = [str(job_id) for job_id in job_list if job_id]
+    if not ids:
+        return True
+    execute(["scancel", *ids], **run_command_kwargs)
+    return reached(
+        lambda: _unfinished(ids, run_command_kwargs.get("user")),
+        lambda left: left == [],
+        wanted="the cancelled jobs to end",
+        describe=lambda left: "no answer" if left is None else ", ".join(left[:10]),
+        timeout=timeout,
+        poll_interval=poll_interval,
+        fatal=run_command_kwargs.get("fatal", False),
+        quiet=run_command_kwargs.get("quiet", False),
+    )
+
+
+@flat
+def cancel_all_jobs(
+    timeout: float = default_polling_timeout,
+    poll_interval: float | None = 0.1,
+    fatal: bool = False,
+    quiet: bool = False,
+) -> bool:
+    """``cancel_jobs`` for everyone's jobs, or only for our own unless the cluster is disposable."""
+    __tracebackhide__ = True
+    current = state.current()
+    if not current.cluster.daemons.is_running("slurmctld") and current.cluster._backend.throwaway:
+        return True
+    user = privileged_user()
+    if current.cluster._backend.consent < Consent.DISPOSABLE:
+        ids: Iterable[int | str] = current.own_jobs()
+    else:
+        listing = execute(_squeue("%F"), user=user, chdir="/", quiet=True)
+        if not listing.ok:
+            unexpected(CommandError(listing), fatal=False, quiet=quiet)
+        ids = dict.fromkeys(listing.stdout.split())
+    return cancel_jobs(ids, timeout, poll_interval, fatal=fatal, quiet=quiet, user=user, chdir="/")
+
+
+def privileged_user() -> str | None:
+    """SlurmUser if we can become that, or else the default user."""
+    properties = state.current().properties
+    return properties["slurm-user"] if properties["sudo-rights"] else None
+
+
+def recent_log(pattern: str) -> str:
+    """The controller's latest lines on a subject, for a failure message."""
+    lines = state.cluster().logs._recent(SLURMCTLD, pattern, 5)
+    return "\n".join(f"slurmctld: {line}" for line in lines)
+
+
+def _by_id(text: str) -> dict[int, Record]:
+    return {int(fields["JobId"]): coerced(fields) for fields in parse_records(text)}
+
+
+def _show(job_id: int | str, options: RunOptions) -> str:
+    """The detailed text of a job, with its array tasks or components. Empty for an unknown id."""
+    __tracebackhide__ = True
+    if job_id in (0, "0", ""):  # scontrol would list every job.
+        return ""
+    command = ["scontrol", "-d", "show", "job", str(job_id)]
+    result = query(command, options, fatal=False, xfail=False)
+    return "" if _UNKNOWN_ID in result.stderr else result.check().stdout
+
+
+def _find(job_id: int | str, options: RunOptions) -> Record | None:
+    __tracebackhide__ = True
+    jobs = _by_id(_show(job_id, options))
+    return jobs.get(int(job_id)) if str(job_id).isdigit() else next(iter(jobs.values()), None)
+
+
+def _require(job_id: int | str, job: Record | None) -> Record:
+    __tracebackhide__ = True
+    if job is None:
+        cause = "It was never submitted, or has been purged." if job_id else "A submission failed."
+        raise SlurmError(f"The controller has no job {job_id}. {cause}")
+    return job
+
+
+def _squeue(fields: str) -> list[str]:
+    return ["squeue", "--all", "--noheader", f"--format={fields}"]
+
+
+def _unfinished(ids: list[str], user: str | None) -> list[str] | None:
+    """The jobs that still wait, run or complete. ``None`` if the controller does not say."""
+    command = [*_squeue("%i %T"), f"--jobs={','.join(ids)}"]
+    result = execute(command, user=user, chdir="/", quiet=True)
+    if not result.ok:
+        return [] if _UNKNOWN_ID in result.stderr else None
+    return [line for line in result.stdout.splitlines() if line.split()[-1] not in _DONE]

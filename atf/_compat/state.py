@@ -1,0 +1,194 @@
+"""What the flat functions remember about a module's cluster, ``atf.properties`` included."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from atf._backends.base import Consent
+from atf._compat import context
+from atf._compat.settings import Suite
+from atf._errors import Unavailable, UsageError
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._hosts.base import Host
+
+#: One dict for the whole run, as a module may keep a reference to it while it is imported.
+PROPERTIES: dict[str, Any] = {}
+
+
+class State:
+    """Begins with the first flat call on a cluster, and ends with the module."""
+
+    def __init__(self, where: context.Context) -> None:
+        self.cluster = where.cluster
+        self.suite = Suite.of(where.module, where.config.rootpath)
+        #: ``SlurmTestUser``, which commands run as unless they name another.
+        self.test_user = _configured_user(self.cluster, self.suite)
+        #: ``atf.nodes``.
+        self.nodes: dict[str, dict[str, Any]] = {}
+        #: Every job that was recorded, even after its clean-up.
+        self.known_jobs: set[int] = set()
+        #: For each remote host, the directories that serve as our working directories.
+        self.directories: dict[tuple[Host, Path], Path] = {}
+        #: Unwound at the very end of the module.
+        self.cleanup = ExitStack()
+        self.properties = PROPERTIES
+        self._defaults = _initial_properties(self, where)
+        self.properties.update(self._defaults)
+
+    def record_job(self, job_id: int) -> None:
+        """Note a job of ours for the clean-up."""
+        self.properties["submitted-jobs"].append(job_id)
+        self.known_jobs.add(job_id)
+
+    def own_jobs(self) -> list[int]:
+        """The jobs that were recorded since the last clean-up, by us or by the test."""
+        return list(self.properties["submitted-jobs"])
+
+    def finish(self) -> None:
+        """Release what the module held, and forget what it added to the properties."""
+        global _state  # noqa: PLW0603 (the flat interface is global by design)
+        try:
+            self.cleanup.close()
+        finally:
+            _state = None
+            self.properties.clear()
+            self.properties.update(self._defaults)
+
+
+_state: State | None = None
+_lock = threading.RLock()
+
+
+def current() -> State:
+    """The state of the current cluster."""
+    global _state  # noqa: PLW0603
+    where = context.current()
+    with _lock:
+        if _state is None or _state.cluster is not where.cluster:
+            _state = State(where)
+        return _state
+
+
+def existing(cluster: Cluster) -> State | None:
+    """The state of that cluster, if a flat function has been used on it."""
+    return _state if _state and _state.cluster is cluster else None
+
+
+def cluster() -> Cluster:
+    """The cluster that flat functions act on."""
+    return current().cluster
+
+
+def require_auto(action: str) -> None:
+    """Skip in local-config. ``action`` is the subject of "... needs --auto-config"."""
+    __tracebackhide__ = True
+    if not context.current().auto_config:
+        raise Unavailable(f"{action} needs --auto-config.")
+
+
+@contextmanager
+def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Cluster]:
+    """Skip unless the cluster may be changed, and make the change last until the module ends."""
+    __tracebackhide__ = True
+    require_auto(action)
+    target = cluster()
+    target._require_consent(needed, action)
+    with target._undo.recording_in(target._undo.outermost):
+        yield target
+
+
+def module_name(module: Path | None) -> str:
+    """A module's file name as ``properties["test_name"]`` gives it."""
+    return re.sub(r"\W", "_", module.name)[:30] if module else ""
+
+
+def _configured_user(cluster: Cluster, suite: Suite) -> str | None:
+    user = suite.settings.get("slurmtestuser")
+    if not user or cluster.run(["id", "--", user], cwd="/", check=False).ok:
+        return user or None
+    if cluster._backend.throwaway:  # The file describes another installation.
+        return None
+    raise UsageError(f"{suite.settings_file} has SlurmTestUser={user}, but there is no such user.")
+
+
+def _initial_properties(state: State, where: context.Context) -> dict[str, Any]:
+    settings, option = state.suite.settings, where.config.getoption
+    return {
+        **_installation(state.cluster),
+        **_users(state),
+        **_trees(state),
+        "auto-config": where.auto_config,
+        "allow-slurmdbd-modify": bool(option("--allow-slurmdbd-modify", False)),
+        "no-color": bool(option("--no-color", False)),
+        "test_name": module_name(where.module),
+        "module-start-time": time.time(),
+        "influxdb_host": settings.get("influxdb_host", "localhost"),
+        "influxdb_port": settings.get("influxdb_port", 8086),
+        "influxdb_db": settings.get("influxdb_db", "slurm"),
+        "submitted-jobs": [],
+        "slurm-started": False,
+        "slurmrestd-started": False,
+        "influxdb-started": False,
+        "forced_upgrade_setup": False,
+        "slurmds-started": [],
+        "nodes": [],
+        "configurations-modified": set(),
+        "lmod-touched-vars": set(),
+    }
+
+
+def _installation(cluster: Cluster) -> dict[str, str]:
+    backend, config = cluster._backend, cluster.config.read()
+    prefix = backend.build.sbin_dir.parent
+    paths = {
+        "slurm-prefix": prefix,
+        "slurm-bin-dir": backend.build.bin_dir,
+        "slurm-sbin-dir": backend.build.sbin_dir,
+        "slurm-config-dir": backend.config_dir,
+        "slurm-config-orig-dir": prefix / "etc.orig",
+        "slurm-logs-dir": PurePosixPath(config.get("SlurmctldLogFile", "/var/log/slurm/")).parent,
+        "slurm-spool-dir": config.get("SlurmdSpoolDir", "/var/spool/slurmd"),
+        "slurm-tmpfs": config.get("TmpFS", "/tmp"),
+        "statesaveloc": config.get("StateSaveLocation", "/var/spool"),
+    }
+    return {key: str(path) for key, path in paths.items()}
+
+
+def _users(state: State) -> dict[str, Any]:
+    cluster = state.cluster
+    user = state.test_user or cluster.user
+    ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
+    uid, gid = map(int, ids.stdout.split())
+    admin = cluster._backend.login.admin
+    return {
+        "slurm-user": cluster.slurm_user,
+        "test-user": user,
+        "test-user-uid": uid,
+        "test-user-gid": gid,
+        "test-user-set": state.test_user is not None,
+        "sudo-rights": admin == "root" and cluster._as_admin("true", check=False).ok,
+    }
+
+
+def _trees(state: State) -> dict[str, str]:
+    python_dir, settings = state.suite.python_dir, state.suite.settings
+    build, checkout = state.cluster._backend.build, python_dir.parent.parent
+    source_dir, build_dir = (getattr(build, name, None) for name in ("source_dir", "build_dir"))
+    paths = {
+        "slurm-source-dir": settings.get("slurmsourcedir") or source_dir or checkout,
+        "slurm-build-dir": settings.get("slurmbuilddir") or build_dir or checkout,
+        "testsuite_base_dir": python_dir.parent,
+        "testsuite_python_lib": python_dir / "lib",
+        "testsuite_scripts_dir": python_dir / "scripts",
+        "testsuite_check_dir": python_dir / "check",
+        "testsuite_data_dir": python_dir / "data",
+    }
+    return {key: str(path) for key, path in paths.items()}

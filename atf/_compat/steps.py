@@ -1,0 +1,72 @@
+"""Querying and awaiting job steps."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from atf._compat.commands import RunOptions, execute
+from atf._compat.outcomes import flat
+from atf._compat.records import Record, by_name
+from atf._compat.waiting import WaitOptions, reached
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_ASYNC_STEP_TIMEOUT = 30
+_ORDINARY_STEPS = ("0", "batch", "extern", "interactive")
+
+
+@flat
+def get_steps(
+    job_id: int | str | None = None, **run_command_kwargs: Unpack[RunOptions]
+) -> dict[str, Record]:
+    """The steps of a job, one step, or all steps, by ids such as ``"7.0"``. Empty on an error."""
+    __tracebackhide__ = True
+    one = [] if job_id is None else [str(job_id)]
+    result = execute(["scontrol", "-d", "show", "steps", *one], **run_command_kwargs)
+    return by_name(result.stdout, "StepId") if result.ok else {}
+
+
+def get_step_parameter(
+    step_id: str, parameter_name: str, default: Any = None, quiet: bool = False
+) -> Any:
+    """One field of a step such as ``"7.0"``, or ``default`` if step or field is missing."""
+    __tracebackhide__ = True
+    return get_steps(step_id, quiet=quiet).get(str(step_id), {}).get(parameter_name, default)
+
+
+@flat
+def wait_for_step(
+    job_id: int | str,
+    step_id: int | str,
+    state: str | None = "RUNNING",
+    **repeat_until_kwargs: Unpack[WaitOptions],
+) -> bool:
+    """Whether the step, or a component of it, reaches ``state``. ``None`` is any state."""
+    __tracebackhide__ = True
+    step = f"{job_id}.{step_id}"
+    return reached(
+        lambda: [record.get("State") for record in get_steps(step, quiet=True).values()],
+        lambda states: states if state is None else state in states,
+        wanted=f"step {step} to be {state or 'listed'}",
+        describe=lambda states: ", ".join(map(str, states)) or "not listed",
+        **repeat_until_kwargs,
+    )
+
+
+@flat
+def get_pending_async_step(job_id: int) -> str | None:
+    """The id of a further step that is pending, or ``None`` if none appears in 30 s."""
+    __tracebackhide__ = True
+    pending: list[str] = []
+
+    def probe() -> list[str]:
+        pending.extend(
+            name
+            for name, step in get_steps(job_id, quiet=True).items()
+            if step.get("State") == "PENDING" and name.rpartition(".")[2] not in _ORDINARY_STEPS
+        )
+        return pending
+
+    reached(probe, wanted=f"a pending step of job {job_id}", timeout=_ASYNC_STEP_TIMEOUT)
+    return next(iter(pending), None)

@@ -1,0 +1,151 @@
+"""Submitting and running jobs. Arguments are shell text."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import TYPE_CHECKING
+
+from atf._compat import state
+from atf._compat.commands import Launch, ResultDict, RunOptions, run_command
+from atf._compat.outcomes import flat, unexpected
+from atf._compat.waiting import reached
+from atf._errors import SlurmError
+from atf._formats import hostlist
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_BACKGROUND_TIMEOUT = 30
+_SBATCH_ID = re.compile(r"Submitted \S+ job (\d+)")
+_GRANTED_ID = re.compile(r"Granted job allocation (\d+)")
+# The number must be seen to end, as a running command's output may stop in the middle of it.
+_SALLOC_ID = re.compile(r"job allocation (\d+)\D")
+_SRUN_ID = re.compile(r"(?:\bjob |\bjobid |\bJobId=)(\d+)\D")
+_SRUN_NODES = re.compile(r"nodes\(\d+\):`([^']+)'")
+
+
+@flat
+def submit_job_sbatch(
+    sbatch_args: str = '--wrap "sleep 60"', **run_command_kwargs: Unpack[RunOptions]
+) -> int:
+    """Run sbatch, and return the job's id, or 0 if it reported none."""
+    __tracebackhide__ = True
+    run_command_kwargs.pop("background", None)
+    result = run_command(f"sbatch {sbatch_args}", **run_command_kwargs)
+    return _record(_SBATCH_ID, result["stdout"])
+
+
+@flat
+def submit_job_srun(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
+    """Run srun, and return the job's id even if the job failed, or 0 if there was none.
+
+    With ``background``, return as soon as the id shows.
+    """
+    __tracebackhide__ = True
+    if not run_command_kwargs.get("background"):
+        result = run_command(f"srun -v {srun_args}", **run_command_kwargs)
+        return _record(_SRUN_ID, result["stderr"])
+    # Before 25.11, only a job that has to wait is sure to print its id while srun runs.
+    option = "-v" if state.cluster().version >= (25, 11) else "--begin=now+1"
+    return _submit_in_background(f"srun {option} {srun_args}", _SRUN_ID, run_command_kwargs)
+
+
+@flat
+def submit_job_salloc(salloc_args: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
+    """Run salloc, and return the id of the allocation that was granted, or 0.
+
+    With ``background``, return as soon as an id shows, even that of a pending job.
+    """
+    __tracebackhide__ = True
+    command = f"salloc {salloc_args}"
+    if run_command_kwargs.get("background"):
+        return _submit_in_background(command, _SALLOC_ID, run_command_kwargs)
+    stderr = run_command(command, **run_command_kwargs)["stderr"]
+    job_id = _record(_SALLOC_ID, stderr)
+    return job_id if _GRANTED_ID.search(stderr) else 0
+
+
+def submit_job(
+    command: str,
+    job_param: str,
+    job: str,
+    *,
+    wrap_job: bool = True,
+    **run_command_kwargs: Unpack[RunOptions],
+) -> int:
+    """Submit ``job`` with sbatch, srun or salloc. ``wrap_job`` passes it to sbatch's ``--wrap``."""
+    __tracebackhide__ = True
+    if command not in _SUBMITTERS:
+        raise AssertionError(f"The command must be sbatch, srun or salloc, not {command!r}.")
+    if command == "sbatch" and wrap_job:
+        job = f"--wrap {shlex.quote(str(job))}"
+    return _SUBMITTERS[command](f"{job_param} {job}", **run_command_kwargs)
+
+
+def run_job(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> ResultDict:
+    """``run_command`` for srun."""
+    __tracebackhide__ = True
+    return run_command(f"srun {srun_args}", **run_command_kwargs)
+
+
+def run_job_output(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
+    """The standard output of ``run_job``."""
+    __tracebackhide__ = True
+    return str(run_job(srun_args, **run_command_kwargs)["stdout"])
+
+
+def run_job_error(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
+    """The standard error of ``run_job``."""
+    __tracebackhide__ = True
+    return str(run_job(srun_args, **run_command_kwargs)["stderr"])
+
+
+def run_job_exit(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
+    """The exit code of ``run_job``."""
+    __tracebackhide__ = True
+    code: int = run_job(srun_args, **run_command_kwargs)["exit_code"]
+    return code
+
+
+@flat
+def run_job_nodes(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> list[str]:
+    """The nodes that srun was given, or none if it failed."""
+    __tracebackhide__ = True
+    result = run_job(f"-v {srun_args}", **run_command_kwargs)
+    nodes = _SRUN_NODES.search(result["stderr"])
+    return hostlist.expand(nodes[1]) if nodes and result["exit_code"] == 0 else []
+
+
+_SUBMITTERS = {"sbatch": submit_job_sbatch, "srun": submit_job_srun, "salloc": submit_job_salloc}
+
+
+def _record(pattern: re.Pattern[str], output: str) -> int:
+    """The job id in a command's output, noted for the clean-up."""
+    match = pattern.search(output)
+    job_id = int(match[1]) if match else 0
+    if job_id:
+        state.current().record_job(job_id)
+    return job_id
+
+
+def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOptions) -> int:
+    __tracebackhide__ = True
+    fatal, xfail, quiet = (bool(options.get(key)) for key in ("fatal", "xfail", "quiet"))
+    process = Launch.prepare(command, quiet, options).spawn()
+    state.current().cleanup.callback(process.wait, 0)
+
+    def stderr() -> str:
+        return process.output()[1].decode(errors="replace")
+
+    reached(
+        lambda: process.poll() is not None or pattern.search(stderr()),
+        wanted=f"a job id from `{command}`",
+        timeout=options.get("timeout", _BACKGROUND_TIMEOUT),
+        quiet=True,
+    )
+    job_id = _record(pattern, stderr())
+    if bool(job_id) == xfail:
+        outcome = f"unexpectedly made job {job_id}" if job_id else "reported no job"
+        unexpected(SlurmError(f"`{command}` {outcome}.\n{stderr()}"), fatal=fatal, quiet=quiet)
+    return job_id
