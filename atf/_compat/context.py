@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,27 +27,13 @@ class Context:
     module_tmp_path: Path | None = None
 
 
-def _outside_pytest() -> Context:
+def current() -> Context:
+    """The context of the moment. The first call may open a cluster."""
+    from atf._plugin import current_run
+
+    if run := current_run():
+        return run.context()
     raise UsageError(
         "The flat atf functions need pytest with the slurm-atf plugin. "
         "In a script, use `with atf.Cluster.open() as slurm:`."
     )
-
-
-_provider: Callable[[], Context] = _outside_pytest
-
-
-def current() -> Context:
-    """The context of the moment. The first call may open a cluster."""
-    return _provider()
-
-
-@contextmanager
-def provided_by(provider: Callable[[], Context]) -> Iterator[None]:
-    """Make ``current`` ask ``provider`` for a while."""
-    global _provider  # noqa: PLW0603 (the flat interface is global by design)
-    previous, _provider = _provider, provider
-    try:
-        yield
-    finally:
-        _provider = previous

@@ -1,1 +1,83 @@
-"""The pytest plugin."""
+"""The pytest plugin's entry point.
+
+Every pytest run loads this module, so it only declares things and watches for a test module that
+uses atf. The rest is imported, and its hooks registered, when one turns up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from atf._plugin import detection, options
+from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
+from atf._plugin.summary import Summary
+
+if TYPE_CHECKING:
+    from atf._plugin.run import Run
+
+_MARKS = (
+    "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=): what the test needs",
+    "ticket(id, fixed_in=None, symptom=None): expect this symptom on builds without the fix",
+    "realtime: run this module at normal speed whatever --atf-warp says",
+    "slow: takes more than a minute",
+    "xfail_teardown(reason=, known_fail_msg=, condition=True): expect this clean-up failure",
+)
+
+#: Innermost last. There are several when pytest runs inside pytest.
+_configs: list[pytest.Config] = []
+
+
+def current_run() -> Run | None:
+    """The run that flat functions belong to, if pytest is running."""
+    return _run_of(_configs[-1]) if _configs else None
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_own(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser
+) -> Generator[None]:
+    _configs.append(early_config)
+    early_config.add_cleanup(_configs.pop)  # type: ignore[arg-type]
+    yield
+    options.add_upstream(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for mark in _MARKS:
+        config.addinivalue_line("markers", mark)
+    config.pluginmanager.register(Summary(config), "atf-summary")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config.option.atf_slurm:  # Refuse or download it once, ahead of any xdist worker.
+        _run_of(session.config).prepare(session)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.File | None:
+    if detection.imports_flat_interface(module_path):
+        return _run_of(parent.config).make_module(module_path, parent)
+    return None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None]:
+    if modules := detection.modules_using_cluster(items):
+        _run_of(config).adopt(modules)
+    return (yield)
+
+
+def _run_of(config: pytest.Config) -> Run:
+    from atf._plugin.run import Run
+
+    return Run.of(config)

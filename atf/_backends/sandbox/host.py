@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from atf._backends.sandbox.machine import SETPRIV, Machine
+from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
 from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
 from atf._hosts.base import Host, StrPath
 from atf._hosts.local import LocalHost
@@ -22,7 +22,7 @@ class InsideHost(LocalHost):
 
     def _switch_to(self, user: str) -> list[str]:
         if user not in USERS:  # One that a test added, or a mistake that sudo will name.
-            return [str(SETPRIV.with_name("sudo")), "-u", user, "--"]
+            return [str(SUDO), "-u", user, "--"]
         return [str(SETPRIV), f"--reuid={USERS[user]}", f"--regid={USERS[user]}", "--init-groups"]
 
 

@@ -18,13 +18,14 @@ EXITS = Path("/run/atf/exits")
 #: From the owner: stay up without it. Any other message is a signal for the tenant.
 RELEASE = 0
 
+_NAME = "atf-init"
 _DAEMONS = ("slurmctld", "slurmd", "slurmdbd", "slurmrestd", "sackd")
 
 
 def serve(owner: Connection, tenant: int | None) -> int:
     """Run until the owner goes, the tenant ends or SIGTERM comes. Returns the tenant's status."""
     linux.become(0, 0)
-    detach("atf-init", keep=owner.fileno())
+    detach(_NAME, keep=owner.fileno())
     EXITS.write_text("")
     EXITS.chmod(0o644)
     try:
@@ -33,6 +34,14 @@ def serve(owner: Connection, tenant: int | None) -> int:
     finally:
         _kill_everything()
         _hand_over_workspace()
+
+
+def is_init(pid: int) -> bool:
+    """Whether a process on the host is a sandbox's first."""
+    try:
+        return Path(f"/proc/{pid}/comm").read_text().strip() == _NAME
+    except OSError:
+        return False
 
 
 def detach(name: str, keep: int = 2) -> None:

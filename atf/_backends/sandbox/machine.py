@@ -26,6 +26,7 @@ WORKSPACE = Path("/tmp/atf")
 SCRATCH = Path("/run/atf/scratch")
 #: A set-uid copy of setpriv(1), through which any user becomes any other.
 SETPRIV = Path("/run/atf/setpriv")
+SUDO = Path("/run/atf/sudo")
 
 #: On bash's built-in search path, which is all that a Prolog or Epilog gets.
 _TOOLS = Path("/usr/local/sbin")
@@ -144,11 +145,10 @@ class Machine:
         if not setpriv:
             raise EnvironmentFailure("A sandbox needs setpriv. Install the package util-linux.")
         view.file(SETPRIV, Path(setpriv).read_bytes(), 0o4755)
-        sudo = SETPRIV.with_name("sudo")
-        view.file(sudo, Path(__file__).with_name("sudo.sh").read_bytes(), 0o755)
+        view.file(SUDO, Path(__file__).with_name("sudo.sh").read_bytes(), 0o755)
         if os.path.exists("/usr/bin/sudo"):
-            view.show(sudo, Path("/usr/bin/sudo"))
-        links = {_TOOLS / "sudo": sudo, **self.runtime.links}
+            view.show(SUDO, Path("/usr/bin/sudo"))
+        links = {_TOOLS / "sudo": SUDO, **self.runtime.links}
         for directory in (self.runtime.bin_dir, self.runtime.sbin_dir):
             if directory != _TOOLS and str(directory) not in _SYSTEM_PATH.split(":"):
                 links |= {_TOOLS / program.name: program for program in directory.iterdir()}

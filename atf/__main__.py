@@ -1,0 +1,5 @@
+"""``python -m atf``."""
+
+from atf._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,111 @@
+"""``atf exec`` and ``atf shell``: a sandbox without pytest."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from atf._errors import AtfError, EnvironmentFailure, UsageError
+
+_NOT_FOUND = 127
+_CANNOT_RUN = 126
+_NO_CLUSTER = 125
+_PROMPT = r"[\u@sandbox \W]\$ "
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    cluster = argparse.ArgumentParser(add_help=False)
+    cluster.add_argument("--atf-slurm", "--slurm", metavar="SPEC", help="as for pytest")
+    cluster.add_argument("--nodes", type=int, default=1, metavar="N", help="default: 1")
+    cluster.add_argument("--gres", help="for each node, such as gpu:2")
+    cluster.add_argument(
+        "--enter", type=int, metavar="PID", help="use a sandbox that --atf-keep left"
+    )
+
+    single = commands.add_parser("exec", parents=[cluster], help="run one command on a new cluster")
+    single.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD")
+    single.set_defaults(handler=_exec)
+    shell = commands.add_parser("shell", parents=[cluster], help="open a shell on a new cluster")
+    shell.set_defaults(handler=_shell)
+
+
+def _exec(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise UsageError("Give a command: atf exec --nodes 2 -- srun -N2 hostname")
+    return _run(options, command)
+
+
+def _shell(options: argparse.Namespace) -> int:
+    return _run(options, ["env", f"PS1={_PROMPT}", "bash", "--norc"])
+
+
+def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
+    from atf._backends.runtimes import resolve
+    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.machine import Machine
+    from atf._backends.sandbox.namespaces import Sandbox
+    from atf._cluster import requirements
+    from atf._cluster.cluster import Cluster
+
+    if options.enter:
+        _enter(options.enter, command)
+    shape = {"nodes": options.nodes, "gres": options.gres}
+    requirements.validate(shape)
+    machine = Machine(resolve(options.atf_slurm), [Path.cwd()])
+
+    def tenant() -> int:
+        try:
+            Cluster(SandboxBackend.inside(machine, _no_network)).require(**shape)
+        except AtfError as error:
+            print(f"atf: {error}", file=sys.stderr)
+            return _NO_CLUSTER
+        return _become(command)
+
+    sandbox = Sandbox(machine, tenant)
+    try:
+        _relay_signals(sandbox.signal_tenant)
+        return sandbox.wait()
+    finally:
+        sandbox.close()
+
+
+def _relay_signals(relay: Callable[[int], None]) -> None:
+    def terminate(number: int, _: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    # A terminal sends Ctrl-C to the command by itself.
+    at_terminal = any(map(os.isatty, range(3)))
+    signal.signal(signal.SIGINT, signal.SIG_IGN if at_terminal else lambda number, _: relay(number))
+    signal.signal(signal.SIGTERM, terminate)
+
+
+def _become(command: Sequence[str]) -> int:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        print(f"atf: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+
+
+def _enter(pid: int, command: Sequence[str]) -> NoReturn:
+    from atf._backends.sandbox.host import entry_command
+    from atf._backends.sandbox.init import is_init
+    from atf._backends.sandbox.machine import SUDO
+    from atf._backends.sandbox.users import TEST_USER
+
+    if not is_init(pid):
+        raise UsageError(f"Process {pid} is no sandbox. Use the id that --atf-keep printed.")
+    as_test_user = [str(SUDO), "-i", "-u", TEST_USER, "--"]
+    raise SystemExit(_become([*entry_command(pid), *as_test_user, *command]))
+
+
+def _no_network(_: object) -> NoReturn:
+    raise EnvironmentFailure("Nothing can be fetched from inside a sandbox.")

@@ -1,0 +1,132 @@
+"""The host's side of running modules in sandboxes.
+
+The host's pytest keeps its network, its user and its reports. For each module it forks a tenant
+into fresh namespaces, has it run the tests one by one, and logs the results as its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from atf._backends.sandbox.machine import Machine
+from atf._errors import AtfError
+from atf._plugin import stand_ins
+from atf._plugin.fatal import ending_run_on_error
+from atf._plugin.lease import Kept, Lease
+from atf._plugin.link import Gone
+
+if TYPE_CHECKING:
+    from atf._plugin.run import Run
+
+
+class Delegation:
+    """The hooks that hand modules over. In a tenant they stand aside."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._lease: Lease | None = None
+        self._indexes: dict[pytest.Item, int] = {}
+        run.config.add_cleanup(self._end_lease)
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, stand_ins.Module):
+            # One tenant imports all modules of a folder. It lacks the conftest files of the next.
+            if not (self._lease and self._lease.anchor is collector.parent):
+                self._begin_lease(collector, workspace=None)
+            collector.get_outline = lambda: self._outline(collector)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        self._end_lease()
+        stand_ins.restore_order(items)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        """The tenant keeps the time."""
+        return self._is_delegated(item) or None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if not self._is_delegated(item):
+            return None
+        if self._lease is None or self._lease.module != item.path:
+            module = next(node for node in item.listchain() if isinstance(node, pytest.File))
+            self._begin_lease(module, self._make_workspace(item.path))
+        following = nextitem if nextitem and nextitem.path == item.path else None
+        self._run_test(item, following)
+        if following is None:
+            self._end_lease()
+        item.session._setupstate.teardown_exact(nextitem)
+        return True
+
+    def pytest_sessionfinish(self) -> None:
+        self._end_lease()
+
+    def _is_delegated(self, item: pytest.Item) -> bool:
+        return self._run.delegates and item.path in self._run.modules
+
+    def _outline(self, module: stand_ins.Module) -> stand_ins.Outline:
+        assert self._lease
+        try:
+            answer = self._lease.ask("outline", module.path)
+        except Gone:
+            raise module.CollectError(f"{self._obituary()} while importing the module.") from None
+        if isinstance(answer, stand_ins.Outline):
+            return answer
+        report = self._lease.deserialise(answer)
+        if report.skipped:
+            pytest.skip(report.longrepr[2].removeprefix("Skipped: "), allow_module_level=True)
+        raise module.CollectError("\n".join([report.longreprtext, report.capstdout]).rstrip())
+
+    def _run_test(self, item: pytest.Item, following: pytest.Item | None) -> None:
+        lease = self._lease
+        assert lease
+        lease.begin(item)
+        try:
+            lease.ask("run", self._index(item), following and self._index(following))
+        except Gone:
+            lease.conclude(f"{self._obituary()} during this test.")
+        except Kept:
+            self._end_lease()
+            lease.conclude(None)
+        except AtfError as error:
+            self._end_lease()
+            lease.conclude(str(error))
+
+    def _index(self, item: pytest.Item) -> int:
+        if item not in self._indexes:
+            self._indexes = {item: index for index, item in enumerate(item.session.items)}
+        return self._indexes[item]
+
+    def _make_workspace(self, module: Path) -> Path:
+        factory: pytest.TempPathFactory = self._run.config._tmp_path_factory  # type: ignore[attr-defined]
+        workspace = factory.mktemp(module.stem)
+        workspace.chmod(0o755)  # On the host, pytest's private folder above it keeps others out.
+        return workspace
+
+    def _begin_lease(self, module: pytest.Collector, workspace: Path | None) -> None:
+        self._end_lease()
+        config = self._run.config
+        project = [config.rootpath, config.invocation_params.dir, module.path.parent]
+        with ending_run_on_error(module.session):
+            machine = Machine(self._run.runtime, [path.resolve() for path in project], workspace)
+            self._lease = Lease(self._run, module, machine)
+
+    def _end_lease(self) -> None:
+        lease, self._lease = self._lease, None
+        if lease and self._run.delegates:
+            lease.end()
+
+    def _obituary(self) -> str:
+        assert self._lease
+        status = self._lease.sandbox.wait()
+        self._end_lease()
+        how = f"was killed by signal {status - 128}" if status > 128 else f"exited {status}"
+        return f"The pytest process in the sandbox {how}"

@@ -1,0 +1,105 @@
+"""Which test modules need a cluster. Every other module is left alone."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import FunctionType, ModuleType
+
+import pytest
+
+import atf
+
+#: The fixture on which all of ours depend.
+_BASE_FIXTURE = "_atf_module"
+_IMPORT = re.compile(
+    rb"^(?:\xef\xbb\xbf)?(?:[ \t]*import[ \t]+(?:\w+[ \t]*,[ \t]*)*atf\b"
+    rb"|[ \t]*from[ \t]+atf[ \t]+import\b)",
+    re.MULTILINE,
+)
+#: Flat functions that never look at a cluster.
+_PURE = {"node_range_to_list", "node_list_to_range", "range_to_list", "list_to_range"}
+
+
+def imports_flat_interface(path: Path) -> bool:
+    """Whether a file imports atf for more than its classes, judged without importing it."""
+    try:
+        source = path.read_bytes()
+    except OSError:
+        return False
+    if b"atf" not in source or not _IMPORT.search(source):
+        return False
+    names = _names_used(source)
+    if names is None:
+        return False
+    from atf._api import __all__ as standalone
+
+    return not names or any(n not in _PURE and n not in standalone and n[0] != "_" for n in names)
+
+
+def modules_using_cluster(items: Iterable[pytest.Item]) -> set[Path]:
+    """The files of tests that use our fixtures or flat functions, even by way of other code."""
+    flat = {
+        name
+        for name, module in sys.modules.copy().items()
+        if type(module) is ModuleType and _is_flat_user(module)
+    }
+    found: set[Path] = set()
+    examined: set[Path] = set()
+    for item in items:
+        if item.path in found:
+            continue
+        if _BASE_FIXTURE in getattr(item, "fixturenames", ()):
+            found.add(item.path)
+        elif flat and isinstance(item, pytest.Function):
+            sources = set(_fixture_sources(item))
+            if item.path not in examined:
+                examined.add(item.path)
+                sources.update(_import_sources(item.module))
+            if sources & flat:
+                found.add(item.path)
+    return found
+
+
+def _names_used(source: bytes) -> set[str] | None:
+    """The names taken from atf, or ``None`` if it is only mentioned in text."""
+    import ast
+
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return None  # pytest reports it.
+    aliases, names, imported = set(), set(), False
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            aliases |= {alias.asname or "atf" for alias in node.names if alias.name == "atf"}
+        elif isinstance(node, ast.ImportFrom) and node.module == "atf" and not node.level:
+            names |= {alias.name for alias in node.names}
+            imported = True
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in aliases:
+            names.add(node.attr)
+    return names if aliases or imported else None
+
+
+def _is_flat_user(module: ModuleType) -> bool:
+    namespace = vars(module)
+    if namespace.get("atf") is not atf or module.__name__.startswith("atf."):
+        return False
+    return imports_flat_interface(Path(namespace.get("__file__") or ""))
+
+
+def _fixture_sources(item: pytest.Function) -> Iterator[str]:
+    for definitions in item._fixtureinfo.name2fixturedefs.values():
+        yield from (getattr(definition.func, "__module__", "") for definition in definitions)
+
+
+def _import_sources(module: ModuleType) -> Iterator[str]:
+    yield module.__name__
+    for value in vars(module).values():
+        if isinstance(value, ModuleType):
+            yield value.__name__
+        elif isinstance(value, FunctionType | type):
+            yield value.__module__

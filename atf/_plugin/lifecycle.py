@@ -1,0 +1,215 @@
+"""What happens around each module, class and test, in the process that runs them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from atf._cluster import requirements
+from atf._cluster.cluster import Cluster
+from atf._cluster.undo import Scope
+from atf._compat import lifecycle as flat
+from atf._compat.context import Context
+from atf._errors import DaemonError, Unavailable, UsageError
+from atf._plugin import evidence, marks
+from atf._plugin.summary import notes_of
+
+if TYPE_CHECKING:
+    from atf._plugin.run import Run
+
+#: Real seconds after which pytest-timeout ends a test for which no time-out is configured.
+BACKSTOP = 1200
+
+_SCOPES = ("session", "package", "module", "class", "function")
+_OWN_FIXTURES = {"module": "_atf_module", "class": "_atf_class", "function": "_atf_function"}
+
+
+class ModuleRun:
+    """One test module on its cluster."""
+
+    def __init__(self, node: pytest.Module, context: Context) -> None:
+        self.node = node
+        self.context = context
+        self.cluster = context.cluster
+        #: The test that is being set up or run.
+        self.item: pytest.Item | None = None
+        self._scopes: dict[str, Scope] = {}
+
+    def running_cluster(self) -> Cluster:
+        """The cluster, brought up as the current test's marks ask."""
+        __tracebackhide__ = True
+        self.cluster.require(**marks.requirements_of(self.item or self.node))
+        return self.cluster
+
+    @contextmanager
+    def around_module(self, directories: pytest.TempPathFactory) -> Iterator[None]:
+        name = re.sub(r"\W", "_", self.node.path.name)[:30]
+        self.context.module_tmp_path = directory = directories.mktemp(name)
+        backend = self.cluster._backend
+        with ExitStack() as stack:
+            stack.enter_context(_process_state_restored())
+            if not backend.elastic:  # A sandbox ends with its module.
+                stack.callback(self.cluster._undo.unwind, self.cluster._undo.outermost)
+            elif not self.context.auto_config:
+                self.running_cluster()
+            stack.enter_context(flat.around_module(self.context, self.node))
+            stack.enter_context(_working_in(directory))
+            yield
+
+    @contextmanager
+    def around_class(self) -> Iterator[None]:
+        with self._scope("class"):
+            yield
+
+    @contextmanager
+    def around_test(self, item: pytest.Item, directory: Path) -> Iterator[None]:
+        if marks.requirements_of(item):
+            self.running_cluster()
+        with _working_in(directory), self._scope("function"), flat.around_test(self.context, item):
+            yield
+            self.fail_on_crash()
+
+    @contextmanager
+    def setting_up(self, scope: str) -> Iterator[None]:
+        """Attribute changes to the scope of the fixture that makes them."""
+        undo = self.cluster._undo
+        with undo.recording_in(self._scopes.get(scope, undo.outermost)):
+            yield
+
+    def fail_on_crash(self) -> None:
+        __tracebackhide__ = True
+        if crashes := self.cluster.daemons._crashes():
+            raise DaemonError("\n".join(map(str, crashes)))
+
+    @contextmanager
+    def _scope(self, name: str) -> Iterator[None]:
+        with self.cluster.scope():
+            self._scopes[name] = self.cluster._undo.current
+            try:
+                yield
+            finally:
+                del self._scopes[name]
+
+
+class Lifecycle:
+    """The hooks for tests that use a cluster."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.current: ModuleRun | None = None
+
+    def module_run(self, node: pytest.Module) -> ModuleRun:
+        if not self._run.runs_here(node.path):
+            raise UsageError(
+                f"{node.path.name} asks for a cluster too late to be given one. "
+                "Name the fixture as an argument, or in pytest.mark.usefixtures."
+            )
+        if self.current is None or self.current.node is not node:
+            self.current = ModuleRun(node, self._run.new_context(node.path))
+        return self.current
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        if not (isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
+            self.current = None
+            return (yield)
+        node = item.getparent(pytest.Module)
+        assert node
+        _add_own_fixtures(item)
+        with _skipping_if_unavailable():
+            module = self.module_run(node)
+            module.item = item
+            item.user_properties.append(("slurm_version", str(module.cluster.version)))
+            requirements.check_build(module.cluster, marks.requirements_of(item))
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        if self.current is None or fixturedef.argname in _OWN_FIXTURES.values():
+            return (yield)
+        with self.current.setting_up(fixturedef.scope):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        __tracebackhide__ = True
+        if self.current is None:
+            return (yield)
+        try:
+            with _skipping_if_unavailable():
+                return (yield)
+        finally:  # A crash is the cause of whatever else went wrong.
+            self.current.fail_on_crash()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self.current and self.current.item is item:
+            cluster = self.current.cluster
+            marks.judge_tickets(item, call, report, cluster.version)
+            notes_of(report)["lines"] = [self._run.describe(cluster)]
+            if report.failed:
+                evidence.attach(report, cluster, files=bool(self._run.settings.artifacts))
+        return report
+
+
+def add_backstop(item: pytest.Item) -> None:
+    """Give a test a time-out if nothing else has."""
+    config = item.config
+    if not config.pluginmanager.hasplugin("timeout") or item.get_closest_marker("timeout"):
+        return
+    configured = config.getini("timeout") or "PYTEST_TIMEOUT" in os.environ
+    if config.getoption("timeout") is None and not configured:
+        item.add_marker(pytest.mark.timeout(BACKSTOP))
+
+
+def _add_own_fixtures(item: pytest.Function) -> None:
+    """Put each life-cycle fixture before all others of its scope, as if it were autouse."""
+    definitions = item._fixtureinfo.name2fixturedefs
+    scopes: dict[str, str] = {name: found[-1].scope for name, found in definitions.items() if found}
+    scopes |= {name: scope for scope, name in _OWN_FIXTURES.items()}
+    names = dict.fromkeys([*_OWN_FIXTURES.values(), *item.fixturenames])
+    item.fixturenames[:] = sorted(names, key=lambda n: _SCOPES.index(scopes.get(n, "function")))
+
+
+@contextmanager
+def _skipping_if_unavailable() -> Iterator[None]:
+    __tracebackhide__ = True
+    try:
+        yield
+    except Unavailable as reason:
+        raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
+
+
+@contextmanager
+def _working_in(directory: Path) -> Iterator[None]:
+    """Change to a directory in which SlurmUser, root and jobs may all write."""
+    directory.chmod(0o777)
+    previous = os.getcwd()
+    os.chdir(directory)
+    try:
+        yield
+    finally:
+        os.chdir(previous)
+
+
+@contextmanager
+def _process_state_restored() -> Iterator[None]:
+    environment, import_path = dict(os.environ), list(sys.path)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        sys.path[:] = import_path

@@ -1,0 +1,115 @@
+"""Command-line options and their ini keys."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+#: Flag, name of its value (``None`` for a switch) and help. Each is also an ini key.
+_OWN = (
+    (
+        "--atf-slurm",
+        "SPEC",
+        "22.05, 24.11, 26.05, debian:SUITE, system, or a build's prefix "
+        "(default: the installed Slurm, else 24.11)",
+    ),
+    ("--atf-cluster", "NAME", "sandbox (default), local, or an entry of atf.yaml"),
+    ("--atf-ignore-version", None, "run tests whose version requirement is unmet"),
+    ("--atf-artifacts", "DIR", "save the logs and config of each failed test there"),
+    ("--atf-keep", None, "leave a failed test's sandbox up, and print how to enter it"),
+)
+_UPSTREAM = (
+    ("--auto-config", None, "flat requirements change the cluster (default in a sandbox)"),
+    ("--local-config", None, "unmet flat requirements skip (default elsewhere)"),
+    ("--allow-slurmdbd-modify", None, "with --local-config, let modules change the database"),
+    ("--no-color", None, "no colour from expect tests"),
+    ("--collect-file", "PATH", "with --collect-only, write each module's marks there as JSON"),
+)
+
+
+def add_own(parser: pytest.Parser) -> None:
+    for option in _OWN:
+        _add(parser, *option)
+
+
+def add_upstream(parser: pytest.Parser) -> None:
+    """Add the options of SchedMD's harness, but for any name that this suite uses itself."""
+    taken = vars(parser.parse_known_args([]))
+    for option in _UPSTREAM:
+        if _key(option[0]) not in taken:
+            _add(parser, *option)
+
+
+class Settings:
+    """The options' values. The command line wins over the ini file."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+
+    @property
+    def slurm(self) -> str | None:
+        return self._text("atf_slurm")
+
+    @property
+    def cluster(self) -> str:
+        return self._text("atf_cluster") or "sandbox"
+
+    @property
+    def ignore_version(self) -> bool:
+        return bool(self._value("atf_ignore_version"))
+
+    @property
+    def keep(self) -> bool:
+        return bool(self._value("atf_keep"))
+
+    @property
+    def artifacts(self) -> Path | None:
+        if given := self._flag("atf_artifacts"):
+            return self._config.invocation_params.dir / str(given)
+        in_ini = self._text("atf_artifacts")
+        return self._config.rootpath / in_ini if in_ini else None
+
+    @property
+    def auto_config(self) -> bool:
+        for source in (self._flag, self._ini):
+            auto, local = source("auto_config"), source("local_config")
+            if auto and local:
+                raise pytest.UsageError("Give one of --auto-config and --local-config, not both.")
+            if auto or local:
+                return bool(auto)
+        return self.cluster == "sandbox"
+
+    def _text(self, key: str) -> str | None:
+        value = self._value(key)
+        return str(value) if value else None
+
+    def _value(self, key: str) -> Any:
+        flag = self._flag(key)
+        return self._ini(key) if flag is None else flag
+
+    def _flag(self, key: str) -> Any:
+        value = getattr(self._config.option, key, None)
+        # While conftest files load, only a first parse of the command line exists.
+        return getattr(self._config.known_args_namespace, key, None) if value is None else value
+
+    def _ini(self, key: str) -> Any:
+        try:
+            return self._config.getini(key)
+        except ValueError:  # An option of upstream's that was left to the suite.
+            return None
+
+
+def _add(parser: pytest.Parser, flag: str, value_name: str | None, description: str) -> None:
+    group = parser.getgroup("atf", "Slurm clusters (slurm-atf)")
+    if value_name:
+        group.addoption(flag, metavar=value_name, help=description)
+        parser.addini(_key(flag), description)
+    else:
+        group.addoption(flag, action="store_true", default=None, help=description)
+        parser.addini(_key(flag), description, type="bool")
+
+
+def _key(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")

@@ -1,0 +1,136 @@
+"""One pytest run that uses atf: its settings, its cluster, and where each module runs."""
+
+from __future__ import annotations
+
+import json
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+from atf._backends.base import Backend
+from atf._backends.choice import SANDBOX, open_backend
+from atf._backends.runtimes import Runtime, resolve
+from atf._cluster.cluster import Cluster
+from atf._compat.context import Context
+from atf._plugin import marks, stand_ins
+from atf._plugin.delegation import Delegation
+from atf._plugin.fatal import ending_run_on_error
+from atf._plugin.lifecycle import Lifecycle, add_backstop
+from atf._plugin.options import Settings
+
+_KEY = pytest.StashKey["Run"]()
+
+
+class Run:
+    """Created when the first sign of atf is seen.
+
+    With a sandbox, this process stays on the host and a fork of it, the tenant, lives in each
+    module's sandbox. With any other cluster, modules run in this process.
+    """
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.settings = Settings(config)
+        self.lifecycle = Lifecycle(self)
+        #: The files of the modules that use the cluster.
+        self.modules: set[Path] = set()
+        #: In a tenant, the backend of the sandbox around it.
+        self.inside: Backend | None = None
+        self._backend: Backend | None = None
+        self._collection_context: Context | None = None
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Run:
+        if _KEY not in config.stash:
+            run = config.stash[_KEY] = cls(config)
+            config.add_cleanup(run._close)
+            config.pluginmanager.register(run, "atf-run")
+            config.pluginmanager.register(run.lifecycle, "atf-lifecycle")
+            config.pluginmanager.register(Delegation(run), "atf-delegation")
+        return config.stash[_KEY]
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return resolve(self.settings.slurm)
+
+    @property
+    def delegates(self) -> bool:
+        """Whether this process hands its atf modules to tenants."""
+        return self.settings.cluster == SANDBOX and self.inside is None
+
+    def runs_here(self, module: Path) -> bool:
+        return module in self.modules and not self.delegates
+
+    def prepare(self, session: pytest.Session) -> None:
+        """Get Slurm now, or end the run saying why not."""
+        if self.delegates:
+            with ending_run_on_error(session):
+                _ = self.runtime
+
+    def make_module(self, path: Path, parent: pytest.Collector) -> pytest.File | None:
+        """Note a module that imports atf. One that needs a sandbox is not imported here."""
+        self.modules.add(path)
+        return stand_ins.Module.from_parent(parent, path=path) if self.delegates else None
+
+    def adopt(self, modules: set[Path]) -> None:
+        """Note modules that turned out to use the cluster."""
+        self.modules |= modules
+
+    def context(self) -> Context:
+        """What flat functions act on at this moment."""
+        if self.lifecycle.current:
+            return self.lifecycle.current.context
+        if self._collection_context is None:
+            self._collection_context = self.new_context(None)
+        return self._collection_context
+
+    def new_context(self, module: Path | None) -> Context:
+        cluster = Cluster(self.inside or self._open_backend())
+        cluster._ignore_version = self.settings.ignore_version
+        return Context(cluster, self.config, self.settings.auto_config, module)
+
+    def move_into(self, backend: Backend) -> None:
+        """Become the run of a tenant."""
+        self.inside = backend
+        self._collection_context = None
+
+    def describe(self, cluster: Cluster) -> str:
+        backend = cluster._backend
+        return f"Slurm {cluster.version} ({backend.build.origin}) on cluster {backend.name}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        items = [item for item in session.items if item.path in self.modules]
+        for item in items:
+            marks.validate(item)
+            if not self.delegates:
+                add_backstop(item)
+        if self.delegates:
+            self._close()
+        if items:
+            _ = self.settings.auto_config
+        if target := self.config.getoption("collect_file", None):
+            _write_module_list(items, self.config.invocation_params.dir / target)
+
+    def _open_backend(self) -> Backend:
+        if self._backend is None:
+            settings = self.settings
+            self._backend = open_backend(
+                settings.cluster, slurm=settings.slurm, directory=self.config.rootpath
+            )
+        return self._backend
+
+    def _close(self) -> None:
+        backend, self._backend, self._collection_context = self._backend, None, None
+        if backend:
+            backend.close()
+
+
+def _write_module_list(items: list[pytest.Item], target: Path) -> None:
+    modules: dict[str, set[str]] = {}
+    for item in items:
+        names = modules.setdefault(item.nodeid.partition("::")[0], set())
+        names.update(mark.name for mark in item.iter_markers())
+    listing = [{"file": file, "marks": sorted(names)} for file, names in modules.items()]
+    target.write_text(json.dumps(listing, indent=2) + "\n")
