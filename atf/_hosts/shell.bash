@@ -82,7 +82,7 @@ atf_run() {
     (
         trap - INT QUIT # bash ignores these in the background.
         exec 7<&- 8>&- 9>&-
-        [ -z "$atf_input" ] || exec < <(exec 3>&- 4>&-; printf %s "$atf_input" | base64 -d)
+        [ "$atf_input_size" = 0 ] || exec < <(exec 3>&- 4>&-; printf %s "$atf_input" | base64 -d)
         exec >&3 2>&4 3>&- 4>&-
         eval "$atf_script"
         exec -- ${atf_setsid:+"$atf_setsid" --} "$@"

@@ -16,6 +16,8 @@ from atf._hosts.shell import Channel, LinkLost, Shell, ShellProcess
 LINK_TIMEOUT = 15.0
 #: Fewer than the ten channels that sshd allows one connection.
 _MAX_IDLE = 6
+#: The far side holds a command's input in memory.
+_MAX_INPUT_MIB = 128
 _NEEDS_ESCAPE = re.compile(rb"[^ -~]|['\\]")
 _EXPORTABLE = re.compile(r"(?!(E?UID|PPID|SHELLOPTS|BASHOPTS)$)[A-Za-z_][A-Za-z0-9_]*")
 
@@ -58,6 +60,11 @@ class ShellHost(Host):
         timeout: float | None = None,
     ) -> Process:
         """Start a command. The far side kills it after ``timeout``, even if the link is gone."""
+        if len(input or b"") > _MAX_INPUT_MIB << 20:
+            raise UsageError(
+                f"At most {_MAX_INPUT_MIB} MiB can be sent to {self.name} at once. "
+                "Put larger data in a shared directory."
+            )
         script = _script(command, cwd, self.environment, env or {})
         shell = self._reuse(user) or self._create(user)
         process = ShellProcess(

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from atf._errors import EnvironmentFailure, Unavailable
+from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._hosts.container import ContainerHost
 
 
@@ -20,6 +20,11 @@ def test_missing_container_and_engine_are_named(container):
         ContainerHost(engine, f"{name}-absent").run("true")
     with pytest.raises(EnvironmentFailure, match="Cannot run no-such-engine"):
         ContainerHost(["no-such-engine"], name).run("true")
+
+
+def test_oversized_input_is_refused(container):
+    with pytest.raises(UsageError, match="At most 128 MiB"):
+        ContainerHost(*container).run("cat", input=bytes(129 << 20))
 
 
 def test_shell_is_reused_and_replaced_when_it_dies(container):
