@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -79,7 +78,7 @@ class Logs:
             raise UsageError(f"how must be {' or '.join(logs_rotation.METHODS)}, not {how!r}.")
         self._cluster._require_consent(Consent.MODIFY, f"Rotating the log of {daemon}")
         path = self._path(daemon)
-        return logs_rotation.rotate(self._cluster, self._writers(daemon, path), path, how)
+        return logs_rotation.rotate(self._cluster, self._writers(daemon), path, how)
 
     def _recent(self, daemon: Daemon, pattern: Pattern = "", lines: int = 10) -> list[str]:
         """The last lines that match, for an error message. None if the log cannot be read."""
@@ -112,31 +111,37 @@ class Logs:
             )
         if not daemon.node:
             return Path(template)
-        nodes = config.nodes()
-        fields = nodes[daemon.node] if daemon.node in nodes else self._dynamic(daemon.node, nodes)
-        return _expanded(template, daemon.node, fields)
+        self._require_node(daemon.node, config.nodes())
+        return Path(
+            self._on_host(template, daemon).replace("%n", daemon.node, 1)
+        )  # Only the first.
 
-    def _dynamic(self, node: str, configured: Mapping[str, object]) -> dict[str, str]:
-        """The fields of a node that only the controller knows."""
+    def _require_node(self, node: str, configured: Collection[str]) -> None:
         __tracebackhide__ = True
+        if node in configured:
+            return
+        # A dynamic node is known only to the controller.
         shown = self._cluster.run(["scontrol", "-a", "show", "node", node], check=False).stdout
         if not shown.startswith(f"NodeName={node} "):
             known = hostlist.compress(configured) or "none"
             raise UsageError(f"The cluster has no node {node!r}. slurm.conf has: {known}.")
-        host_name = re.search(r"\bNodeHostName=(\S+)", shown)
-        return {"nodehostname": host_name[1] if host_name else node}
 
-    def _writers(self, daemon: Daemon, path: Path) -> list[Daemon]:
+    def _on_host(self, template: str, daemon: Daemon) -> str:
+        """Fill in ``%h``, for which slurmd takes its machine's short name and not NodeHostname."""
+        if "%h" not in template:
+            return template
+        host = self._cluster._backend.host_of(daemon)
+        name = run_script(host, f"get the name of {host.name}", "uname -n").decode().strip()
+        return template.replace("%h", name.partition(".")[0], 1)
+
+    def _writers(self, daemon: Daemon) -> list[Daemon]:
         """The daemon, and the slurmds on its host that share its log."""
         if not daemon.node:
             return [daemon]
         config, host_of = self._cluster.config.read(), self._cluster._backend.host_of
-        template = config.get("SlurmdLogFile", "")
-        others = [
-            Daemon("slurmd", node)
-            for node, fields in config.nodes().items()
-            if node != daemon.node and _expanded(template, node, fields) == path
-        ]
+        if "%n" in config.get("SlurmdLogFile", ""):
+            return [daemon]
+        others = [Daemon("slurmd", node) for node in config.nodes() if node != daemon.node]
         return [daemon, *(other for other in others if host_of(other) is host_of(daemon))]
 
 
@@ -149,8 +154,3 @@ def _daemon(program: str, node: str | None) -> Daemon:
     if program != "slurmd" and node is not None:
         raise UsageError(f'{program} has no node. For a node\'s log, pass ("slurmd", {node!r}).')
     return Daemon(program, node or "")
-
-
-def _expanded(template: str, node: str, fields: Mapping[str, str]) -> Path:
-    # Slurm replaces only the first of each.
-    return Path(template.replace("%h", fields.get("nodehostname", node), 1).replace("%n", node, 1))

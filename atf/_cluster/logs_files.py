@@ -20,10 +20,10 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".Z")
 # The listing comes last, so that it shows any rotation that overlapped the reads.
 _LOOK = """
 log=$(realpath -m -- "$1") && cd -- "${log%/*}/" || exit
-separator=$2 spans=$3; shift 3
+separator=$2 spans=$3; shift 3; export LC_ALL=C; exec 3>&1
 while [ $((spans -= 1)) -ge 0 ]; do
-    dd if="./$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=1M status=none ||
-        [ ! -e "./$1" ] || exit
+    said=$(dd if="./$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=1M 2>&1 >&3) ||
+        case $said in *"No such file or directory") ;; *) echo "$said" >&2; exit 1 ;; esac
     printf %s "$separator"; shift 3
 done
 printf '%s\\0' "$log"

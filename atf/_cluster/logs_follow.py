@@ -33,6 +33,8 @@ class _Cursor:
     head: bytes = b""
     #: The bytes just before ``offset``.
     anchor: bytes = b""
+    #: The start of a line whose newline has not come yet.
+    partial: bytes = b""
     #: Whether nothing more is expected in it, so that its removal loses nothing.
     finished: bool = False
 
@@ -49,6 +51,18 @@ class _Cursor:
         if file.inode == self.file.inode:
             return head.startswith(self.head)
         return bool(head and self.head) and head[: len(self.head)] == self.head[: len(head)]
+
+    def holds(self, file: File, anchor: bytes) -> bool:
+        """Whether a file that has ``anchor`` where we have ours is ours, or a copy of it."""
+        if file.inode == self.file.inode:
+            return anchor == self.anchor
+        return self.anchor.startswith(anchor)
+
+    def moved_to(self, file: File) -> _Cursor:
+        if file.inode == self.file.inode or file.size >= self.offset:
+            return replace(self, file=file)
+        # We read on between the copy and the truncation, so we have all that the copy has.
+        return _Cursor(file, file.size, self.head[: file.size], partial=self.partial)
 
     def after(self, data: bytes) -> _Cursor:
         anchor = (self.anchor + data[-_FINGERPRINT:])[-_FINGERPRINT:]
@@ -129,9 +143,8 @@ class Follower:
         live = self._listing.get(self._files.live)
         # Once the new file has lines, the daemon has let go of the old one.
         finished = at_end and not self._is_live(cursor) and bool(live and live.size)
-        lines, used = _whole_lines(data, flush=finished)
-        file = replace(cursor.file, size=cursor.offset + len(data))
-        moved = replace(cursor.after(data[:used]), file=file, finished=finished)
+        lines, partial = _whole_lines(cursor.partial + data, flush=finished)
+        moved = replace(cursor.after(data), partial=partial, finished=finished)
         self._cursors = tuple(moved if each is cursor else each for each in self._cursors)
         others = (each for each in self._cursors if not self._is_live(each))
         more = not at_end or not self._is_live(cursor) or any(map(self._is_due, others))
@@ -143,7 +156,7 @@ class Follower:
     def _is_due(self, cursor: _Cursor) -> bool:
         live = self._listing.get(self._files.live)
         listed = self._listing.get(cursor.file.name)
-        grown = listed is not None and listed.size > cursor.file.size
+        grown = listed is not None and listed.size > cursor.offset
         return self._is_live(cursor) or grown or (not cursor.finished and bool(live and live.size))
 
     def _look(self, spans: Sequence[Span]) -> list[bytes] | None:
@@ -163,22 +176,30 @@ class Follower:
         pieces = self._look([cursor.fingerprint(file.name)[1] for cursor, file in pairs])
         if pieces is None:
             return False
-        homes = [pair for pair, anchor in zip(pairs, pieces, strict=True) if _holds(*pair, anchor)]
+        homes = [(c, f) for (c, f), anchor in zip(pairs, pieces, strict=True) if c.holds(f, anchor)]
         cursors = self._rehouse(homes)
-        # A file that begins as a followed one does is a copy that truncation has yet to follow.
-        taken = {cursor.file.name for cursor in cursors}
-        followed = [head for file, head in heads.items() if file.name in taken]
-        for file, head in heads.items():
-            is_copy = file.name != self._files.live and any(h.startswith(head) for h in followed)
-            if file.name not in taken and self._files.is_generation(file.name):
-                cursors += [] if is_copy else [_Cursor(replace(file, size=0))]
-        self._cursors = tuple(sorted(cursors, key=self._is_live))
-        # An unread or empty file cannot show later that it was truncated, so look again next time.
+        cursors += self._newcomers(heads, {cursor.file for cursor in cursors})
+        # Files that we have begun keep their order, and the others follow by age.
+        cursors.sort(key=lambda c: (self._is_live(c), -1 if c.offset else files.index(c.file)))
+        self._cursors = tuple(cursors)
+        # A file of which we have read nothing cannot show us that it was truncated. So while a
+        # possible copy of it is about, every look starts here.
         blind = len(cursors) < len(files) and not all(cursor.head for cursor in cursors)
         self._located = None if blind else _layout(self._listing)
         if self._lost and self._files.live not in self._listing:
             raise EnvironmentFailure(f"{self._files} has vanished.")
         return True
+
+    def _newcomers(self, heads: dict[File, bytes], followed: set[File]) -> list[_Cursor]:
+        """Cursors for the files that began after the mark."""
+        cursors, seen = [], [heads[file] for file in followed]
+        for file, head in reversed(heads.items()):
+            # One that begins as another does is a copy whose truncation is yet to come.
+            is_copy = file.name != self._files.live and any(s.startswith(head) for s in seen)
+            if file not in followed and self._files.is_generation(file.name) and not is_copy:
+                cursors.append(_Cursor(file))
+                seen.append(head)
+        return cursors
 
     def _rehouse(self, homes: list[tuple[_Cursor, File]]) -> list[_Cursor]:
         """Move each cursor to its own inode if that still fits, or else to the fullest copy."""
@@ -193,11 +214,7 @@ class Follower:
                 f"former content is not beside it. Keep that as {self._files.live}.1 or the like, "
                 "uncompressed (logrotate's delaycompress)."
             )
-        return [
-            replace(cursor, file=replace(chosen[cursor], size=cursor.file.size))
-            for cursor in self._cursors
-            if cursor in chosen
-        ]
+        return [cursor.moved_to(chosen[cursor]) for cursor in self._cursors if cursor in chosen]
 
     def _oldest_first(self) -> list[File]:
         # Times are only as fine as the kernel's tick. Within one, LOG.2 is older than LOG.1.
@@ -205,18 +222,12 @@ class Follower:
         return sorted(files, key=lambda file: (file.name == self._files.live, file.modified))
 
 
-def _holds(cursor: _Cursor, file: File, anchor: bytes) -> bool:
-    if file.inode == cursor.file.inode:
-        return anchor == cursor.anchor
-    return cursor.anchor.startswith(anchor)  # We may have read on while it was being copied.
-
-
 def _layout(listing: Listing) -> dict[str, int]:
     return {name: file.inode for name, file in listing.items()}
 
 
-def _whole_lines(data: bytes, *, flush: bool) -> tuple[bytes, int]:
-    """The lines in ``data``, none over ``MAX_LINE`` bytes, and how many bytes they use up."""
+def _whole_lines(data: bytes, *, flush: bool) -> tuple[bytes, bytes]:
+    """The lines in ``data``, none over ``MAX_LINE`` bytes, and what is left after them."""
     blocks, used = [], 0
     while used < len(data):
         end = data.rfind(b"\n", used, used + MAX_LINE + 1) + 1
@@ -228,4 +239,4 @@ def _whole_lines(data: bytes, *, flush: bool) -> tuple[bytes, int]:
         else:
             break
         used = end
-    return b"".join(blocks), used
+    return b"".join(blocks), data[used:]
