@@ -3,8 +3,12 @@
 from atf._cluster.cluster import Cluster
 from atf._cluster.hooks import Hooks
 from atf._cluster.hooks_recorder import HookRecorder, HookRun
+from atf._cluster.job import Job
+from atf._cluster.job_steps import BackgroundStep, Step
+from atf._cluster.jobs import JobResult, Jobs
 from atf._cluster.logs import Logs
 from atf._cluster.logs_bookmark import Bookmark
+from atf._cluster.nodes import Node, Nodes
 from atf._errors import (
     AtfError,
     CommandError,
@@ -23,6 +27,7 @@ from atf._hosts.base import Result
 
 __all__ = [
     "AtfError",
+    "BackgroundStep",
     "Bookmark",
     "Cluster",
     "CommandError",
@@ -34,9 +39,15 @@ __all__ = [
     "HookRecorder",
     "HookRun",
     "Hooks",
+    "Job",
+    "JobResult",
+    "Jobs",
     "Logs",
+    "Node",
+    "Nodes",
     "Result",
     "SlurmError",
+    "Step",
     "Unavailable",
     "UsageError",
     "Version",

@@ -1,0 +1,109 @@
+"""From a test's arguments to the command lines and scripts of sbatch, srun and salloc."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from textwrap import dedent
+from uuid import uuid4
+
+from atf._errors import UsageError
+from atf._hosts.base import Command, argv
+
+#: What a keyword may stand for. ``True`` is a bare flag, and ``False`` and ``None`` are left out.
+OptionValue = str | int | float | PathLike[str] | Sequence[str | int] | None
+
+LABEL = re.compile(r"atf-[0-9a-f]{16}")
+
+# The options that can carry a label, least intrusive first, and the ways to spell each.
+_CARRIERS = {
+    "--job-name": re.compile(r"-[A-Za-z]*J|--job-"),
+    "--comment": re.compile(r"--comm"),
+    "--wckey": re.compile(r"--wc"),
+}
+_OUTPUT_DIRECTIVE = re.compile(r"^#SBATCH\b.*[ \t](-o|--out)", re.MULTILINE)
+
+
+def new_label() -> str:
+    """A name that no other submission has, by which a job is known before its id is."""
+    return f"atf-{uuid4().hex[-16:]}"
+
+
+def arguments(
+    options: str | Sequence[str],
+    keywords: Mapping[str, OptionValue],
+    components: Iterable[Mapping[str, OptionValue]] = (),
+) -> list[str]:
+    """The options as given, then the keywords, then a heterogeneous job's components."""
+    try:
+        words = shlex.split(options) if isinstance(options, str) else list(map(str, options))
+    except ValueError as error:
+        raise UsageError(f"Cannot split the options {options!r}: {error}.") from None
+    words += _long_options(keywords)
+    for position, component in enumerate(components):
+        words += [":"] if position else []
+        words += _long_options(component)
+    return words
+
+
+def labelled(label: str, words: Sequence[str]) -> list[str]:
+    """The options of srun or salloc, with the label in a field that the test leaves free."""
+    for option, spelling in _CARRIERS.items():
+        if not any(map(spelling.match, words)):
+            return [f"{option}={label}", *words]
+    raise UsageError(
+        f"srun and salloc need one of {', '.join(_CARRIERS)} left free, to label the job for "
+        "clean-up. Leave one out, or use submit(), which needs none of them."
+    )
+
+
+def program(command: Command) -> list[str]:
+    """What follows the options of srun or salloc."""
+    _check(command)
+    # Both take a lone colon for the start of another component, even among the arguments.
+    return argv(shlex.join(command) if ":" in argv(command) else command)
+
+
+def batch_script(command: Command) -> str:
+    """A script that sbatch accepts: it refuses CRLF, and wants ``#!`` as the first two bytes."""
+    _check(command)
+    if not isinstance(command, str):
+        return f"#!/bin/bash\nexec {shlex.join(command)}\n"
+    text = command.removeprefix("\ufeff").replace("\r\n", "\n")
+    if text.lstrip().startswith(("#!", "#SBATCH")) and text[0].isspace():
+        text = dedent(text).lstrip()
+    return text if text.startswith("#!") else f"#!/bin/bash\n{text}\n"
+
+
+def names_its_output(script: str) -> bool:
+    """Whether the script has an ``--output`` directive, which an option of ours would override."""
+    return bool(_OUTPUT_DIRECTIVE.search(script))
+
+
+def as_text(value: OptionValue) -> str:
+    """A value as Slurm's commands take it, with commas between the items of a list."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return str(value)
+
+
+def _long_options(keywords: Mapping[str, OptionValue]) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={as_text(value)}")
+        for name, value in keywords.items()
+        if value is not None and value is not False
+    ]
+
+
+def _check(command: object) -> None:
+    if not isinstance(command, Sequence) or not all(isinstance(word, str) for word in command):
+        raise UsageError(
+            f"A job's command is text or a list of strings, not {command!r}. "
+            "To submit a script file, pass its text."
+        )
+    if not "".join(command).strip():
+        raise UsageError("A job needs a command, but this one is empty.")
+    if "\0" in "".join(command):
+        raise UsageError("A job's command cannot hold a NUL character.")

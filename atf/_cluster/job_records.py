@@ -1,0 +1,131 @@
+"""What the controller says about a job, and what it said before it forgot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from atf._formats import hostlist
+from atf._formats.allocations import NodeAllocation, parse_job_allocations
+from atf._formats.output import parse_record, split_records
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+#: Our own name for the state of a job that the controller no longer knows.
+PURGED = "PURGED"
+ENDED = frozenset(
+    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
+    | {"PREEMPTED", "TIMEOUT", PURGED}
+)
+_QUEUED = frozenset(
+    {"PENDING", "EXPEDITING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
+    | {"SPECIAL_EXIT"}
+)
+STATES = (
+    ENDED
+    | _QUEUED
+    | {"COMPLETING", "CONFIGURING", "RESIZING", "REVOKED", "RUNNING", "SIGNALING", "STAGE_OUT"}
+    | {"STOPPED", "SUSPENDED"}
+)
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """One job, one component, one array task, or all the tasks that are still queued together."""
+
+    fields: Mapping[str, str]
+    shares: Mapping[str, NodeAllocation] = field(default_factory=dict)
+    purged: bool = False
+
+    @property
+    def id(self) -> int:
+        return int(self.fields["JobId"])
+
+    @property
+    def state(self) -> str:
+        state = self.fields.get("JobState", PURGED)
+        return PURGED if self.purged and state not in ENDED else state
+
+    @property
+    def reason(self) -> str | None:
+        return self.value("Reason")
+
+    @property
+    def nodes(self) -> list[str]:
+        # While a job completes, NodeList holds only the nodes that have not finished.
+        return list(self.shares) or hostlist.expand(self.value("NodeList") or "")
+
+    @property
+    def batch_host(self) -> str | None:
+        return self.value("BatchHost") if self.nodes else None
+
+    @property
+    def task_ids(self) -> list[int]:
+        """The array indices, from text such as ``1,3-4``, or ``0-8:2%3`` with a step and limit."""
+        indices, _, step = self.fields.get("ArrayTaskId", "").partition("%")[0].partition(":")
+        return hostlist.expand_numbers(indices)[:: int(step or 1)]
+
+    @property
+    def user(self) -> str:
+        return self.fields["UserId"].rpartition("(")[0]
+
+    @property
+    def uid(self) -> int:
+        return int(self.fields["UserId"].rpartition("(")[2].rstrip(")"))
+
+    @property
+    def origin(self) -> str:
+        """The host and session that submitted it. Unlike SubmitTime, this survives a requeue."""
+        return self.fields["AllocNode:Sid"]
+
+    def value(self, key: str) -> str | None:
+        """A field, or ``None`` for any of Slurm's ways to say that there is none."""
+        text = self.fields.get(key, "")
+        return None if text in ("", "(null)", "None") else text
+
+    def __str__(self) -> str:
+        return f"{self.state} ({self.reason})" if self.reason else self.state
+
+
+def read_records(cluster: Cluster, job_id: int, user: str | None) -> list[JobRecord]:
+    """The records under one id, which are none if the controller does not know it."""
+    __tracebackhide__ = True
+    command = ["scontrol", "--all", "--details", "show", "job", str(job_id)]
+    # Without the variable, a long list of array tasks is cut short.
+    result = cluster.run(command, user=user, cwd="/", env={"SLURM_BITSTR_LEN": "0"}, check=False)
+    if not result.ok and "Invalid job id" in result.stderr:
+        return []
+    texts = split_records(result.check().stdout)
+    return [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+
+
+def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
+    """The current records, filled in with what Slurm has dropped since the earlier ones."""
+    known = {record.id: record for record in earlier}
+    merged = {job_id: replace(record, purged=True) for job_id, record in known.items()}
+    for record in current:
+        before = known.get(record.id)
+        if before is None:
+            merged[record.id] = record
+        elif _is_same_job(before, record):
+            merged[record.id] = replace(record, shares=_shares(before, record))
+    return sorted(merged.values(), key=lambda record: (record.task_ids[:1], record.id))
+
+
+def _is_same_job(before: JobRecord, now: JobRecord) -> bool:
+    """Ids start again after a clean restart."""
+    keys = ("UserId", "AllocNode:Sid", "Command")
+    return all(before.fields.get(key) == now.fields.get(key) for key in keys)
+
+
+def _shares(before: JobRecord, now: JobRecord) -> Mapping[str, NodeAllocation]:
+    if now.state in _QUEUED:
+        return {}
+    if now.state not in ENDED | {"COMPLETING", "STAGE_OUT"}:
+        return now.shares
+    # Slurm stops showing a job's GRES as soon as it ends.
+    same_run = now.state == "COMPLETING" or now.value("Restarts") == before.value("Restarts")
+    remembered = before.shares if same_run else {}
+    return {node: remembered.get(node, share) for node, share in now.shares.items()} or remembered
