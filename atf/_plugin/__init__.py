@@ -57,7 +57,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if session.config.option.atf_slurm:  # Refuse or download it once, ahead of any xdist worker.
+    option = session.config.option
+    if option.atf_slurm and not option.atf_cluster:  # Download it once, ahead of xdist's workers.
         _run_of(session.config).prepare(session)
 
 

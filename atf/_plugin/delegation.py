@@ -37,7 +37,25 @@ class Delegation:
             # One tenant imports all modules of a folder. It lacks the conftest files of the next.
             if not (self._lease and self._lease.anchor is collector.parent):
                 self._begin_lease(collector, workspace=None)
-            collector.get_outline = lambda: self._outline(collector)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        """Have the tenant import a module. If that fails or skips, its report is the module's."""
+        if not isinstance(collector, stand_ins.Module):
+            return None
+        assert self._lease
+        try:
+            answer = self._lease.ask("outline", collector.path)
+        except Gone:
+            failure = f"{self._obituary()} while importing the module."
+            return pytest.CollectReport(collector.nodeid, "failed", failure, None)
+        if isinstance(answer, stand_ins.Outline):
+            collector.outline = answer
+            return None
+        report: pytest.CollectReport = self._lease.deserialise(answer)
+        return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
@@ -71,19 +89,6 @@ class Delegation:
 
     def _is_delegated(self, item: pytest.Item) -> bool:
         return self._run.delegates and item.path in self._run.modules
-
-    def _outline(self, module: stand_ins.Module) -> stand_ins.Outline:
-        assert self._lease
-        try:
-            answer = self._lease.ask("outline", module.path)
-        except Gone:
-            raise module.CollectError(f"{self._obituary()} while importing the module.") from None
-        if isinstance(answer, stand_ins.Outline):
-            return answer
-        report = self._lease.deserialise(answer)
-        if report.skipped:
-            pytest.skip(report.longrepr[2].removeprefix("Skipped: "), allow_module_level=True)
-        raise module.CollectError("\n".join([report.longreprtext, report.capstdout]).rstrip())
 
     def _run_test(self, item: pytest.Item, following: pytest.Item | None) -> None:
         lease = self._lease

@@ -115,21 +115,18 @@ class Lifecycle:
             self.current = ModuleRun(node, self._run.new_context(node.path))
         return self.current
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
-        if not (isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
-            self.current = None
-            return (yield)
         node = item.getparent(pytest.Module)
-        assert node
+        if not (node and isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
+            self.current = None
+            return
         _add_own_fixtures(item)
-        with _skipping_if_unavailable():
-            module = self.module_run(node)
-            module.item = item
-            item.user_properties.append(("slurm_version", str(module.cluster.version)))
-            requirements.check_build(module.cluster, marks.requirements_of(item))
-            return (yield)
+        module = self.module_run(node)
+        module.item = item
+        item.user_properties.append(("slurm_version", str(module.cluster.version)))
+        requirements.check_build(module.cluster, marks.requirements_of(item))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
@@ -145,8 +142,7 @@ class Lifecycle:
         if self.current is None:
             return (yield)
         try:
-            with _skipping_if_unavailable():
-                return (yield)
+            return (yield)
         finally:  # A crash is the cause of whatever else went wrong.
             self.current.fail_on_crash()
 
@@ -154,6 +150,8 @@ class Lifecycle:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo and call.excinfo.errisinstance(Unavailable) and call.when != "teardown":
+            call.excinfo = _as_skip(call.excinfo.value)
         report = yield
         if self.current and self.current.item is item:
             cluster = self.current.cluster
@@ -183,13 +181,11 @@ def _add_own_fixtures(item: pytest.Function) -> None:
     item.fixturenames[:] = sorted(names, key=lambda n: _SCOPES.index(scopes.get(n, "function")))
 
 
-@contextmanager
-def _skipping_if_unavailable() -> Iterator[None]:
-    __tracebackhide__ = True
+def _as_skip(reason: BaseException) -> pytest.ExceptionInfo[BaseException]:
     try:
-        yield
-    except Unavailable as reason:
-        raise pytest.skip.Exception(str(reason), _use_item_location=True) from None
+        raise pytest.skip.Exception(str(reason), _use_item_location=True)
+    except pytest.skip.Exception as skip:
+        return pytest.ExceptionInfo.from_exception(skip)
 
 
 @contextmanager

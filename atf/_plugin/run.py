@@ -63,10 +63,12 @@ class Run:
         return module in self.modules and not self.delegates
 
     def prepare(self, session: pytest.Session) -> None:
-        """Get Slurm now, or end the run saying why not."""
-        if self.delegates:
-            with ending_run_on_error(session):
+        """Get Slurm or reach the cluster now, or end the run saying why not."""
+        with ending_run_on_error(session):
+            if self.delegates:
                 _ = self.runtime
+            elif not (self.inside or self.config.getoption("collectonly")):
+                self._open_backend()
 
     def make_module(self, path: Path, parent: pytest.Collector) -> pytest.File | None:
         """Note a module that imports atf. One that needs a sandbox is not imported here."""
@@ -99,6 +101,10 @@ class Run:
         backend = cluster._backend
         return f"Slurm {cluster.version} ({backend.build.origin}) on cluster {backend.name}"
 
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if collector.path in self.modules:
+            self.prepare(collector.session)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items = [item for item in session.items if item.path in self.modules]
@@ -109,7 +115,8 @@ class Run:
         if self.delegates:
             self._close()
         if items:
-            _ = self.settings.auto_config
+            _ = self.settings.auto_config  # Refuses a contradiction.
+            self.prepare(session)
         if target := self.config.getoption("collect_file", None):
             _write_module_list(items, self.config.invocation_params.dir / target)
 

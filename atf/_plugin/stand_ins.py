@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from os import fspath
 from typing import Any
@@ -46,13 +46,12 @@ class Outline:
 
 
 class Module(pytest.File):
-    #: Set before collection. Imports the module inside a sandbox.
-    get_outline: Callable[[], Outline]
+    #: Set before collection, by importing the module inside a sandbox.
+    outline: Outline
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
-        outline = self.get_outline()
-        _decorate(self, outline)
-        return _children(self, outline)
+        _decorate(self, self.outline)
+        return _children(self, self.outline)
 
 
 class Class(pytest.Collector):

@@ -51,10 +51,8 @@ def detach(name: str, keep: int = 2) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor != keep:
-            with suppress(OSError):
-                os.close(descriptor)
+    os.closerange(3, keep)
+    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
 
 
 def shell_status(wait_status: int) -> int:
