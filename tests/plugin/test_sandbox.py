@@ -100,8 +100,9 @@ import sys
 
 def test_it(slurm, tmp_path):
     for user in ("atf", "slurm", "user1"):
-        program = "import getpass; print(getpass.getuser())"
-        assert slurm.run(["srun", sys.executable, "-c", program], user=user).stdout == user + "\\n"
+        command = ["srun", sys.executable, "-c", "import getpass; print(getpass.getuser())"]
+        result = slurm.run(command, user=user, env={"LD_LIBRARY_PATH": sys.prefix + "/lib"})
+        assert result.stdout.strip() == user
     slurm.run("mkdir private && touch private/file && chmod 700 private", user="root")
 """
 
@@ -126,7 +127,7 @@ mount --bind "$stage/ids" /etc/subgid
 cd $home/project
 setpriv --reuid $uid --regid $uid --clear-groups env -i HOME=$home PATH=/usr/bin:/bin \\
     ATF_CACHE_DIR=$home/cache PYTHONPATH=$home/source:$home/packages TMPDIR=$home/tmp \\
-    $home/python/bin/$7 -m pytest --atf-slurm=24.11 --junitxml=report.xml
+    LD_LIBRARY_PATH=$home/python/lib $home/python/bin/$7 -m pytest --atf-slurm=24.11 --junitxml=report.xml
 test -f report.xml
 test -z "$(find $home/project $home/tmp ! -uid $uid)"
 """

@@ -44,11 +44,11 @@ class OutsideHost(InsideHost):
     ) -> list[str]:
         if user is None:
             env = {**self._machine.environment(), **(env or {})}
-        directory = Path.cwd() / (cwd or "")
-        if cwd is None and not (self.proc.parent / directory.relative_to("/")).is_dir():
+        directory = Path.cwd()
+        if not (self.proc.parent / directory.relative_to("/")).is_dir():
             directory = HOMES / TEST_USER
-        inside = super().launcher(user=user or TEST_USER, cwd=directory, env=env)
-        return [*entry_command(self._pid), *inside]
+        inside = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
+        return [*entry_command(self._pid), "env", "-C", str(directory), *inside]
 
     def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:
         return Host.read(self, path, offset, limit)
