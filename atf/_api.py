@@ -1,6 +1,8 @@
 """The public classes and exceptions. They work with or without pytest."""
 
 from atf._cluster.cluster import Cluster
+from atf._cluster.config import Config
+from atf._cluster.daemons import Daemons
 from atf._cluster.hooks import Hooks
 from atf._cluster.hooks_recorder import HookRecorder, HookRun
 from atf._cluster.job import Job
@@ -31,9 +33,11 @@ __all__ = [
     "Bookmark",
     "Cluster",
     "CommandError",
+    "Config",
     "ConfigFile",
     "ConfigRejected",
     "DaemonError",
+    "Daemons",
     "EnvironmentFailure",
     "FormatError",
     "HookRecorder",

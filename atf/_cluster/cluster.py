@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from atf._cluster.logs import Logs
     from atf._cluster.nodes import Nodes
     from atf._cluster.requirements import Requirements
+    from atf._cluster.requirements_supply import Shape
     from atf._formats.version import Version
     from atf._hosts.base import Command, Host, Result, StrPath
 
@@ -36,6 +37,8 @@ class Cluster:
         self._undo = UndoStack(self)
         #: Set by ``--atf-ignore-version``.
         self._ignore_version = False
+        #: The nodes that requirements have made.
+        self._shape: Shape | None = None
 
     @classmethod
     def open(

@@ -2,59 +2,111 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from atf._errors import Unavailable
+from atf._cluster.requirements_nodes import Wanted, as_list
+from atf._errors import Unavailable, UsageError
+from atf._formats.version import Version
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
 
 class Requirements(TypedDict, total=False):
+    """The arguments of the ``slurm`` mark and of ``Cluster.require``. ``None`` asks for nothing."""
+
     nodes: int | None
+    #: Of each node, as in slurm.conf: ``"gpu:2"``, ``"gpu:a100:2,shard:8"``.
     gres: str | None
     cpus: int | None
+    #: Megabytes on each node.
     memory: int | None
     features: str | Sequence[str] | None
+    #: Such as ``">=24.11"``.
     version: str | None
+    #: Such as ``"switch/lua"``.
     plugins: str | Sequence[str] | None
 
 
-def validate(requirements: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {key: value for key, value in requirements.items() if value is not None}
+_SIGNATURE = (
+    'slurm(nodes=2, gres="gpu:2", cpus=4, memory=1024, features=["fast"], version=">=24.11", '
+    'plugins=["switch/lua"])'
+)
+_COUNTS = ("nodes", "cpus", "memory")
+_LISTS = ("features", "plugins")
+
+#: The keys whose plugins may be named without their kind.
+_KINDS = {
+    "clifilterplugins": "cli_filter",
+    "jobsubmitplugins": "job_submit",
+    "mpidefault": "mpi",
+    "nodefeaturesplugins": "node_features",
+    "prepplugins": "prep",
+    "taskplugin": "task",
+}
+#: These choose no plugin, in at least some versions.
+_BUILT_IN = ("none", "default", "flat")
+
+
+def validate(requirements: Mapping[str, Any]) -> None:
+    """Raise ``UsageError`` for a key or a value that no cluster could make sense of."""
+    __tracebackhide__ = True
+    for key, value in requirements.items():
+        if problem := _problem(key, value):
+            raise UsageError(f"{problem} Each argument is optional:\n  {_SIGNATURE}")
+    Wanted.of(requirements)
+    if requirements.get("version") is not None:
+        Version(0, 0).satisfies(requirements["version"])
 
 
 def check_build(cluster: Cluster, requirements: Mapping[str, Any]) -> None:
-    spec, plugins = requirements.get("version"), requirements.get("plugins") or ()
-    if spec and not cluster._ignore_version and not cluster.version.satisfies(spec):
-        raise Unavailable(f"Needs Slurm {spec}, and this is {cluster.version}.")
-    for plugin in [plugins] if isinstance(plugins, str) else plugins:
-        if plugin not in cluster.plugins:
-            raise Unavailable(f"Needs the plugin {plugin}, which Slurm {cluster.version} lacks.")
+    """Raise ``Unavailable`` unless this Slurm has the version and the plugins that are needed."""
+    __tracebackhide__ = True
+    validate(requirements)
+    spec, version = requirements.get("version"), cluster.version
+    lacking = [name for name in as_list(requirements.get("plugins")) if name not in cluster.plugins]
+    plugins = f"the plugin {', '.join(lacking)}"
+    if spec and not cluster._ignore_version and not version.satisfies(spec):
+        also = f" and {plugins}" if lacking else ""
+        raise Unavailable(f"Needs Slurm {spec}{also}, but this is {version}.")
+    if lacking:
+        raise Unavailable(f"Needs {plugins}, which this build of Slurm {version} lacks.")
 
 
 def meet(cluster: Cluster, requirements: Mapping[str, Any]) -> list[str]:
+    """Bring the cluster up with what is required, and return the nodes that qualify."""
+    __tracebackhide__ = True
+    from atf._cluster.requirements_supply import supply
+
     check_build(cluster, requirements)
-    count, gres = requirements.get("nodes") or 1, requirements.get("gres")
-    before = cluster.config.read().nodes()
-    if "node0" in before or len(before) < count or (gres and "gres" not in before["node1"]):
-        cluster.daemons.stop()
-        with cluster.config.edit() as config:
-            config.remove_node(list(before))
-            config.add_node(
-                f"node[1-{count}]",
-                NodeHostname="localhost",
-                Port=f"[17001-{17000 + count}]",
-                CPUs=requirements.get("cpus") or 4,
-                RealMemory=4096,
-                Gres=gres,
-            )
-            config.set("DefMemPerCPU", 100)
-            if gres:
-                config.set("GresTypes", "gpu")
-                devices = [f"/dev/gpu{n}" for n in range(int(gres.rpartition(":")[2]))]
-                cluster._backend.stand_in_devices(devices)
-                cluster.config.write("gres.conf", f"Name=gpu File={','.join(devices)}\n")
-    cluster.daemons.start()
-    return list(cluster.config.read().nodes())
+    return supply(cluster, Wanted.of(requirements))
+
+
+def lacking_plugins(cluster: Cluster, key: str, value: object) -> list[str]:
+    """The plugins that a config setting calls for and that this build does not have."""
+    kind = _KINDS.get(key.lower())
+    if not isinstance(value, str) or not (kind or key.lower().endswith(("type", "plugin"))):
+        return []
+    names = [f"{kind}/{x}" if kind and "/" not in x else x for x in as_list(value.lower())]
+    return [
+        name
+        for name in names
+        if "/" in name and name.partition("/")[2] not in _BUILT_IN and name not in cluster.plugins
+    ]
+
+
+def _problem(key: str, value: object) -> str | None:
+    if key not in Requirements.__annotations__:
+        close = difflib.get_close_matches(key, Requirements.__annotations__, 1)
+        return f"There is no requirement {key!r}." + "".join(f" Try {x!r}." for x in close)
+    if value is None:
+        return None
+    if key in _COUNTS:
+        fits = isinstance(value, int) and not isinstance(value, bool) and value > 0
+        return None if fits else f"{key} must be a whole number, 1 or more, not {value!r}."
+    if key in _LISTS and isinstance(value, list | tuple):
+        fits = all(isinstance(item, str) for item in value)
+        return None if fits else f"{key} must be names, not {value!r}."
+    return None if isinstance(value, str) else f"{key} must be text, not {value!r}."

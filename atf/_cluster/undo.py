@@ -80,14 +80,22 @@ class UndoStack:
         while scope.changes:
             change = scope.changes.pop()
             batches.setdefault(type(change), []).append(change)
-        problems: list[Exception] = []
+        failed = self._attempt(batches)
+        if any(kind.stage is Stage.DAEMONS for kind in failed):
+            # What kept a daemon from starting, such as a config file, may have been undone since.
+            failed = self._attempt({kind: batches[kind] for kind in failed})
+        if problems := list(failed.values()):
+            listing = "\n".join(f"- {problem}" for problem in problems)
+            raise EnvironmentFailure(f"Clean-up was incomplete:\n{listing}") from problems[0]
+
+    def _attempt(self, batches: dict[type[Change], list[Change]]) -> dict[type[Change], Exception]:
+        """Undo stage by stage, and return what went wrong."""
+        failed = {}
         # Undoing goes through the same methods as changing. What they record is dropped.
         with self.recording_in(Scope()):
             for kind in sorted(batches, key=lambda kind: kind.stage):
                 try:
                     kind.undo(self._cluster, batches[kind])
                 except Exception as problem:
-                    problems.append(problem)
-        if problems:
-            listing = "\n".join(f"- {problem}" for problem in problems)
-            raise EnvironmentFailure(f"Clean-up was incomplete:\n{listing}") from problems[0]
+                    failed[kind] = problem
+        return failed

@@ -1,0 +1,141 @@
+"""Carrying one edit of a config file over to another version of that file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from atf._errors import FormatError
+from atf._formats import config_syntax as syntax
+from atf._formats.config import ConfigFile
+from atf._formats.config_keys import RECORDS
+
+#: Lines, words or list items in their order, by what they are about and their number among such.
+_Pieces = dict[tuple[str, int], str]
+
+
+def replay(before: bytes, after: bytes, onto: bytes) -> bytes:
+    """Change ``onto`` as ``before`` was changed into ``after``.
+
+    The two may differ in other lines, in other fields of a line and in other items of a list.
+    Where both changed the same value, ``after`` wins.
+    """
+    if onto in (before, after):
+        return after
+    if before == after:
+        return onto
+    lines = _merge(_lines(before), _lines(after), _lines(onto), _merge_line)
+    merged = "".join(lines).encode(errors="surrogateescape")
+    return merged if _nodes(merged) is not None else _replay_nodes(before, after, onto) or merged
+
+
+def _merge(
+    before: _Pieces, after: _Pieces, onto: _Pieces, refine: Callable[[str, str, str], str]
+) -> list[str]:
+    """``refine`` merges a piece that both sides changed. One that ``onto`` lacks is empty."""
+    result = {key: text for key, text in onto.items() if key in after or key not in before}
+    followers: dict[tuple[str, int] | None, list[str]] = {}
+    previous = None
+    for key, text in after.items():
+        if text != before.get(key):
+            contested = key in before and onto.get(key) != before[key]
+            new = refine(before[key], text, onto.get(key, "")) if contested else text
+            if key in result:
+                result[key] = new
+            else:
+                followers.setdefault(previous, []).append(new)
+        if key in result:
+            previous = key
+    pieces = followers.get(None, [])
+    for key, text in result.items():
+        pieces += [text, *followers.get(key, ())]
+    return pieces
+
+
+def _merge_line(before: str, after: str, onto: str) -> str:
+    try:
+        old, new, own = (_keyed(_words(line), _name) for line in (before, after, onto))
+    except FormatError:
+        return after
+    if not own and len(new) > 1:  # Some fields of a record are of no use without the others.
+        return after
+    return " ".join(_merge(old, new, own, _merge_word)) + after[len(after.rstrip("\r\n")) :]
+
+
+def _merge_word(before: str, after: str, onto: str) -> str:
+    if '"' in before + after + onto:
+        return after
+    values = (word.partition("=")[2] for word in (before, after, onto))
+    old, new, own = (_keyed(syntax.list_items(value), _name) for value in values)
+    if old.keys().isdisjoint(new):  # The value was replaced, and need not be a list.
+        return after
+    items = _merge(old, new, own, lambda _before, item, _onto: item)
+    return f"{after.partition('=')[0]}={','.join(items)}" if items else after
+
+
+def _replay_nodes(before: bytes, after: bytes, onto: bytes) -> bytes | None:
+    """Merge node by node, for when the two sides have split a range of nodes differently."""
+    old, new, own = _nodes(before), _nodes(after), _nodes(onto)
+    if old is None or new is None or own is None:
+        return None
+    rest = replay(_without_nodes(before), _without_nodes(after), onto)
+    config = _load(rest)
+    if removed := [name for name in own if name in old and name not in new]:
+        config.remove_node(removed)
+    for name, fields in new.items():
+        was = old.get(name, {})
+        changes = {key: fields.get(key) for key in was | fields if fields.get(key) != was.get(key)}
+        if changes and name in own:
+            config.set_node(name, **changes)
+        elif name not in old and name not in own:
+            config.add_node(name, **fields)
+    return next(iter(config._changes().values()), rest)
+
+
+def _lines(data: bytes) -> _Pieces:
+    lines = syntax.split_lines(data.decode(errors="surrogateescape"))
+    newline = "\r\n" if b"\r\n" in data else "\n"
+    return _keyed([*lines[:-1], *(syntax.terminated(x, newline) for x in lines[-1:])], _subject)
+
+
+def _keyed(pieces: Iterable[str], subject: Callable[[str], str]) -> _Pieces:
+    counts: Counter[str] = Counter()
+    keyed = {}
+    for piece in pieces:
+        name = subject(piece)
+        counts[name] += 1
+        keyed[name, counts[name]] = piece
+    return keyed
+
+
+def _subject(line: str) -> str:
+    key, value = syntax.key_of(line), syntax.first_value(line)
+    if value is None:
+        return line.strip()
+    return f"{key}={value}" if key in RECORDS else key
+
+
+def _words(line: str) -> list[str]:
+    return [syntax.format_line([pair]) for pair in syntax.pairs(line)] if line else []
+
+
+def _name(word: str) -> str:
+    return word.partition("=")[0].lower()
+
+
+def _without_nodes(data: bytes) -> bytes:
+    lines = syntax.split_lines(data.decode(errors="surrogateescape"))
+    kept = (line for line in lines if syntax.key_of(line) != "nodename")
+    return "".join(kept).encode(errors="surrogateescape")
+
+
+def _load(data: bytes) -> ConfigFile:
+    """The file on its own, as if all that it includes were empty."""
+    return ConfigFile._load("/merged", lambda path: data if path == "/merged" else b"")
+
+
+def _nodes(data: bytes) -> dict[str, dict[str, str]] | None:
+    try:
+        return _load(data).nodes()
+    except FormatError:
+        return None

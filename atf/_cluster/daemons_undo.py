@@ -1,0 +1,60 @@
+"""The changes that put daemons back as they were."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from atf._backends.base import Daemon
+from atf._cluster.undo import Change, Stage
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class DaemonInterrupted(Change):
+    """A running daemon is about to be ended or signalled."""
+
+    stage = Stage.DAEMONS
+
+    program: str
+    node: str
+    #: The options that it was started with.
+    arguments: Sequence[str]
+
+    @classmethod
+    def undo(cls, cluster: Cluster, changes: Sequence[DaemonInterrupted]) -> None:
+        control = cluster.daemons._control
+        original = {Daemon(each.program, each.node): tuple(each.arguments) for each in changes}
+        control.stopped.difference_update(original)
+        # Another process may have frozen it, if this one is restoring a cluster from a journal.
+        control.signal(list(original), "CONT")
+        altered = [d for d, options in original.items() if control.arguments.get(d, ()) != options]
+        control.halt([*altered, *control.outdated.intersection(original)])
+        control.arguments.update(original)
+        # A node that has left the configuration gets its slurmd when it comes back.
+        nodes = cluster.daemons._nodes()
+        control.launch([d for d in original if not d.node or d.node in nodes or original[d]])
+
+
+@dataclass(frozen=True)
+class DaemonStarted(Change):
+    """A daemon that was down is about to be started."""
+
+    stage = Stage.FILES  # Every earlier stage may need it.
+
+    program: str
+    node: str
+    #: Whether it was down because a test had stopped it.
+    stopped: bool
+
+    @classmethod
+    def undo(cls, cluster: Cluster, changes: Sequence[DaemonStarted]) -> None:
+        control = cluster.daemons._control
+        stopped = {Daemon(each.program, each.node): each.stopped for each in changes}
+        control.halt(list(stopped))
+        for daemon in stopped:
+            control.arguments.pop(daemon, None)
+        control.stopped.update(filter(stopped.get, stopped))
