@@ -80,11 +80,7 @@ class Daemons:
         name = None if signal is None else _signal_name(signal)
         daemons = self._select(program, nodes)
         self._require_known(daemons, nodes)
-        if running := self._control.running(daemons):
-            self._permit("Stopping", running)
-            self._note_interruption(running)
-            self._control.stopped.update(running)
-            self._control.halt(running, name)
+        self._stop(daemons, name)
 
     def restart(
         self, program: str | None = None, nodes: NodeNames = None, *, clean: bool = False
@@ -108,17 +104,9 @@ class Daemons:
         A daemon that dies of it has not crashed. Raises ``DaemonError`` if none is running.
         """
         __tracebackhide__ = True
-        name, daemons = _signal_name(name), self._select(program, nodes)
+        daemons = self._select(program, nodes)
         self._require_known(daemons, nodes)
-        self._permit("Signalling", daemons)
-        if not (running := self._control.running(daemons)):
-            raise DaemonError(f"Cannot send SIG{name} to {_listing(daemons)}: it is not running.")
-        if name not in _HARMLESS:
-            self._note_interruption(running)
-            self._control.stopped.update(running)
-        elif name == "CONT":
-            self._control.stopped.difference_update(running)
-        self._control.signal(running, name)
+        self._signal(daemons, name)
 
     def reconfigure(self) -> None:
         """Run ``scontrol reconfigure``, and return when the running nodes have done so too."""
@@ -173,6 +161,32 @@ class Daemons:
             )
         finally:
             control.crashes.excuse(mark, daemons)
+
+    def _stop(self, daemons: Sequence[Daemon], name: str | None = None) -> None:
+        __tracebackhide__ = True
+        if running := self._control.running(daemons):
+            self._permit("Stopping", running)
+            self._note_interruption(running)
+            self._control.stopped.update(running)
+            self._control.halt(running, name)
+
+    def _signal(self, daemons: Sequence[Daemon], signal: str | int) -> None:
+        __tracebackhide__ = True
+        name = _signal_name(signal)
+        self._permit("Signalling", daemons)
+        if not (running := self._control.running(daemons)):
+            raise DaemonError(f"Cannot send SIG{name} to {_listing(daemons)}: it is not running.")
+        if name not in _HARMLESS:
+            self._note_interruption(running)
+            self._control.stopped.update(running)
+        elif name == "CONT":
+            self._control.stopped.difference_update(running)
+        self._control.signal(running, name)
+
+    def _slurmds(self) -> list[Daemon]:
+        """Every slurmd that may be running, even one whose node is no longer known."""
+        found = self._cluster._backend.running_slurmds()
+        return self._select("slurmd", None) if found is None else sorted(set(found))
 
     def _crashes(self) -> list[Failure]:
         """The crashes since the last call."""

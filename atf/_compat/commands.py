@@ -96,12 +96,29 @@ def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
     process = Launch.prepare(command, quiet, options).spawn()
     result = process.wait(None if timeout is None else state.cluster()._clock.limit(timeout))
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
-    fatal, xfail = options.get("fatal", False), options.get("xfail", False)
+    judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)
+    return result
+
+
+def judge(result: Result, *, fatal: bool, xfail: bool, quiet: bool) -> None:
+    """Fail or warn about an unexpected outcome, which a time-out always is."""
+    __tracebackhide__ = True
     if result.timed_out or not (result.ok or xfail):
         unexpected(CommandError(result), fatal=fatal, quiet=quiet)
     elif result.ok and xfail:
         unexpected(SlurmError(f"Expected a failure, but {result}"), fatal=fatal, quiet=quiet)
-    return result
+
+
+def result_dict(result: Result, start_time: float) -> ResultDict:
+    """The result as flat functions return it."""
+    return {
+        "command": result.command,
+        "start_time": round(start_time, 3),
+        "duration": round(result.duration * state.cluster()._clock.rate, 3),
+        "exit_code": TIMED_OUT if result.timed_out else result.exit_code,
+        "stdout": _universal_newlines(result.stdout),
+        "stderr": _universal_newlines(result.stderr),
+    }
 
 
 def query(command: Command, options: RunOptions, **overrides: Unpack[RunOptions]) -> Result:
@@ -137,21 +154,14 @@ def run_command(
     if not isinstance(command, str):
         raise UsageError(f"A command is one string of bash text, not {command!r}.")
     how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
-    started = {"start_time": round(time.time(), 3)}
+    started = time.time()
     if background:
         if fatal or xfail or timeout != default_command_timeout:
             raise UsageError("background=True cannot be combined with fatal, xfail or timeout.")
-        return started | _in_background(Launch.prepare(command, quiet, how))
+        return _in_background(Launch.prepare(command, quiet, how))
     result = execute(command, fatal=fatal, timeout=timeout, quiet=quiet, xfail=xfail, **how)
-    duration = timeout if result.timed_out else result.duration * state.cluster()._clock.rate
-    return {
-        "command": result.command,
-        **started,
-        "duration": round(float(duration or 0), 3),
-        "exit_code": TIMED_OUT if result.timed_out else result.exit_code,
-        "stdout": _universal_newlines(result.stdout),
-        "stderr": _universal_newlines(result.stderr),
-    }
+    limit = {"duration": float(timeout or 0)} if result.timed_out else {}
+    return result_dict(result, started) | limit
 
 
 def run_command_output(command: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
@@ -187,8 +197,8 @@ def _in_background(launch: Launch) -> ResultDict:
         launch.host, launch.text, user=launch.user, cwd=launch.cwd, input=launch.input
     )
     state.current().cleanup.callback(process.discard)
-    empty = {"duration": 0.0, "exit_code": None, "stdout": "", "stderr": ""}
-    return {"command": launch.text, **empty, "process": process}
+    nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), time.time())
+    return nothing_yet | {"exit_code": None, "process": process}
 
 
 def _universal_newlines(text: str) -> str:

@@ -1,20 +1,90 @@
-"""What the flat interface does around each module and each test."""
+"""What the flat interface does around each module and each test.
+
+Modules that use only fixtures pass through here too. They have no state, so nothing is done.
+"""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pytest
 
+from atf._compat import state
 from atf._compat.context import Context
+from atf._compat.daemons import is_slurmctld_running, stop_slurm
+from atf._compat.jobs import cancel_all_jobs, cancel_jobs, privileged_user
+from atf._compat.logger import log
+from atf._compat.teardown import Verdict
 
 
 @contextmanager
 def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
-    yield
+    """Encloses the module's own fixtures."""
+    __tracebackhide__ = True
+    try:
+        yield
+    finally:
+        if current := state.existing(context.cluster):
+            verdict = Verdict(module)
+            try:
+                _end_module(current, verdict)
+            finally:
+                current.finish()
+            verdict.report()
 
 
 @contextmanager
 def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
-    yield
+    """Encloses the test's own fixtures."""
+    __tracebackhide__ = True
+    _describe(item)
+    current = state.existing(context.cluster)
+    earlier_jobs = current.own_jobs() if current else []
+    try:
+        yield
+    finally:
+        current = state.existing(context.cluster)
+        if current and not current.suite.keeps_jobs:
+            _end_test(context, current, earlier_jobs)
+
+
+def _describe(item: pytest.Item) -> None:
+    if (owner := getattr(item, "cls", None)) and owner.__doc__:
+        log.info("%s", inspect.cleandoc(owner.__doc__))
+    if text := getattr(getattr(item, "function", None), "__doc__", None):
+        log.info("%s", inspect.cleandoc(text))
+        item.user_properties.append(("description", inspect.cleandoc(text)))
+
+
+def _end_test(context: Context, current: state.State, earlier_jobs: list[int]) -> None:
+    """Cancel jobs, without failing."""
+    if current.properties["slurm-started"]:
+        cancel_all_jobs(quiet=True)
+        current.properties["submitted-jobs"].clear()
+    elif not context.auto_config:
+        _cancel_own(current, current.own_jobs(), fatal=False)
+    elif current.cluster_required or not current.cluster._backend.throwaway:
+        # The cluster is someone else's, such as a fixture's, whose jobs must outlast this test.
+        _cancel_own(current, [j for j in current.own_jobs() if j not in earlier_jobs], fatal=False)
+
+
+def _end_module(current: state.State, verdict: Verdict) -> None:
+    started, throwaway = current.properties["slurm-started"], current.cluster._backend.throwaway
+    with verdict.step("Not all jobs were successfully cancelled"):
+        if started:
+            cancel_all_jobs(fatal=True, quiet=True)
+        elif not throwaway:
+            _cancel_own(current, current.own_jobs(), fatal=True)
+    # Other clusters go back to how they were when the module's changes are undone.
+    if started and throwaway and is_slurmctld_running(quiet=True):
+        with verdict.step("Not all Slurm daemons were successfully stopped"):
+            stop_slurm(quiet=True)
+
+
+def _cancel_own(current: state.State, jobs: list[int], *, fatal: bool) -> None:
+    if not (jobs and is_slurmctld_running(quiet=True)):
+        return
+    if cancel_jobs(jobs, fatal=fatal, quiet=True, user=privileged_user(), chdir="/"):
+        current.properties["submitted-jobs"][:] = [j for j in current.own_jobs() if j not in jobs]

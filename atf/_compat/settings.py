@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from atf._errors import UsageError
@@ -34,6 +35,16 @@ class Suite:
         else:
             file = python_dir.parent / "testsuite.conf"
         return cls(python_dir, file, read_settings(file) if named or file.exists() else {})
+
+    @cached_property
+    def keeps_jobs(self) -> bool:
+        """Whether it is part of Slurm 24.11 or older, where jobs lasted until a module's end."""
+        try:
+            meta = (self.python_dir.parent.parent / "META").read_text(errors="replace")
+        except OSError:
+            return False
+        major = re.search(r"^\s*Major:\s*(\d+)", meta, re.MULTILINE)
+        return bool(major and int(major[1]) <= 24)
 
 
 def read_settings(path: Path) -> dict[str, str]:

@@ -17,6 +17,7 @@ from atf._errors import Unavailable, UsageError
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
+    from atf._formats.config import ConfigFile
     from atf._hosts.base import Host
 
 #: One dict for the whole run, as a module may keep a reference to it while it is imported.
@@ -35,6 +36,14 @@ class State:
         self.nodes: dict[str, dict[str, Any]] = {}
         #: Every job that was recorded, even after its clean-up.
         self.known_jobs: set[int] = set()
+        #: Whether the module has called ``require_slurm_running``.
+        self.cluster_required = False
+        #: Whether the files hold changes that the running daemons have yet to get.
+        self.unapplied = False
+        #: Components, such as ``sbin/slurmd``, that may differ from the cluster's version.
+        self.replaced_programs: set[str] = set()
+        #: From ``backup_config_file``. A missing file counts as empty.
+        self.backups: dict[str, str] = {}
         #: For each remote host, the directories that serve as our working directories.
         self.directories: dict[tuple[Host, Path], Path] = {}
         #: Unwound at the very end of the module.
@@ -47,6 +56,9 @@ class State:
         """Note a job of ours for the clean-up."""
         self.properties["submitted-jobs"].append(job_id)
         self.known_jobs.add(job_id)
+        if not self.cluster._backend.throwaway:  # So that it is cancelled even if this run dies.
+            with _lock, self.cluster._undo.recording_in(self.cluster._undo.outermost):
+                self.cluster.jobs._track(job_id)
 
     def own_jobs(self) -> list[int]:
         """The jobs that were recorded since the last clean-up, by us or by the test."""
@@ -103,6 +115,18 @@ def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Cluster]
     target._require_consent(needed, action)
     with target._undo.recording_in(target._undo.outermost):
         yield target
+
+
+@contextmanager
+def editing(file: str, action: str) -> Iterator[ConfigFile]:
+    """Change a config file until the module ends, and tell no daemon."""
+    __tracebackhide__ = True
+    with (
+        changing(action) as target,
+        target.config._batch(apply=False),
+        target.config.edit(file) as config,
+    ):
+        yield config
 
 
 def module_name(module: Path | None) -> str:

@@ -1,0 +1,153 @@
+"""Changing Slurm's configuration until the module ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+
+from atf._backends.base import SLURMCTLD, Consent
+from atf._compat import daemons, state
+from atf._compat.config_reading import file_of, items_of, written_value
+from atf._compat.outcomes import flat, unexpected
+from atf._errors import SlurmError, UsageError
+from atf._formats.config import ConfigFile
+
+_RESTART_ALL = ("accountingstoragetype", "rebootprogram")
+_RESTART_CONTROLLER = (
+    *("authtype", "controlmach", "plugindir", "statesavelocation"),
+    *("slurmctldhost", "slurmctldport", "slurmdport"),
+)
+
+
+@flat
+def set_config_parameter(
+    parameter_name: str,
+    parameter_value: object,
+    source: str = "slurm",
+    restart: bool = False,
+    delimiter: str = "=",
+) -> None:
+    """Replace every line for a parameter, and make a running cluster use it.
+
+    ``None`` leaves no line, a dict of dicts gives one record each, and anything else is written
+    as it is, line ends included.
+    """
+    __tracebackhide__ = True
+    with applying(parameter_name, source, restart_controller=restart) as config:
+        assign(config, parameter_name, parameter_value, delimiter)
+
+
+@flat
+def add_config_parameter_value(name: str, value: object, source: str = "slurm") -> None:
+    """Put an item in a comma list, unless it is there."""
+    __tracebackhide__ = True
+    if not set(items_of(written_value(name, source))).issuperset(items_of(str(value))):
+        with applying(name, source) as config:
+            config.add(name, str(value))
+
+
+@flat
+def remove_config_parameter_value(name: str, value: object, source: str = "slurm") -> None:
+    """Take an item out of a comma list, if it is there. An emptied parameter is unset."""
+    __tracebackhide__ = True
+    if str(value).lower() in items_of(written_value(name, source)):
+        with applying(name, source) as config:
+            drop_item(config, name, value)
+
+
+@flat
+def backup_config_file(config: str = "slurm") -> None:
+    """Remember ``<config>.conf`` for ``restore_config_file``."""
+    __tracebackhide__ = True
+    state.current().backups.setdefault(config, state.cluster().config.text(file_of(config)))
+
+
+@flat
+def restore_config_file(config: str = "slurm") -> None:
+    """Put back what ``backup_config_file`` saw. No daemon is told."""
+    __tracebackhide__ = True
+    backups = state.current().backups
+    if config not in backups:
+        raise UsageError(f"There is no backup of {file_of(config)}. Call backup_config_file().")
+    write_file(file_of(config), backups.pop(config))
+
+
+@contextmanager
+def applying(
+    name: str,
+    source: str,
+    *,
+    restart_controller: bool = False,
+    restart_all: bool = False,
+    may_wait: bool = False,
+) -> Iterator[ConfigFile]:
+    """Edit a parameter, and then restart or reconfigure a running cluster.
+
+    With ``may_wait``, a cluster that was up before the module began is left alone until
+    ``require_slurm_running``, since a module's requirements make sense only all together.
+    """
+    __tracebackhide__ = True
+    current, key = state.current(), name.lower()
+    with state.editing(file_of(source), f"Changing {name or file_of(source)}") as config:
+        yield config
+        if key == "clustername" and source == "slurm":
+            _forget_cluster_name(config)
+    if not name:
+        write_file(file_of(source), current.cluster.config.text(file_of(source)))
+    if may_wait and not (current.cluster._backend.elastic or current.cluster_required):
+        current.unapplied = True
+    elif not daemons.is_slurmctld_running(quiet=True):
+        return
+    elif restart_all or current.unapplied or source != "slurm" or key in _RESTART_ALL:
+        daemons.cycle_cluster()
+    elif restart_controller or key in _RESTART_CONTROLLER:
+        daemons.restart_slurmctld()
+    else:
+        _reconfigure()
+
+
+def assign(config: ConfigFile, name: str, value: object, delimiter: str) -> None:
+    """Replace the parameter's lines with new ones at the end of the file."""
+    if not name:  # Tests pass no name just to have the file created.
+        return
+    config.unset(name)
+    if isinstance(value, Mapping):
+        for record, fields in value.items():
+            if not isinstance(fields, Mapping):
+                raise UsageError(f"{name} takes a dict of dicts, but {record!r} has {fields!r}.")
+            pairs = "".join(f" {key}={text}" for key, text in fields.items())
+            config.append_text(f"{name}{delimiter}{record}{pairs}\n")
+    elif value is not None:
+        config.append_text(f"{name}{delimiter}{value}\n")
+
+
+def drop_item(config: ConfigFile, name: str, item: object) -> None:
+    """Remove just this item. ``ConfigFile.remove`` would also take ``item=value``."""
+    items = [each.strip() for each in config.get(name, "").split(",")]
+    config.set(name, ",".join(each for each in items if each.lower() != str(item).lower()) or None)
+
+
+def write_file(filename: str, content: str) -> None:
+    """Create or replace a file in the config directory. No daemon is told."""
+    __tracebackhide__ = True
+    with state.changing(f"Writing {filename}") as cluster, cluster.config._batch(apply=False):
+        if cluster.config.text(filename) != content and not cluster._backend.elastic:
+            state.current().unapplied = True
+        cluster.config.write(filename, content)
+
+
+def _forget_cluster_name(config: ConfigFile) -> None:
+    """Without this, the controller would refuse its own state."""
+    __tracebackhide__ = True
+    cluster = state.cluster()
+    cluster._require_consent(Consent.DISPOSABLE, "Renaming the cluster")
+    record = PurePosixPath(config.get("StateSaveLocation", "/var/spool"), "clustername")
+    cluster._backend.host_of(SLURMCTLD).remove(record)
+
+
+def _reconfigure() -> None:
+    try:
+        state.cluster().daemons.reconfigure()
+    except SlurmError as error:  # The test's next change may be what completes this one.
+        unexpected(error, fatal=False)

@@ -1,0 +1,177 @@
+"""Starting and stopping the whole cluster, and its controller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._compat import state
+from atf._compat.commands import execute
+from atf._compat.outcomes import flat, unexpected
+from atf._errors import AtfError, DaemonError, SlurmError, UsageError
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+#: The one node of a sandbox's first slurm.conf. It makes way for the nodes that tests ask for.
+PLACEHOLDER_NODE = "node0"
+
+
+@flat
+def start_slurm(clean: bool = False, quiet: bool = False) -> None:
+    """Start every daemon that the configuration calls for. ``clean`` discards jobs and states."""
+    __tracebackhide__ = True
+    state.require_auto("Starting Slurm")
+    if state.cluster()._backend.elastic:
+        clean_slurm_conf_nodes(quiet)
+    start_slurmctld(clean, quiet, also_slurmds=True)
+    state.current().unapplied = False
+
+
+@flat
+def stop_slurm(fatal: bool = True, quiet: bool = False) -> bool:
+    """Stop every daemon, and leave the jobs alone. It is a problem if they were not running."""
+    __tracebackhide__ = True
+    problems = stop_slurmctld(quiet, also_slurmds=True) or []
+    if problems:
+        unexpected(DaemonError("\n".join(problems)), fatal=fatal, quiet=quiet)
+    return not problems
+
+
+def restart_slurm(clean: bool = False, quiet: bool = False) -> None:
+    """``stop_slurm``, and then ``start_slurm``."""
+    __tracebackhide__ = True
+    stop_slurm(quiet=quiet)
+    start_slurm(clean, quiet)
+
+
+def cycle_cluster() -> None:
+    """Restart for the sake of a new configuration, whichever daemons are up."""
+    __tracebackhide__ = True
+    stop_slurm(fatal=False, quiet=True)
+    start_slurm()
+
+
+@flat
+def clean_slurm_conf_nodes(quiet: bool = False) -> None:
+    """Delete the line of node0 from slurm.conf, unless it is the only node line."""
+    __tracebackhide__ = True
+    if _placeholder_has_company():
+        with state.editing("slurm.conf", f"Removing {PLACEHOLDER_NODE}") as config:
+            config.remove_node(PLACEHOLDER_NODE)
+
+
+def placeholder_is_doomed() -> bool:
+    """Whether the next ``start_slurm`` will remove node0."""
+    return state.cluster()._backend.elastic and _placeholder_has_company()
+
+
+@flat
+def is_slurmctld_running(quiet: bool = False) -> bool:
+    """Whether a controller answers a ping."""
+    __tracebackhide__ = True
+    cluster = state.cluster()
+    # A ping to a controller that is down takes as long as MessageTimeout.
+    if cluster._backend.throwaway and not cluster.daemons.pids("slurmctld"):
+        return False
+    return "is UP" in execute(["scontrol", "ping"], chdir="/", quiet=quiet).stdout
+
+
+@flat
+def start_slurmctld(
+    clean: bool = False,
+    quiet: bool = False,
+    also_slurmds: bool = False,
+    full_recovery: bool = False,
+) -> None:
+    """Start a controller, in place of any that is up, and wait until it answers.
+
+    ``also_slurmds`` starts a slurmd for each node in slurm.conf, and waits until they register.
+    """
+    __tracebackhide__ = True
+    if clean and full_recovery:
+        raise UsageError("clean discards the state that full_recovery reads. Pass only one.")
+    action = "A clean start" if clean else "Starting slurmctld"
+    with state.changing(action, Consent.DISPOSABLE if clean else Consent.MODIFY) as cluster:
+        daemons = cluster.daemons
+        daemons._stop([SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())])
+        daemons.start("slurmctld", clean=clean, arguments=["-R"] * full_recovery)
+        daemons._control.arguments[SLURMCTLD] = ()  # -R is for this start only.
+        if also_slurmds:
+            _start_slurmds(cluster)
+
+
+@flat
+def stop_slurmctld(
+    quiet: bool = False, also_slurmds: bool = False, signal: str | None = None
+) -> list[str] | None:
+    """Stop the controller, in good order or with ``signal``. Returns the problems, if any."""
+    __tracebackhide__ = True
+    with state.changing("Stopping slurmctld") as cluster:
+        daemons = cluster.daemons
+        problems = [] if daemons.pids("slurmctld") else ["slurmctld was not running."]
+        if signal:
+            problems += problems_of(lambda: daemons.stop("slurmctld", signal=signal))
+        chosen = [SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())]
+        problems += problems_of(lambda: daemons._stop(chosen))
+    return problems or None
+
+
+@flat
+def restart_slurmctld(
+    clean: bool = False, quiet: bool = False, full_recovery: bool = False
+) -> None:
+    """Restart the controller, while slurmds and jobs keep running."""
+    __tracebackhide__ = True
+    start_slurmctld(clean, quiet, full_recovery=full_recovery)
+
+
+@flat
+def get_run_dir_path() -> str:
+    """The directory of ``SlurmdPidFile``."""
+    __tracebackhide__ = True
+    template = state.cluster().config.get("SlurmdPidFile", "/var/run/slurmd.pid")
+    # The property is the whole template, on which tests have come to depend.
+    state.current().properties["slurm-run-dir"] = template
+    return str(PurePosixPath(template).parent)
+
+
+@flat
+def get_log(daemon: str, fatal: bool = False) -> str:
+    """The whole log of ``"slurmctld"``, ``"slurmdbd"``, or the slurmd of the node named."""
+    __tracebackhide__ = True
+    cluster = state.cluster()
+    owner = Daemon(daemon) if daemon in ("slurmctld", "slurmdbd") else Daemon("slurmd", daemon)
+    try:
+        path = cluster.logs.path(owner.program, owner.node or None)
+        return cluster._backend.host_of(owner).read(path).decode(errors="replace")
+    except (AtfError, OSError) as error:
+        unexpected(SlurmError(f"Cannot read the log of {daemon}: {error}"), fatal=fatal)
+        return ""
+
+
+def problems_of(step: Callable[[], object]) -> list[str]:
+    """What went wrong with Slurm in a step that must not fail the test."""
+    try:
+        step()
+    except SlurmError as error:
+        return [str(error)]
+    return []
+
+
+def _start_slurmds(cluster: Cluster) -> None:
+    """Start one for each node in slurm.conf: in a sandbox, even for a cloud or future node."""
+    __tracebackhide__ = True
+    if not cluster._backend.elastic:
+        cluster.daemons.start("slurmd")
+    elif nodes := list(cluster.config.read().nodes()):
+        cluster.daemons._control.arguments.update({Daemon("slurmd", node): () for node in nodes})
+        cluster.daemons.start("slurmd", nodes)
+
+
+def _placeholder_has_company() -> bool:
+    lines = [name for name, _ in state.cluster().config.read().records("NodeName")]
+    others = [name for name in lines if name.upper() != "DEFAULT" and name != PLACEHOLDER_NODE]
+    return PLACEHOLDER_NODE in lines and bool(others)

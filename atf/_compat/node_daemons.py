@@ -1,0 +1,184 @@
+"""Starting and stopping one node's slurmd."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.daemons_control import dormant_nodes
+from atf._compat import state
+from atf._compat.commands import ResultDict, execute, judge, result_dict
+from atf._compat.config_writing import write_file
+from atf._compat.daemons import problems_of
+from atf._compat.nodes_live import wait_for_node_state
+from atf._compat.outcomes import flat, unexpected
+from atf._compat.records import coerced
+from atf._compat.waiting import default_polling_timeout, reached
+from atf._errors import DaemonError, UsageError
+from atf._formats.output import parse_one_line_records
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.daemons_ready import Roll
+
+_WAITS = ("registered", "idle", "process", None)
+_FUTURE_OPTION = re.compile(r"-F.*")
+_HARDWARE = (
+    *("NodeName", "CPUs", "Boards", "SocketsPerBoard", "CoresPerSocket", "ThreadsPerCore"),
+    *("RealMemory", "Gres"),
+)
+
+
+@flat
+def start_slurmd(
+    slurmd_name: str | None = None,
+    args: str = "",
+    wait: str | None = "registered",
+    fatal: bool = True,
+    xfail: bool = False,
+    quiet: bool = False,
+) -> ResultDict:
+    """Start a node's slurmd, in place of any that runs, and return how the launch went.
+
+    ``wait`` is ``"registered"``, ``"idle"``, ``"process"`` or ``None``. With ``-F`` in ``args``
+    the controller assigns the node, and ``slurmd_name`` is only what it is expected to assign.
+    """
+    __tracebackhide__ = True
+    words = _arguments(slurmd_name, args, wait)
+    named = Daemon("slurmd", slurmd_name or "")
+    daemon = Daemon("slurmd") if any(map(_FUTURE_OPTION.fullmatch, words)) else named
+    with state.changing("Starting a slurmd") as cluster:
+        if slurmd_name:
+            stop_slurmd(slurmd_name, quiet=True)
+        control, started = cluster.daemons._control, time.time()
+        registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
+        before, mark = control.readiness.roll() if registers else None, control.crashes.mark()
+        cluster.daemons._note_start([named])
+        control.arguments[named] = words
+        control.stopped.discard(named)
+        result = cluster._backend.start([daemon], cluster.config.read(), words)[daemon]
+    state.current().properties["slurmds-started"].append(slurmd_name)
+    if result.ok and wait and not xfail:
+        for problem in problems_of(lambda: _await_slurmd(cluster, named, before, mark)):
+            control.crashes.excuse(mark, [named])
+            unexpected(DaemonError(problem), fatal=fatal, quiet=quiet)
+        if before and wait == "idle":
+            wait_for_node_state(named.node, "IDLE", fatal=fatal)
+    else:
+        control.crashes.excuse(mark, [named])
+    judge(result, fatal=fatal, xfail=xfail, quiet=quiet)
+    return result_dict(result, started)
+
+
+@flat
+def slurmd_pids(slurmd_name: str | None) -> list[int]:
+    """The processes of a node's slurmd, whoever started it. ``None`` is for those without -N."""
+    __tracebackhide__ = True
+    if slurmd_name is None:
+        listing = execute(["pgrep", "-ax", "slurmd"], quiet=True).stdout.splitlines()
+        return [int(line.split()[0]) for line in listing if " -N" not in line]
+    daemon = Daemon("slurmd", slurmd_name)
+    return list(state.cluster()._backend.pids([daemon]).get(daemon, ()))
+
+
+@flat
+def stop_slurmd(
+    slurmd_name: str | None = None,
+    signal: str = "TERM",
+    timeout: float = default_polling_timeout,
+    kill_on_timeout: bool = True,
+    quiet: bool = False,
+) -> bool:
+    """Signal a node's slurmd, or every slurmd, and return whether it ended in time.
+
+    With ``timeout=0`` there is no wait.
+    """
+    __tracebackhide__ = True
+    with state.changing("Stopping a slurmd") as cluster:
+        control = cluster.daemons._control
+        chosen = [Daemon("slurmd", slurmd_name)] if slurmd_name else cluster.daemons._slurmds()
+        for name in (signal, "KILL") if kill_on_timeout else (signal,):
+            with suppress(DaemonError):  # None is running.
+                cluster.daemons._signal(chosen, name)
+            if timeout == 0 or reached(
+                lambda: control.running(chosen),
+                lambda running: not running,
+                wanted=f"slurmd to end on SIG{name}",
+                describe=lambda running: ", ".join(map(str, running)),
+                timeout=timeout,
+                quiet=quiet,
+            ):
+                return True
+    return False
+
+
+def start_dynamic_slurmd(
+    node_name: str, extra_conf: str = "", wait_for_usable: bool = True
+) -> None:
+    """Start a slurmd that adds its own node, with fields such as ``"Port=7001 Gres=gpu:2"``."""
+    __tracebackhide__ = True
+    words = ["-Z", "--conf", extra_conf] if extra_conf else ["-Z"]
+    start_slurmd(node_name, shlex.join(words), wait="idle" if wait_for_usable else "process")
+
+
+@flat
+def restart_slurmd_with_fake_gpus(node_name: str, *devices: Sequence[Any]) -> None:
+    """Restart a slurmd so that it detects each ``(tty, uuid)`` or ``(tty, type, uuid)``."""
+    __tracebackhide__ = True
+    cluster, lines = state.cluster(), []
+    cpus = int(cluster.config.read().nodes().get(node_name, {}).get("cpus", 1))
+    for device in devices:
+        if len(device) not in (2, 3):
+            raise UsageError(f"A GPU is (tty, uuid) or (tty, type, uuid), not {device!r}.")
+        kind, path = device[1] if len(device) == 3 else "(null)", f"/dev/tty{device[0]}"
+        cluster._backend.stand_in_devices([path])
+        lines.append(f"{kind}|{cpus}|(null)|(null)|{path}|{device[-1]}\n")
+    write_file("fake_gpus.conf", "".join(lines))
+    start_slurmd(node_name, shlex.join(_last_arguments(cluster, node_name)))
+
+
+@flat
+def get_slurmd_C() -> dict[str, Any]:
+    """The host's own hardware, as ``slurmd -C`` describes it."""
+    __tracebackhide__ = True
+    backend = state.cluster()._backend
+    command = [str(backend.build.sbin_dir / "slurmd"), "-C"]
+    shown = execute(command, chdir="/", fatal=True, quiet=True)
+    fields = next(iter(parse_one_line_records(shown.stdout.partition("\n")[0])), {})
+    return coerced({key: fields[key] for key in _HARDWARE if key in fields})
+
+
+def _arguments(name: str | None, args: str, wait: str | None) -> tuple[str, ...]:
+    if wait not in _WAITS:
+        raise UsageError(f"wait must be 'registered', 'idle', 'process' or None, not {wait!r}.")
+    try:
+        words = tuple(shlex.split(args))
+    except ValueError as error:
+        raise UsageError(f"Cannot split slurmd's arguments {args!r}: {error}.") from None
+    if not (name or any(map(_FUTURE_OPTION.fullmatch, words))):
+        raise UsageError("Name the slurmd's node, or pass -F to let the controller choose one.")
+    return words
+
+
+def _last_arguments(cluster: Cluster, node: str) -> Sequence[str]:
+    return cluster.daemons._control.arguments.get(Daemon("slurmd", node), ())
+
+
+def _await_slurmd(cluster: Cluster, daemon: Daemon, before: Roll | None, mark: int) -> None:
+    """Wait for the process and, given the roll from ``before`` its launch, for it to register."""
+    control = cluster.daemons._control
+    if not reached(
+        lambda: slurmd_pids(daemon.node or None),
+        wanted=f"the process of {daemon}",
+        hopeless=lambda _: "it has ended" if control.crashes.since(mark) else None,
+        quiet=True,
+    ):
+        raise control.readiness.error({daemon: "would not start"}, mark)
+    if before:
+        dormant = dormant_nodes(cluster.config.read().nodes())
+        control.readiness.await_registration([daemon], before, dormant, mark)
