@@ -3,63 +3,32 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._backends.base import Consent
 from atf._cluster import hooks_script
 from atf._cluster.hooks_recorder import HookRecorder
+from atf._cluster.hooks_script import FAILURES, LAUNCHER, RUNS, SCRIPT
+from atf._cluster.hooks_undo import HookFilesAdded, HookMayDrain
 from atf._cluster.scripts import run_script
-from atf._cluster.undo import Change, Stage
-from atf._errors import EnvironmentFailure, UsageError
+from atf._errors import UsageError
 from atf._formats.config_keys import accumulates
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Host
 
 _ON_NODES = ("Prolog", "Epilog")
 _KINDS = (*_ON_NODES, "PrologSlurmctld", "EpilogSlurmctld")
 
 # Arguments: the hook's directory, the user who runs it, and the launcher. The script is on stdin.
-_DEPLOY = """
+_DEPLOY = f"""
 set -e; umask 022
-mkdir -p -- "$1/runs"; cd -- "$1"
-chown -- "$2" runs; chmod 700 runs
-printf %s "$3" > launch; cat > script; chmod 755 launch script
-[ -x launch ] || { echo "$1 is on a file system mounted noexec" >&2; exit 1; }
+mkdir -p -- "$1"; cd -- "$1"
+install -d -m 700 -o "$2" {RUNS} {FAILURES}
+printf %s "$3" > {LAUNCHER}; cat > {SCRIPT}; chmod 755 {LAUNCHER} {SCRIPT}
+[ -x {LAUNCHER} ] || {{ echo "$1 is on a file system mounted noexec" >&2; exit 1; }}
 """
-
-
-@dataclass(frozen=True)
-class HookFilesAdded(Change):
-    """A hook's directory, on the host of each daemon that runs it."""
-
-    stage = Stage.FILES
-
-    kind: str
-    directory: str
-    #: Empty for a hook that slurmctld runs.
-    nodes: Sequence[str]
-
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[HookFilesAdded]) -> None:
-        config = cluster.config.read()
-        for change in changes:  # Newest first, since a hook may be what runs an older one.
-            if any(path.startswith(change.directory) for path in config.get_all(change.kind)):
-                raise EnvironmentFailure(
-                    f"{change.directory} was kept, because slurm.conf's {change.kind} names it."
-                )
-            for host in change.hosts(cluster):
-                host.remove(change.directory, tree=True)
-
-    def daemons(self) -> list[Daemon]:
-        return [Daemon("slurmd", node) for node in self.nodes] or [SLURMCTLD]
-
-    def hosts(self, cluster: Cluster) -> list[Host]:
-        return list(dict.fromkeys(map(cluster._backend.host_of, self.daemons())))
 
 
 class Hooks:
@@ -81,7 +50,7 @@ class Hooks:
         """Add a hook that stores the environment of each run, and then runs ``script``."""
         __tracebackhide__ = True
         files = self._add(_spelled(kind), script, recording=True)
-        runs = Path(files.directory, "runs")
+        runs = Path(files.directory, RUNS)
         return HookRecorder(self._cluster, files.kind, runs, files.daemons())
 
     def _add(self, kind: str, script: str, *, recording: bool) -> HookFilesAdded:
@@ -98,14 +67,17 @@ class Hooks:
             own_line = on_nodes and accumulates(kind.lower(), cluster.version)
             earlier = None if own_line or not paths else cluster._backend.config_dir / paths.pop()
             launcher = hooks_script.launcher(
+                directory,
                 on_nodes=on_nodes,
                 earlier=earlier,
-                runs=directory / "runs" if recording else None,
-                script=directory / "script" if script else None,
+                recording=recording,
+                scripted=bool(script),
             )
             user = "SlurmdUser" if on_nodes else "SlurmUser"
             self._deploy(files, config.get(user, "root"), launcher, content)
-            launch = str(directory / "launch")
+            if on_nodes and script:
+                cluster._undo.record(HookMayDrain(kind, files.directory, files.nodes))
+            launch = str(directory / LAUNCHER)
             config.set(kind, [*paths, launch] if paths else launch)
         return files
 

@@ -16,7 +16,7 @@ from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.jobs import Job
+    from atf._cluster.job import Job
     from atf._hosts.base import Host
 
 # Prints the name and content of each run that stdin does not name, each followed by $2.
@@ -61,13 +61,15 @@ class HookRecorder:
         """The runs so far, oldest first: all of them, or those for a job, a node or both."""
         __tracebackhide__ = True
         job_id = None if job is None else str(_id_of(job))
+        # One task or component, such as 12_3, may have the same number as the whole.
+        variables = _JOB_VARIABLES if str(job) == job_id else _JOB_VARIABLES[:1]
         for host in dict.fromkeys(map(self._cluster._backend.host_of, self._runners(node))):
             self._fetch(host)
         return [
             run
             for _, run in sorted(self._fetched.items())
             if node in (None, run.node)
-            and (job_id is None or job_id in map(run.env.get, _JOB_VARIABLES))
+            and (job_id is None or job_id in map(run.env.get, variables))
         ]
 
     def wait_for(

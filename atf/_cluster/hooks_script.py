@@ -8,6 +8,9 @@ from textwrap import dedent
 
 from atf._errors import UsageError
 
+#: What a hook's directory holds.
+LAUNCHER, SCRIPT, RUNS, FAILURES = "launch", "script", "runs", "failures"
+
 # bash adds to the environment and drops from it, so the original is taken from the kernel and
 # handed on untouched. The launcher's own commands need a PATH, which Slurm does not give.
 _START = """\
@@ -18,6 +21,7 @@ run() { env -i -- "${given[@]}" "$1" || failed $?; }
 """
 _STOP_AT_FAILURE = 'failed() { exit "$1"; }\n'
 _KEEP_FIRST_FAILURE = 'failed() { [ "$status" != 0 ] || status=$1; }\n'
+_RUN = "run {0}\n"
 # slurmd takes a Prolog or Epilog for a glob, and runs its matches from last to first.
 _RUN_GLOB = """\
 pattern={0}; matches=($pattern)
@@ -30,19 +34,25 @@ _RECORD = """\
 runs={0} name=$(date +%s%N).$$.$SLURMD_NODENAME
 printf '%s\\0' "${{given[@]}}" > "$runs/.$name" && mv -- "$runs/.$name" "$runs/$name"
 """
+# The marker outlives a script that fails, or that Slurm kills for taking too long.
+_RUN_MARKED = """\
+marker={1}/$SLURMD_NODENAME.$$
+: > "$marker"; run {0}; rm -f -- "$marker"
+"""
 
 
 def launcher(
-    *, on_nodes: bool, earlier: Path | None, runs: Path | None, script: Path | None
+    directory: Path, *, on_nodes: bool, earlier: Path | None, recording: bool, scripted: bool
 ) -> str:
     """Bash that runs the hook which it displaced, records the run, and then runs the script."""
+    script, runs, failures = (quote(str(directory / name)) for name in (SCRIPT, RUNS, FAILURES))
     parts = [_START, _STOP_AT_FAILURE if on_nodes else _KEEP_FIRST_FAILURE]
     if earlier:
-        parts += [(_RUN_GLOB if on_nodes else "run {0}\n").format(quote(str(earlier)))]
-    if runs:
-        parts += [_RECORD.format(quote(str(runs)))]
-    if script:
-        parts += [f"run {quote(str(script))}\n"]
+        parts += [(_RUN_GLOB if on_nodes else _RUN).format(quote(str(earlier)))]
+    if recording:
+        parts += [_RECORD.format(runs)]
+    if scripted:
+        parts += [(_RUN_MARKED if on_nodes else _RUN).format(script, failures)]
     return "".join([*parts, 'exit "$status"\n'])
 
 
