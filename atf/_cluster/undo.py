@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from atf._errors import EnvironmentFailure
@@ -50,6 +51,8 @@ class Scope:
     """The changes that are undone together."""
 
     changes: list[Change] = field(default_factory=list)
+    #: In real seconds.
+    began: float = field(default_factory=monotonic)
 
 
 class UndoStack:
