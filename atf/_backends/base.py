@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from atf._errors import Unavailable
+from atf._errors import EnvironmentFailure, Unavailable
 
 if TYPE_CHECKING:
+    from atf._backends.owner import Owner
     from atf._clock import Clock
     from atf._formats.config import ConfigFile
     from atf._formats.version import Version
@@ -27,6 +28,11 @@ class Consent(IntEnum):
     MODIFY = 1
     #: Also what cannot: clean starts, database resets, cancelling other people's jobs.
     DISPOSABLE = 2
+
+    @property
+    def key(self) -> str:
+        """As atf.yaml spells it."""
+        return self.name.lower().replace("_", "-")
 
 
 @dataclass(frozen=True, order=True)
@@ -52,6 +58,32 @@ class Exit:
     pid: int
     #: The exit status, or minus the number of the signal that ended it.
     status: int
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Whether tests can exchange files with jobs and hooks."""
+
+    #: A directory of this run that the login host and the nodes have in common.
+    directory: Path | None = None
+    #: Whether this process sees it too, at the same path.
+    seen_here: bool = False
+    #: What is missing and how to supply it, if anything is.
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Where runs keep their locks and journals."""
+
+    host: Host
+    user: str | None
+    #: Tells this cluster from others on that host.
+    cluster: str
+
+
+#: Whether a run's leftovers may go, given its owner and whether it had pinned them.
+IsOver = Callable[["Owner", bool], bool]
 
 
 class Build(Protocol):
@@ -82,6 +114,8 @@ class Backend(ABC):
     throwaway: bool
     #: Whether a node comes to exist by adding its line to slurm.conf.
     elastic: bool = False
+    #: Whether such a node gets a host of its own, and so needs no address or port.
+    nodes_apart: bool = False
     clock: Clock
     build: Build
     #: Where clients run. Its default user is ``test_user``.
@@ -126,6 +160,68 @@ class Backend(ABC):
         for host, numbers in targets.items():
             if numbers:  # The status is of no use: a process may have ended in the meantime.
                 host.run(["sh", "-c", 'kill -s "$0" "$@"', name, *numbers], user=host.admin)
+
+    def sharing(self) -> Sharing:
+        """Probe for a shared directory, once. A cluster on one host has no need of one."""
+        return Sharing()
+
+    def scratch_host(self, daemon: Daemon) -> Host:
+        """The host on which to read what was written to ``scratch_dir`` where the daemon runs."""
+        return self.host_of(daemon)
+
+    def archive(self, *, shared: bool) -> Archive:
+        """The place that all changing runs have in common, or one that needs no rights."""
+        if not shared:
+            return Archive(self.login, None, str(self.config_dir))
+        controller = self.host_of(SLURMCTLD)
+        return Archive(controller, controller.admin, str(self.config_dir))
+
+    def label(self, host: Host) -> str:
+        """A name for a host with a config file, by which a run on any machine can find it."""
+        return host.name
+
+    def host_labelled(self, label: str) -> Host:
+        """The reverse of ``label``."""
+        for host in (*self.config_hosts(), self.host_of(SLURMDBD)):
+            if self.label(host) == label:
+                return host
+        raise EnvironmentFailure(f"{label} is no longer a host of cluster {self.name}.")
+
+    def pin(self, pinned: bool) -> None:  # noqa: B027 (a throw-away cluster goes as a whole)
+        """While they are pinned, this run's files outlast it: its changes may depend on them."""
+
+    def sweep(self, dry_run: bool = False, is_over: IsOver | None = None) -> list[str]:
+        """Remove what dead runs of this user left behind, and describe each thing in a line.
+
+        Pinned files go only if ``is_over`` says so, since a config may still name their scripts.
+        """
+        return []
+
+    def require_consent(self, needed: Consent, action: str) -> None:
+        """Raise ``Unavailable`` unless the cluster's owner allows ``action``."""
+        __tracebackhide__ = True
+        if self.consent < needed:
+            raise Unavailable(
+                f"{action} needs `consent: {needed.key}` for cluster {self.name} in atf.yaml."
+            )
+
+    def prepare_cgroups(self, config: ConfigFile) -> bool:
+        """Supply the cgroups that slurm.conf uses, or raise ``Unavailable``, ahead of slurmd.
+
+        Returns whether the slurmds that are running must be restarted to get them.
+        """
+        return False
+
+    def start_database(self) -> None:  # noqa: B027 (a real cluster's database is its owner's job)
+        """Make sure that the server named in slurmdbd.conf answers."""
+
+    def outside(self, function: Callable[[], Any]) -> Any:
+        """Call a picklable function where the user's cache and network are, beyond any sandbox."""
+        return function()
+
+    def running_slurmds(self) -> Sequence[Daemon] | None:
+        """Every live slurmd, where the backend can find them without being given names."""
+        return None
 
     def exits(self) -> Sequence[Exit]:
         """Every daemon exit so far, oldest first, where the backend can observe them."""

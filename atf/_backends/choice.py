@@ -2,20 +2,77 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from atf._backends.base import Backend
 from atf._errors import UsageError
+
+if TYPE_CHECKING:
+    from atf._backends.settings.model import Attached
 
 SANDBOX = "sandbox"
 
 
 def open_backend(name: str, *, slurm: str | None, directory: Path) -> Backend:
     """Create or attach to a cluster. ``directory`` is the project's."""
+    from atf._backends.runtimes import resolve
+
     if name == SANDBOX:
-        from atf._backends.runtimes import resolve
         from atf._backends.sandbox.backend import SandboxBackend
         from atf._backends.sandbox.machine import Machine
 
         return SandboxBackend.launch(Machine(resolve(slurm), [directory]))
-    raise UsageError(f"There is no cluster named {name!r}. Use {SANDBOX!r}.")
+
+    from atf._backends.settings import lookup, model
+
+    settings = lookup.cluster(name, directory)
+    if isinstance(settings, model.Owned):
+        from atf._backends.containers.owned import OwnedContainers
+
+        return OwnedContainers(settings, resolve(slurm or settings.slurm))
+    return _attach(settings) if slurm is None else _attach_expecting(settings, slurm)
+
+
+def sweep_containers(name: str, *, directory: Path, dry_run: bool = False) -> list[str] | None:
+    """Sweep the engine of a cluster that is made for each run, without making one.
+
+    Returns ``None`` for any other kind of cluster, whose backend must be opened to sweep it.
+    """
+    from atf._backends.containers.engine import Engine
+    from atf._backends.containers.sweeping import sweep_engine
+    from atf._backends.settings import lookup, model
+
+    if name == SANDBOX or not isinstance(settings := lookup.cluster(name, directory), model.Owned):
+        return None
+    return sweep_engine(Engine(settings.engine), dry_run)
+
+
+def _attach(settings: Attached) -> Backend:
+    if settings.backend == "container":
+        from atf._backends.containers.existing import ExistingContainers
+
+        return ExistingContainers(settings)
+
+    from atf._backends.attached.backend import AttachedBackend
+    from atf._backends.attached.ssh_fleet import SshFleet
+
+    return AttachedBackend(settings, SshFleet(settings))
+
+
+def _attach_expecting(settings: Attached, slurm: str) -> Backend:
+    """An attached cluster has its own Slurm, so a SPEC can only find it or check it."""
+    from atf._backends.runtimes import spec
+
+    wanted = spec.parse(slurm)
+    backend = _attach(replace(settings, prefix=wanted) if isinstance(wanted, Path) else settings)
+    if isinstance(wanted, spec.DebianSpec):
+        version = str(backend.build.version)
+        if not (wanted.wanted and wanted.accepts(version)):
+            backend.close()
+            raise UsageError(
+                f"Cluster {settings.name} runs its own Slurm {version}, so it cannot be given "
+                f"{slurm}. Leave out --atf-slurm, or use the sandbox."
+            )
+    return backend

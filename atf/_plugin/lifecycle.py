@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from atf._backends.base import Sharing
+from atf._backends.choice import SANDBOX
 from atf._cluster import requirements
 from atf._cluster.cluster import Cluster
 from atf._cluster.undo import Scope
@@ -40,6 +42,7 @@ class ModuleRun:
         self.cluster = context.cluster
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
+        self.sharing = Sharing()
         self._scopes: dict[str, Scope] = {}
 
     def running_cluster(self) -> Cluster:
@@ -51,11 +54,15 @@ class ModuleRun:
     @contextmanager
     def around_module(self, directories: pytest.TempPathFactory) -> Iterator[None]:
         name = re.sub(r"\W", "_", self.node.path.name)[:30]
-        self.context.module_tmp_path = directory = directories.mktemp(name)
         backend = self.cluster._backend
         with ExitStack() as stack:
             stack.enter_context(_process_state_restored())
-            if not backend.elastic:  # A sandbox ends with its module.
+            self.sharing = backend.sharing()
+            if self.sharing.seen_here:
+                patch = stack.enter_context(pytest.MonkeyPatch.context())
+                patch.setattr(directories, "_basetemp", self.sharing.directory)
+            self.context.module_tmp_path = directory = directories.mktemp(name)
+            if backend.name != SANDBOX:  # A sandbox ends with its module.
                 stack.callback(self.cluster._undo.unwind, self.cluster._undo.outermost)
             elif not self.context.auto_config:
                 self.running_cluster()
@@ -126,6 +133,7 @@ class Lifecycle:
         module = self.module_run(node)
         module.item = item
         item.user_properties.append(("slurm_version", str(module.cluster.version)))
+        item.user_properties.append(("warp", f"{module.cluster._clock.rate:g}"))
         requirements.check_build(module.cluster, marks.requirements_of(item))
 
     @pytest.hookimpl(wrapper=True)
@@ -157,6 +165,8 @@ class Lifecycle:
             cluster = self.current.cluster
             marks.judge_tickets(item, call, report, cluster.version)
             notes_of(report)["lines"] = [self._run.describe(cluster)]
+            if problem := self.current.sharing.problem:
+                notes_of(report)["lines"].append(f"jobs and hooks cannot see tmp_path: {problem}.")
             if report.failed:
                 evidence.attach(report, cluster, files=bool(self._run.settings.artifacts))
         return report

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from atf._backends.runtimes import binaries
@@ -39,11 +39,19 @@ def read_macros(build_dir: Path) -> dict[str, str]:
     return dict(_DEFINE.findall(_read(build_dir / "config.h")))
 
 
-def infer_macro(name: str, plugins: frozenset[str], plugin_dir: Path) -> str | None:
-    """What config.h would have said, going by the installed plugins."""
+def infer_macro(
+    name: str,
+    plugins: frozenset[str],
+    plugin_dir: Path,
+    holds: Callable[[Path, str], object] = binaries.strings_ending,
+) -> str | None:
+    """What config.h would have said, going by the installed plugins.
+
+    ``holds`` tells whether a file contains a text, for plugins on another machine.
+    """
     if name in _MACRO_LIBRARIES:
         plugin, library = _MACRO_LIBRARIES[name]
-        return "1" if binaries.strings_ending(plugin_dir / plugin, library) else None
+        return "1" if holds(plugin_dir / plugin, library) else None
     return "1" if _MACRO_PLUGINS.get(name) in plugins else None
 
 

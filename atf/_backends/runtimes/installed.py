@@ -16,9 +16,9 @@ from atf._errors import EnvironmentFailure, FormatError, UsageError
 from atf._formats.version import Version
 
 _REQUIRED = ("sbin/slurmctld", "sbin/slurmd", "sbin/slurmstepd", "bin/scontrol", "bin/srun")
-_PLUGIN_DIRS = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm", "lib/*/slurm-wlm")
+PLUGIN_DIRS = ("lib*/slurm", "lib*/slurm-wlm", "lib/*/slurm", "lib/*/slurm-wlm")
 # A prefix such as /usr holds much else, so the names are listed.
-_PROGRAMS = (
+PROGRAMS = (
     *("sackd", "slurmctld", "slurmd", "slurmdbd", "slurmrestd", "slurmstepd"),
     *("sacct", "sacctmgr", "salloc", "sattach", "sbatch", "sbcast", "scancel", "scontrol"),
     *("scrontab", "scrun", "sdiag", "seff", "sh5util", "sinfo", "sprio", "squeue", "sreport"),
@@ -77,7 +77,7 @@ def runtime(prefix: Path, origin: str, fetch_munge: Callable[[], Tool]) -> Runti
         links={},
         plugins=list_plugins(plugin_dir),
         programs=frozenset(
-            name for name in _PROGRAMS if any((folder / name).exists() for folder in folders)
+            name for name in PROGRAMS if any((folder / name).exists() for folder in folders)
         ),
         link_flags=(f"-Wl,-rpath,{plugin_dir.parent}:{plugin_dir}",),
         tools=tools,
@@ -109,7 +109,7 @@ def _missing(prefix: Path) -> list[str]:
 def _plugin_dir(prefix: Path) -> Path:
     if not os.path.isdir(prefix):
         raise UsageError(f"{prefix} is not a folder that you can enter. Give {CHOICES}.")
-    found = [path for glob in _PLUGIN_DIRS for path in prefix.glob(f"{glob}/libslurmfull.so")]
+    found = [path for glob in PLUGIN_DIRS for path in prefix.glob(f"{glob}/libslurmfull.so")]
     if missing := _missing(prefix) + ([] if found else ["lib/slurm/libslurmfull.so"]):
         raise UsageError(
             f"{prefix} is not the prefix of a Slurm: it lacks {', '.join(missing)}.\n"

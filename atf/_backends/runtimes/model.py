@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -109,7 +109,12 @@ class Runtime:
 
 def list_plugins(plugin_dir: Path) -> frozenset[str]:
     """Name the plugins in a folder as Slurm does: ``select_cons_tres.so`` is select/cons_tres."""
-    files = (name for name in os.listdir(plugin_dir) if not name.startswith("lib"))
+    return name_plugins(os.listdir(plugin_dir))
+
+
+def name_plugins(file_names: Iterable[str]) -> frozenset[str]:
+    """As ``list_plugins``, given the folder's listing."""
+    files = (name for name in file_names if not name.startswith("lib"))
     return frozenset(_plugin_name(name[:-3]) for name in files if name.endswith(".so"))
 
 

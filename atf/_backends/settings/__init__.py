@@ -1,0 +1,1 @@
+"""atf.yaml: the clusters that a project's tests may run on."""
