@@ -1,5 +1,6 @@
 """The public classes and exceptions. They work with or without pytest."""
 
+from atf._cluster.accounting import Accounting
 from atf._cluster.cluster import Cluster
 from atf._cluster.config import Config
 from atf._cluster.daemons import Daemons
@@ -28,6 +29,7 @@ from atf._formats.version import Version
 from atf._hosts.base import Result
 
 __all__ = [
+    "Accounting",
     "AtfError",
     "BackgroundStep",
     "Bookmark",

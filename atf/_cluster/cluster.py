@@ -16,6 +16,7 @@ from atf._errors import Unavailable
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from atf._cluster.accounting import Accounting
     from atf._cluster.config import Config
     from atf._cluster.daemons import Daemons
     from atf._cluster.hooks import Hooks
@@ -98,6 +99,15 @@ class Cluster:
         return Hooks(self)
 
     @property
+    def accounting(self) -> Accounting:
+        """Turns accounting on in a sandbox. Raises ``Unavailable`` on a cluster without it."""
+        __tracebackhide__ = True
+        from atf._cluster import accounting, accounting_setup
+
+        accounting_setup.provide(self)
+        return accounting.Accounting(self)
+
+    @property
     def version(self) -> Version:
         """The exact version of Slurm, which compares with tuples: ``version >= (24, 11)``."""
         return self._backend.build.version
@@ -152,7 +162,7 @@ class Cluster:
             cwd=cwd,
             env=env,
             input=None if input is None else input.encode(),
-            timeout=None if timeout is None else self._clock.limit(timeout),
+            timeout=timeout,
         )
         return result.check() if check else result
 

@@ -24,6 +24,8 @@ _SETTINGS = {
     "slurmd": ("slurm.conf", "SlurmdLogFile"),
     "slurmdbd": ("slurmdbd.conf", "LogFile"),
 }
+#: These have no such key. In a sandbox, their standard error is kept beside slurmctld's log.
+_SERVICES = ("slurmrestd", "sackd")
 #: How far back an error message looks for related lines.
 _RECENT_BYTES = 256 << 10
 _TAIL = """
@@ -99,6 +101,8 @@ class Logs:
 
     def _path(self, daemon: Daemon) -> Path:
         __tracebackhide__ = True
+        if daemon.program in _SERVICES:
+            return self._path(Daemon("slurmctld")).with_name(f"{daemon.program}.log")
         file, key = _SETTINGS[daemon.program]
         try:
             config = self._cluster.config.read(file)

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from atf._cluster import accounting_setup
 from atf._cluster.requirements_nodes import Wanted, as_list
 from atf._errors import Unavailable, UsageError
 from atf._formats.version import Version
@@ -28,11 +29,13 @@ class Requirements(TypedDict, total=False):
     version: str | None
     #: Such as ``"switch/lua"``.
     plugins: str | Sequence[str] | None
+    #: Whether slurmdbd is needed.
+    accounting: bool | None
 
 
 _SIGNATURE = (
     'slurm(nodes=2, gres="gpu:2", cpus=4, memory=1024, features=["fast"], version=">=24.11", '
-    'plugins=["switch/lua"])'
+    'plugins=["switch/lua"], accounting=True)'
 )
 _COUNTS = ("nodes", "cpus", "memory")
 _LISTS = ("features", "plugins")
@@ -81,6 +84,8 @@ def meet(cluster: Cluster, requirements: Mapping[str, Any]) -> list[str]:
     from atf._cluster.requirements_supply import supply
 
     check_build(cluster, requirements)
+    if requirements.get("accounting"):
+        accounting_setup.provide(cluster)
     return supply(cluster, Wanted.of(requirements))
 
 
@@ -103,6 +108,8 @@ def _problem(key: str, value: object) -> str | None:
         return f"There is no requirement {key!r}." + "".join(f" Try {x!r}." for x in close)
     if value is None:
         return None
+    if key == "accounting":
+        return None if isinstance(value, bool) else f"{key} must be True or False, not {value!r}."
     if key in _COUNTS:
         fits = isinstance(value, int) and not isinstance(value, bool) and value > 0
         return None if fits else f"{key} must be a whole number, 1 or more, not {value!r}."

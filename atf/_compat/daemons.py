@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._compat import state
+from atf._compat import rest, services, state
 from atf._compat.commands import execute
-from atf._compat.outcomes import flat, unexpected
+from atf._compat.node_tokens import provide_tokens
+from atf._compat.outcomes import flat, problems_of, unexpected
 from atf._errors import AtfError, DaemonError, SlurmError, UsageError
 
 if TYPE_CHECKING:
@@ -24,9 +24,11 @@ def start_slurm(clean: bool = False, quiet: bool = False) -> None:
     """Start every daemon that the configuration calls for. ``clean`` discards jobs and states."""
     __tracebackhide__ = True
     state.require_auto("Starting Slurm")
+    services.start_supports(quiet, slurmdbd=True)
     if state.cluster()._backend.elastic:
         clean_slurm_conf_nodes(quiet)
     start_slurmctld(clean, quiet, also_slurmds=True)
+    rest.start_if_required()
     state.current().unapplied = False
 
 
@@ -35,6 +37,7 @@ def stop_slurm(fatal: bool = True, quiet: bool = False) -> bool:
     """Stop every daemon, and leave the jobs alone. It is a problem if they were not running."""
     __tracebackhide__ = True
     problems = stop_slurmctld(quiet, also_slurmds=True) or []
+    problems += services.stop_supports(quiet)
     if problems:
         unexpected(DaemonError("\n".join(problems)), fatal=fatal, quiet=quiet)
     return not problems
@@ -95,6 +98,7 @@ def start_slurmctld(
         raise UsageError("clean discards the state that full_recovery reads. Pass only one.")
     action = "A clean start" if clean else "Starting slurmctld"
     with state.changing(action, Consent.DISPOSABLE if clean else Consent.MODIFY) as cluster:
+        services.start_supports(quiet, slurmdbd=False)
         daemons = cluster.daemons
         daemons._stop([SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())])
         daemons.start("slurmctld", clean=clean, arguments=["-R"] * full_recovery)
@@ -152,15 +156,6 @@ def get_log(daemon: str, fatal: bool = False) -> str:
         return ""
 
 
-def problems_of(step: Callable[[], object]) -> list[str]:
-    """What went wrong with Slurm in a step that must not fail the test."""
-    try:
-        step()
-    except SlurmError as error:
-        return [str(error)]
-    return []
-
-
 def _start_slurmds(cluster: Cluster) -> None:
     """Start one for each node in slurm.conf: in a sandbox, even for a cloud or future node."""
     __tracebackhide__ = True
@@ -168,6 +163,7 @@ def _start_slurmds(cluster: Cluster) -> None:
         cluster.daemons.start("slurmd")
     elif nodes := list(cluster.config.read().nodes()):
         cluster.daemons._control.arguments.update({Daemon("slurmd", node): () for node in nodes})
+        provide_tokens(cluster, nodes)
         cluster.daemons.start("slurmd", nodes)
 
 

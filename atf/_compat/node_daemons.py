@@ -14,9 +14,9 @@ from atf._cluster.daemons_control import dormant_nodes
 from atf._compat import state
 from atf._compat.commands import ResultDict, execute, judge, result_dict
 from atf._compat.config_writing import write_file
-from atf._compat.daemons import problems_of
+from atf._compat.node_tokens import provide_tokens
 from atf._compat.nodes_live import wait_for_node_state
-from atf._compat.outcomes import flat, unexpected
+from atf._compat.outcomes import flat, problems_of, unexpected
 from atf._compat.records import coerced
 from atf._compat.waiting import default_polling_timeout, reached
 from atf._errors import DaemonError, UsageError
@@ -55,6 +55,7 @@ def start_slurmd(
     with state.changing("Starting a slurmd") as cluster:
         if slurmd_name:
             stop_slurmd(slurmd_name, quiet=True)
+            provide_tokens(cluster, [slurmd_name])
         control, started = cluster.daemons._control, time.time()
         registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
         before, mark = control.readiness.roll() if registers else None, control.crashes.mark()

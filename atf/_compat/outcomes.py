@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 import pytest
 
 from atf._compat.logger import TRACE, log
-from atf._errors import AtfError, Unavailable
+from atf._errors import AtfError, SlurmError, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,3 +48,12 @@ def unexpected(error: AtfError, *, fatal: bool, quiet: bool = False) -> None:
         log.log(TRACE, "%s", error)
     else:
         log.warning("%s", error)
+
+
+def problems_of(step: Callable[[], object]) -> list[str]:
+    """What went wrong with Slurm in a step that must not fail the test."""
+    try:
+        step()
+    except SlurmError as error:
+        return [str(error)]
+    return []

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from atf._backends.base import Consent
 from atf._backends.runtimes.build_tree import read_macros
-from atf._compat import context, places, state
+from atf._cluster import upgrades
+from atf._compat import context, places, rest, state
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter
 from atf._compat.config_requiring import require_config_parameter
@@ -34,6 +35,7 @@ def require_slurm_running() -> None:
         current.properties["slurm-started"] = True
     elif current.unapplied:
         cycle_cluster()
+    rest.start_if_required()
     current.cluster_required = True
     current.nodes = get_nodes(quiet=True)
     config = current.cluster.config.read()
@@ -49,7 +51,7 @@ def get_version(component: str = "sbin/slurmctld", slurm_prefix: StrPath = "") -
     current = state.current()
     if component == "config.h":
         return _header_version(slurm_prefix)
-    if slurm_prefix or component in current.replaced_programs:
+    if slurm_prefix or upgrades.source_of(current.cluster, os.path.basename(component)):
         return _ask_version(Path(slurm_prefix or current.properties["slurm-prefix"], component))
     version, program = current.cluster.version, os.path.basename(component)
     if program in current.cluster._backend.build.programs:

@@ -14,13 +14,15 @@ import pytest
 
 from atf._plugin import detection, options
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
+from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
 
 _MARKS = (
-    "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=): what the test needs",
+    "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=, accounting=): "
+    "what the test needs",
     "ticket(id, fixed_in=None, symptom=None): expect this symptom on builds without the fix",
     "realtime: run this module at normal speed whatever --atf-warp says",
     "slow: takes more than a minute",

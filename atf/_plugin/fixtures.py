@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from atf._cluster.accounting import Accounting
     from atf._cluster.cluster import Cluster
     from atf._cluster.config import Config
     from atf._cluster.daemons import Daemons
@@ -28,12 +29,14 @@ __all__ = [
     "module_setup",
     "session_setup",
     "slurm",
+    "slurm_accounting",
     "slurm_config",
     "slurm_daemons",
     "slurm_hooks",
     "slurm_jobs",
     "slurm_logs",
     "slurm_nodes",
+    "sql_statement_repeat",
 ]
 
 
@@ -108,6 +111,20 @@ def slurm_logs(_atf_cluster: Cluster) -> Logs:
 def slurm_hooks(_atf_cluster: Cluster) -> Hooks:
     """Install a Prolog or Epilog, or record what one sees."""
     return _atf_cluster.hooks
+
+
+@pytest.fixture(scope="module")
+def slurm_accounting(_atf_cluster: Cluster) -> Accounting:
+    """Add accounts, users and QOS, and wait for sacct's records. Needs or starts slurmdbd."""
+    return _atf_cluster.accounting
+
+
+@pytest.fixture(scope="module")
+def sql_statement_repeat(_atf_module: ModuleRun) -> str | None:
+    """A ``mysql`` command for slurmdbd's database, with the procedure ``statement_repeat``."""
+    from atf._compat.database import statement_repeat_prefix
+
+    return statement_repeat_prefix()
 
 
 @pytest.fixture(scope="session")

@@ -8,15 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from atf._backends.base import Backend, Consent, Daemon, Exit
+from atf._backends.base import SLURMDBD, Backend, Consent, Daemon, Exit
 from atf._backends.runtimes import Runtime, Tool
 from atf._backends.sandbox import slurm_files
+from atf._backends.sandbox.clock import SandboxClock
+from atf._backends.sandbox.builds import Builds
+from atf._backends.sandbox.cgroups import Cgroups
+from atf._backends.sandbox.database import Database
 from atf._backends.sandbox.host import InsideHost, OutsideHost
 from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
-from atf._clock import Clock
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
 
@@ -49,20 +52,23 @@ class SandboxBackend(Backend):
         outside: Outside,
         on_close: Callable[[], None] = lambda: None,
     ) -> None:
-        self.clock = Clock()
+        self.clock = host.clock
         self.build = self._runtime = machine.runtime
         self.login = host
         self.config_dir = machine.runtime.config_dir
         self._outside = outside
         self._on_close = on_close
         self._munge_started = False
+        self._database = Database(self)
+        self._cgroups = Cgroups(self)
+        self.builds = Builds(self, machine.runtime)
         #: A slurmd that has ended can no longer say which node it was.
         self._nodes_by_pid: dict[int, str] = {}
 
     @classmethod
     def inside(cls, machine: Machine, outside: Outside) -> SandboxBackend:
         """The backend for a sandbox's tenant."""
-        return cls(machine, InsideHost(), outside)
+        return cls(machine, InsideHost(SandboxClock(warped=machine.warp != 1)), outside)
 
     @classmethod
     def launch(cls, machine: Machine) -> SandboxBackend:
@@ -83,6 +89,10 @@ class SandboxBackend(Backend):
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
     ) -> Mapping[Daemon, Result]:
         self.start_munge()
+        if SLURMDBD in daemons:
+            self.start_database()
+        if any(daemon.program == "slurmd" for daemon in daemons):
+            self.prepare_cgroups(config)
         self._prepare_nodes([daemon.node for daemon in daemons if daemon.node], config)
         processes = {}
         for daemon in daemons:
@@ -113,6 +123,16 @@ class SandboxBackend(Backend):
             raise EnvironmentFailure(f"munged did not start. {result}")
         self._munge_started = True
 
+    def prepare_cgroups(self, config: ConfigFile) -> bool:
+        __tracebackhide__ = True
+        return self._cgroups.prepare(config)
+
+    def start_database(self) -> None:
+        self._database.start()
+
+    def outside(self, function: Callable[[], Any]) -> Any:
+        return self._outside(function)
+
     def provide(self, fetch: Callable[[], _Tree]) -> _Tree:
         """Get another runtime or a tool, and show it at its prefix.
 
@@ -131,6 +151,9 @@ class SandboxBackend(Backend):
             if daemon in found:
                 found[daemon].append(pid)
         return found
+
+    def running_slurmds(self) -> Sequence[Daemon]:
+        return [daemon for daemon, _ in self._running({"slurmd"})]
 
     def exits(self) -> Sequence[Exit]:
         exits = []

@@ -15,11 +15,14 @@ RUN_DIR = Path("/run/slurm")
 SPOOL_DIR = Path("/var/spool/slurm")
 MUNGE_KEY = Path("/etc/munge/munge.key")
 
+_JWT_KEY = "jwt_hs256.key"
+
 _SLURM_CONF = f"""\
 ClusterName=sandbox
 SlurmctldHost={HOST_NAME}
 SlurmUser={SLURM_USER}
 AuthType=auth/munge
+AuthAltParameters=jwt_key={{config_dir}}/{_JWT_KEY}
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -42,6 +45,7 @@ _SLURMDBD_CONF = f"""\
 DbdHost=localhost
 SlurmUser={SLURM_USER}
 AuthType=auth/munge
+AuthAltParameters=jwt_key={{config_dir}}/{_JWT_KEY}
 PidFile={RUN_DIR}/slurmdbd.pid
 LogFile={LOG_DIR}/slurmdbd.log
 StorageType=accounting_storage/mysql
@@ -50,17 +54,30 @@ StorageUser={SLURM_USER}
 """
 
 
+def idle_cgroup_plugin(runtime: Runtime) -> str:
+    """The ``CgroupPlugin`` with which slurmd runs without cgroups."""
+    # Before 24.05 slurmd insists on a plugin. That for v1 touches nothing until it is used.
+    return "disabled" if runtime.version >= (24, 5) else "cgroup/v1"
+
+
 def install(view: View, runtime: Runtime) -> None:
     """Create what the daemons need, where this build looks for it."""
     slurm, munge = USERS[SLURM_USER], USERS["munge"]
     config = runtime.config_dir
     for directory in (config, LOG_DIR, RUN_DIR, SPOOL_DIR, SPOOL_DIR / "state"):
         view.directory(directory, owner=slurm)
-    # Before 24.05 slurmd insists on a plugin. That for v1 touches nothing until it is used.
-    cgroups = f"CgroupPlugin={'disabled' if runtime.version >= (24, 5) else 'cgroup/v1'}\n"
-    view.file(config / "slurm.conf", _SLURM_CONF.encode(), owner=slurm)
+    cgroups = f"CgroupPlugin={idle_cgroup_plugin(runtime)}\n"
+    view.file(config / "slurm.conf", _SLURM_CONF.format(config_dir=config).encode(), owner=slurm)
     view.file(config / "cgroup.conf", cgroups.encode(), owner=slurm)
-    view.file(config / "slurmdbd.conf", _SLURMDBD_CONF.encode(), 0o600, slurm)
+    slurmdbd_conf = _SLURMDBD_CONF.format(config_dir=config)
+    view.file(config / "slurmdbd.conf", slurmdbd_conf.encode(), 0o600, slurm)
+
+    jwt_key = os.urandom(32)
+    for directory in (config, SPOOL_DIR / "state"):  # The second serves without jwt_key=.
+        view.file(directory / _JWT_KEY, jwt_key, 0o600, slurm)
+    view.file(config / "slurm.key", os.urandom(128), 0o600, slurm)
+    for daemon in ("slurmctld", "slurmdbd"):  # For their sockets under auth/slurm.
+        view.directory(RUN_DIR.with_name(daemon), owner=slurm)
 
     view.file(MUNGE_KEY, os.urandom(128), 0o400, munge)
     view.directory(runtime.munge_socket.parent, owner=munge)

@@ -1,0 +1,68 @@
+"""Reaching past slurmdbd, to its SQL database."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from atf._cluster.accounting_database import Database
+from atf._compat import context, places, state
+from atf._compat.outcomes import flat
+from atf._errors import EnvironmentFailure
+from atf._hosts.base import StrPath
+
+
+@flat
+def dump_accounting_database(dst: StrPath) -> None:
+    """Write a gzipped SQL dump, unless ``dst`` exists or the database does not."""
+    __tracebackhide__ = True
+    file = places.locate(dst)
+    if not state.cluster()._backend.login.stat(file):
+        _database().dump(file)
+
+
+def backup_accounting_database() -> None:
+    """Save the database for ``restore_accounting_database()``. Does nothing in local-config."""
+    __tracebackhide__ = True
+    if context.current().auto_config:
+        dump_accounting_database(_backup())
+
+
+@flat
+def restore_accounting_database(src: StrPath | None = None) -> list[str]:
+    """Drop the database, reload it from the dump ``src`` if that exists, and delete the dump.
+
+    Returns the problems, if any. Does nothing in local-config.
+    """
+    __tracebackhide__ = True
+    try:
+        if context.current().auto_config:
+            _database().restore(places.locate(src or _backup()))
+    except EnvironmentFailure as error:
+        return [str(error)]
+    return []
+
+
+@flat
+def statement_repeat_prefix() -> str | None:
+    """The value of the fixture ``sql_statement_repeat``."""
+    __tracebackhide__ = True
+    if not context.current().auto_config:
+        return None
+    with state.changing("Working on the accounting database"):
+        database = _database()
+    if database.exists():
+        procedure = Path(__file__).with_name("statement_repeat.sql").read_text()
+        database.execute(procedure, f"--database={database.name}")
+    return shlex.join(database.client())
+
+
+def _database() -> Database:
+    cluster = state.cluster()
+    return Database(cluster, cluster._backend.login)
+
+
+def _backup() -> str:
+    current = state.current()
+    default = current.cluster._backend.scratch_dir / "accounting-backup.sql.gz"
+    return str(current.properties.setdefault("sql-db-backup", str(default)))
