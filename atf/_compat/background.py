@@ -102,10 +102,10 @@ class RemotePopen:
 
 
 def popen(
-    host: Host, command: str, *, user: str | None, cwd: Path, input: str | None
+    host: Host, command: str, *, user: str | None, cwd: Path, env: dict[str, str], input: str | None
 ) -> LocalPopen | RemotePopen:
     """Start a command, and return something to wait for it with."""
     if isinstance(host, LocalHost):
-        return LocalPopen(host, host.launcher(user=user, cwd=cwd) + argv(command), input)
+        return LocalPopen(host, host.launcher(user=user, cwd=cwd, env=env) + argv(command), input)
     data = None if input is None else input.encode()
-    return RemotePopen(command, host.spawn(command, user=user, cwd=cwd, input=data))
+    return RemotePopen(command, host.spawn(command, user=user, cwd=cwd, env=env, input=data))

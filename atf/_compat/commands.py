@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import shlex
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -84,7 +83,8 @@ class Launch:
 
     def spawn(self) -> Process:
         data = None if self.input is None else self.input.encode(errors="surrogateescape")
-        return self.host.spawn(self.text, user=self.user, cwd=self.cwd, input=data)
+        env = state.current().module_variables()
+        return self.host.spawn(self.text, user=self.user, cwd=self.cwd, env=env, input=data)
 
 
 def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
@@ -94,7 +94,7 @@ def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
         raise TypeError(f"run_command() has no keyword argument {min(unknown)!r}")
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
     process = Launch.prepare(command, quiet, options).spawn()
-    result = process.wait(None if timeout is None else state.cluster()._clock.limit(timeout))
+    result = process.wait(timeout)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
     judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)
     return result
@@ -114,7 +114,7 @@ def result_dict(result: Result, start_time: float) -> ResultDict:
     return {
         "command": result.command,
         "start_time": round(start_time, 3),
-        "duration": round(result.duration * state.cluster()._clock.rate, 3),
+        "duration": round(result.duration, 3),
         "exit_code": TIMED_OUT if result.timed_out else result.exit_code,
         "stdout": _universal_newlines(result.stdout),
         "stderr": _universal_newlines(result.stderr),
@@ -154,7 +154,7 @@ def run_command(
     if not isinstance(command, str):
         raise UsageError(f"A command is one string of bash text, not {command!r}.")
     how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
-    started = time.time()
+    started = state.cluster()._clock.time()
     if background:
         if fatal or xfail or timeout != default_command_timeout:
             raise UsageError("background=True cannot be combined with fatal, xfail or timeout.")
@@ -193,11 +193,12 @@ def make_bash_script(script_name: StrPath, script_contents: str) -> None:
 
 
 def _in_background(launch: Launch) -> ResultDict:
+    env = state.current().module_variables()
     process = backgrounds.popen(
-        launch.host, launch.text, user=launch.user, cwd=launch.cwd, input=launch.input
+        launch.host, launch.text, user=launch.user, cwd=launch.cwd, env=env, input=launch.input
     )
     state.current().cleanup.callback(process.discard)
-    nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), time.time())
+    nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), state.cluster()._clock.time())
     return nothing_yet | {"exit_code": None, "process": process}
 
 

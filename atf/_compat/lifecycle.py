@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
 from atf._compat import state
 from atf._compat.context import Context
+from atf._compat.coredumps import dumping_allowed, judge_cores
 from atf._compat.daemons import is_slurmctld_running, stop_slurm
 from atf._compat.jobs import cancel_all_jobs, cancel_jobs, privileged_user
 from atf._compat.logger import log
+from atf._compat.programs import spank_tmp_emptied
 from atf._compat.teardown import Verdict
 
 
@@ -24,12 +26,15 @@ def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
     """Encloses the module's own fixtures."""
     __tracebackhide__ = True
     try:
-        yield
+        with dumping_allowed(context.cluster):
+            yield
     finally:
         if current := state.existing(context.cluster):
             verdict = Verdict(module)
             try:
                 _end_module(current, verdict)
+                if context.auto_config:
+                    judge_cores(current, verdict)
             finally:
                 current.finish()
             verdict.report()
@@ -42,8 +47,10 @@ def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
     _describe(item)
     current = state.existing(context.cluster)
     earlier_jobs = current.own_jobs() if current else []
+    uses_spank_tmp = current and "spank_tmp" in getattr(item, "fixturenames", ())
     try:
-        yield
+        with spank_tmp_emptied() if uses_spank_tmp else nullcontext():
+            yield
     finally:
         current = state.existing(context.cluster)
         if current and not current.suite.keeps_jobs:

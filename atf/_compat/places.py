@@ -12,7 +12,7 @@ from atf._hosts.local import LocalHost
 
 
 def working_directory(host: Host) -> Path:
-    """Our own directory, or on a host that lacks it a stand-in in the cluster's scratch space."""
+    """Our own directory, or on a host that lacks it a stand-in, shared with jobs if possible."""
     here = Path.cwd()
     if isinstance(host, LocalHost):
         return here
@@ -29,6 +29,7 @@ def locate(path: StrPath) -> Path:
 
 def _stand_in(host: Host, directory: Path) -> Path:
     name = f"{directory.name}-{zlib.crc32(os.fsencode(directory)):08x}"
-    path = state.cluster()._backend.scratch_dir / name
+    backend = state.cluster()._backend
+    path = (backend.sharing().directory or backend.scratch_dir) / name
     host.mkdir(path, mode=0o777)
     return path

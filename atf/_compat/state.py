@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import time
@@ -16,6 +17,7 @@ from atf._compat.settings import Suite
 from atf._errors import Unavailable, UsageError
 
 if TYPE_CHECKING:
+    from atf._backends.runtimes import Runtime
     from atf._cluster.cluster import Cluster
     from atf._formats.config import ConfigFile
     from atf._hosts.base import Host
@@ -40,8 +42,9 @@ class State:
         self.cluster_required = False
         #: Whether the files hold changes that the running daemons have yet to get.
         self.unapplied = False
-        #: Components, such as ``sbin/slurmd``, that may differ from the cluster's version.
-        self.replaced_programs: set[str] = set()
+        #: The ``old`` and the ``new`` build, in an upgrade set-up.
+        self.upgrade: dict[str, Runtime] = {}
+        self.spank_tmp_made = False
         #: From ``backup_config_file``. A missing file counts as empty.
         self.backups: dict[str, str] = {}
         #: For each remote host, the directories that serve as our working directories.
@@ -59,6 +62,11 @@ class State:
         if not self.cluster._backend.throwaway:  # So that it is cancelled even if this run dies.
             with _lock, self.cluster._undo.recording_in(self.cluster._undo.outermost):
                 self.cluster.jobs._track(job_id)
+
+    def module_variables(self) -> dict[str, str]:
+        """What Lmod has set, which every command gets, whoever runs it and wherever."""
+        touched = self.properties["lmod-touched-vars"]
+        return {name: os.environ[name] for name in touched if name in os.environ}
 
     def own_jobs(self) -> list[int]:
         """The jobs that were recorded since the last clean-up, by us or by the test."""

@@ -7,7 +7,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from atf._compat import state
-from atf._compat.commands import Launch, ResultDict, RunOptions, run_command
+from atf._compat.commands import TIMED_OUT, Launch, ResultDict, RunOptions, run_command
 from atf._compat.outcomes import flat, unexpected
 from atf._compat.waiting import reached
 from atf._errors import SlurmError
@@ -22,6 +22,7 @@ _GRANTED_ID = re.compile(r"Granted job allocation (\d+)")
 # The number must be seen to end, as a running command's output may stop in the middle of it.
 _SALLOC_ID = re.compile(r"job allocation (\d+)\D")
 _SRUN_ID = re.compile(r"(?:\bjob |\bjobid |\bJobId=)(\d+)\D")
+_QUEUED_ID = re.compile(r"^srun: job (\d+) queued", re.MULTILINE)
 _SRUN_NODES = re.compile(r"nodes\(\d+\):`([^']+)'")
 
 
@@ -83,10 +84,14 @@ def submit_job(
     return _SUBMITTERS[command](f"{job_param} {job}", **run_command_kwargs)
 
 
+@flat
 def run_job(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> ResultDict:
     """``run_command`` for srun."""
     __tracebackhide__ = True
-    return run_command(f"srun {srun_args}", **run_command_kwargs)
+    result = run_command(f"srun {srun_args}", **run_command_kwargs)
+    if result["exit_code"] == TIMED_OUT and not state.cluster()._backend.throwaway:
+        _record(_QUEUED_ID, result["stderr"])  # Or it would stay in someone's queue.
+    return result
 
 
 def run_job_output(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> str:

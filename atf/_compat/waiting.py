@@ -6,7 +6,6 @@ import math
 import os
 import reprlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
@@ -64,12 +63,12 @@ def reached(
 ) -> bool:
     """``wait_until``, judged as ``fatal`` and ``xfail`` say.
 
-    ``poll_interval`` is the longest pause, or with ``steady`` the only one.
+    ``poll_interval`` counts only with ``steady``. Otherwise the pauses adapt.
     """
     __tracebackhide__ = True
     try:
         wait_until(
-            _clock(poll_interval),
+            _clock(),
             probe,
             done,
             wanted=wanted,
@@ -100,12 +99,11 @@ def timer(
     or fails the test if ``fatal``.
     """
     __tracebackhide__ = True
-    clock = _clock(None)
-    limit = timeout if xfail else clock.limit(timeout) * clock.rate
+    clock = _clock()
     start = clock.now()
-    for elapsed in polls(clock, timeout, poll_interval, window=xfail):
+    for elapsed in polls(clock, timeout, poll_interval):
         yield max(round(timeout - elapsed), 0)
-        if clock.now() - start >= limit:
+        if clock.now() - start >= timeout:
             break
     if not xfail:
         expiry = WaitError(f"The loop over timer() was still running after {timeout:g} s.")
@@ -177,7 +175,7 @@ def assert_file_contents(
     path = places.locate(file_name)
     _appears(path, {"timeout": timeout, "poll_interval": poll_interval, "fatal": True})
     text = ""
-    for _ in polls(_clock(poll_interval), timeout):
+    for _ in polls(_clock(), timeout):
         text = execute(["cat", "--", str(path)], quiet=quiet).stdout
         text = text.strip() if strip else text
         if expected in text if contains else expected == text:
@@ -187,9 +185,8 @@ def assert_file_contents(
 
 
 @flat
-def _clock(longest_pause: float | None) -> Clock:
-    clock = state.cluster()._clock
-    return replace(clock, max_pause=longest_pause / clock.rate) if longest_pause else clock
+def _clock() -> Clock:
+    return state.cluster()._clock
 
 
 def _name_of(condition: object) -> str:
@@ -221,10 +218,8 @@ def _size(path: Path) -> int | None:
 
 
 def _let_settle(path: Path) -> None:
-    # A writer's speed is real, so this is the one wait that a faster clock must not shorten.
-    clock = replace(state.cluster()._clock, rate=1.0)
     last, changed_at = None, 0.0
-    for elapsed in polls(clock, _MOST_SETTLING, window=True):
+    for elapsed in polls(_clock(), _MOST_SETTLING):
         if (size := _size(path)) != last:
             last, changed_at = size, elapsed
         elif size and elapsed - changed_at >= _SETTLED_AFTER:

@@ -8,14 +8,17 @@ import select
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping
-from time import monotonic
+from collections.abc import Iterable, Mapping
 
+from atf._clock import Clock
+from atf._clock import Clock
 from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
-from atf._hosts.processes import family_of
+from atf._hosts.processes import family_of, live_processes
+from atf._wait import polls
 
 #: What is left of our environment when a command names its user.
 _KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_CONF", "SLURM_TESTSUITE_CONF")
+_TWIN_GRACE = 1.0
 
 
 class LocalHost(Host):
@@ -28,6 +31,8 @@ class LocalHost(Host):
     def __init__(self, name: str = "localhost", environment: Mapping[str, str] | None = None):
         self.name = name
         self.environment = dict(environment or {})
+        #: Measures time-outs and durations.
+        self.clock = Clock()
 
     def spawn(
         self,
@@ -81,10 +86,10 @@ class LocalHost(Host):
 
 
 class _LocalProcess(Process):
-    def __init__(self, host: Host, text: str, arguments: list[str], input: bytes | None) -> None:
+    def __init__(self, host: LocalHost, text: str, arguments: list[str], input: bytes | None) -> None:
         self._host = host
         self._text = text
-        self._started = monotonic()
+        self._started = host.clock.now()
         self._duration = 0.0
         self._ended = threading.Event()
         self._streams = _Streams()
@@ -92,6 +97,7 @@ class _LocalProcess(Process):
             with open(os.memfd_create("stdin"), "r+b") as stdin:
                 stdin.write(input or b"")
                 stdin.seek(0)
+                os.fchmod(stdin.fileno(), 0o600)  # As a pipe is. slurmrestd trusts nothing less.
                 self._child = subprocess.Popen(
                     arguments,
                     stdin=subprocess.DEVNULL if input is None else stdin,
@@ -114,8 +120,12 @@ class _LocalProcess(Process):
         return 128 - status if status < 0 else status
 
     def signal(self, number: int) -> None:
+        if not self._ended.is_set():
+            self._send(number, family_of(self._child.pid))
+
+    def _send(self, number: int, pids: Iterable[int]) -> None:
         foreign = []
-        for pid in [] if self._ended.is_set() else family_of(self._child.pid):
+        for pid in pids:
             try:
                 os.kill(pid, number)
             except ProcessLookupError:
@@ -128,18 +138,31 @@ class _LocalProcess(Process):
 
     def wait(self, timeout: float | None = None) -> Result:
         try:
-            timed_out = not self._ended.wait(timeout)
+            timed_out = not self._host.clock.wait(self._ended.wait, timeout)
         finally:  # Its own session keeps Ctrl-C from the command, so an interrupt must kill too.
-            self.signal(signal.SIGKILL)
+            self._kill()
         self._ended.wait()
         status = self.poll()
         assert status is not None
         stdout, stderr = self._streams.collected(final=True)
         return Result(self._text, status, stdout, stderr, self._duration, timed_out)
 
+    def _kill(self) -> None:
+        if self._ended.is_set():
+            return
+        table, family = live_processes(), family_of(self._child.pid)
+        sruns = {pid for pid in family if pid in table and table[pid].name == "srun"}
+        # srun forks a twin whose only task is to release the allocation if srun is killed.
+        twins = {pid for pid in sruns if table[pid].parent in sruns}
+        self._send(signal.SIGKILL, [pid for pid in family if pid not in twins])
+        for _ in polls(Clock(), _TWIN_GRACE) if twins else ():
+            if not (twins := twins.intersection(live_processes())):
+                break
+        self._send(signal.SIGKILL, twins)
+
     def _reap(self) -> None:
         self._child.wait()
-        self._duration = monotonic() - self._started
+        self._duration = self._host.clock.now() - self._started
         self._ended.set()
 
 
