@@ -14,6 +14,7 @@ from atf._cluster.config_files import DBD_CONF, ConfigChanged, Edit, Files
 from atf._errors import EnvironmentFailure, UsageError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
+from atf._formats.config_keys import is_default
 from atf._formats.output import parse_show_config
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAIN = "slurm.conf"
+#: Megabytes on a sandbox's node. With Slurm's default of 1, no job would fit.
+NODE_MEMORY = 4096
 
 #: Clear of Slurm's other ports, of those that tests like to pick, and of ephemeral ones.
 _FIRST_NODE_PORT = 17001
@@ -120,14 +123,14 @@ class Config:
             config.set_node(names, **fields)
 
     def add_node(self, names: str | Iterable[str], /, **fields: Value | None) -> None:
-        """Define nodes and start their slurmds. In a sandbox, each is given a free port."""
+        """Define nodes and start their slurmds. In a sandbox, each gets a port and memory."""
         __tracebackhide__ = True
         names = names if isinstance(names, str) else ",".join(names)
         with self.edit() as config:
             if self._cluster._backend.elastic:
                 given = {key.lower() for key in fields}
-                address = _free_address(config, len({*hostlist.expand(names)}))
-                fields = {k: v for k, v in address.items() if k.lower() not in given} | fields
+                defaults = _sandbox_fields(config, len({*hostlist.expand(names)}))
+                fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields
             config.add_node(names, **fields)
 
     def remove_node(self, names: str | Iterable[str], /) -> None:
@@ -270,10 +273,14 @@ class Config:
         return str(directory / file)
 
 
-def _free_address(config: ConfigFile, count: int) -> dict[str, str]:
-    """The fields that let ``count`` more slurmds share the one host."""
+def _sandbox_fields(config: ConfigFile, count: int) -> dict[str, Value]:
+    """The fields that let ``count`` more nodes share the one host, and run jobs."""
     ports = (fields.get("port", "") for fields in config.nodes().values())
     taken = {int(port) for port in ports if port.isdecimal()}
     free = (port for port in itertools.count(_FIRST_NODE_PORT) if port not in taken)
     own = hostlist.compress_numbers(itertools.islice(free, count))
-    return {"NodeHostname": "localhost", "Port": own}
+    address: dict[str, Value] = {"NodeHostname": "localhost", "Port": own}
+    defaults = (line.fields for line in config.records("NodeName") if is_default(line.name))
+    if any(key.lower() == "realmemory" for fields in defaults for key in fields):
+        return address
+    return address | {"RealMemory": NODE_MEMORY}

@@ -117,6 +117,28 @@ class Daemons:
         slurmds = self._control.responsive(self._select("slurmd", None))
         self._control.reload(slurmds, dormant_nodes(self._cluster.config._saved().nodes()))
 
+    def install(self, slurm: str) -> None:
+        """Begin again on another Slurm, named as for ``--atf-slurm``. It takes a sandbox.
+
+        Jobs, saved state and the accounting database are discarded, now and when the scope ends,
+        as an older Slurm cannot read a newer one's. The configuration stays.
+        """
+        __tracebackhide__ = True
+        from atf._cluster import upgrades
+
+        upgrades.install(self._cluster, upgrades.builds_of(self._cluster).get(slurm))
+
+    def upgrade(self, program: str | None = None, *, to: str) -> None:
+        """Restart daemons on a newer Slurm, with their state and under any running jobs.
+
+        ``program`` may also be ``"clients"``. ``None`` is each in the order that Slurm demands:
+        slurmdbd, slurmctld, slurmd, clients. The end of the scope goes back as ``install`` would.
+        """
+        __tracebackhide__ = True
+        from atf._cluster import upgrades
+
+        upgrades.upgrade(self._cluster, program, to)
+
     def pids(self, program: str, nodes: NodeNames = None) -> list[int]:
         """The ids of the daemons' main processes, each on its own host, whoever started them."""
         __tracebackhide__ = True
@@ -159,6 +181,7 @@ class Daemons:
                 timeout=timeout,
                 describe=lambda _: "no crash",
             )
+            control.crashes.await_statuses(mark, len(dead()))
         finally:
             control.crashes.excuse(mark, daemons)
 

@@ -27,7 +27,7 @@ _CLEAN_OPTIONS = {"slurmctld": ("-c", "-i"), "slurmd": ("-c",)}
 _GRACE = {"slurmd": 5.0}
 _DEFAULT_GRACE = 30.0
 #: Cluster seconds after which a daemon that has not ended may be a frozen one.
-_SLUGGISH = 0.25
+_SLUGGISH = 0.2
 _FREEZING = ("STOP", "TSTP", "TTIN", "TTOU")
 
 
@@ -108,7 +108,7 @@ class Control:
             left = self.ask_to_end(group, name)
             if left := self.ask_to_end(left, "KILL"):
                 problems = dict.fromkeys(left, "would not end, even on SIGKILL")
-                raise self.readiness.error(problems, self.crashes.mark())
+                raise self.readiness.error(problems)
 
     def ask_to_end(
         self, daemons: Sequence[Daemon], name: str | None = None, grace: float | None = None
@@ -134,6 +134,8 @@ class Control:
             if not woken and (elapsed > _SLUGGISH or self.frozen.intersection(left)):
                 self.signal(left, "CONT")
                 woken = True
+                if not name:  # Before 23.11, a slurmd that is reconfiguring misses the signal.
+                    told.clear()
         self.frozen -= set(daemons).difference(left)
         return left
 
@@ -149,19 +151,26 @@ class Control:
 
     def reload(self, slurmds: Sequence[Daemon], dormant: Iterable[str] = ()) -> None:
         """Run ``scontrol reconfigure``, and wait until it has reached these slurmds."""
+        if slurmds and self._backend.prepare_cgroups(self._cluster.config._saved()):
+            self.halt(slurmds)
+            self.reload([])
+            self.launch(slurmds)
+            return
         with self.crashes.excused_by_errors() as mark:
             before = self.readiness.roll() if slurmds else Roll()
             if self._cluster.version >= REEXECUTES:
                 before = replace(before, registrations=0)
             else:  # Each slurmd keeps its start time, and registers once more.
-                before = replace(before, repeating=before.start_times)
+                before = replace(before, repeating=before.start_times, in_place=True)
             result = self.readiness.ask("scontrol", "reconfigure")
             if not result.ok:
                 report = self.readiness.error({SLURMCTLD: "did not reconfigure"}, mark)
                 raise DaemonError(f"{report}\n{result}")
             # In the foreground, slurmctld reports success before it has read anything.
             self.readiness.await_service(SLURMCTLD, mark)
-            unreached = set(dormant).difference(before.start_times)
+            # On 24.11 a node that slurm.conf calls FUTURE is that again, though its slurmd runs.
+            unreached = set(dormant).intersection(daemon.node for daemon in slurmds)
+            unreached -= self.readiness.awake_nodes() if unreached else set()
             reached = [daemon for daemon in slurmds if daemon.node not in unreached]
             self.readiness.await_registration(reached, before, (), mark)
         self.outdated.difference_update(reached)
@@ -186,6 +195,6 @@ class Control:
         if failed:
             daemon, result = next(iter(failed.items()))
             what = f"would not start: exit status {result.exit_code}"
-            report = self.readiness.error({daemon: what}, self.crashes.mark())
+            report = self.readiness.error({daemon: what})
             others = f"\n{len(failed) - 1} more daemons failed too." if len(failed) > 1 else ""
             raise DaemonError(f"{report}\n{result}{others}")

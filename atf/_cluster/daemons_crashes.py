@@ -5,16 +5,18 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon, Exit
 from atf._errors import SlurmError
+from atf._wait import polls
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
 _LOG_LINES = 12
+_REAPING = 0.5
 #: Nothing but a sender's wish makes a daemon die of these.
 _DELIBERATE = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT)
 
@@ -29,10 +31,13 @@ class Failure:
     #: As in ``Exit``, where it is known.
     status: int | None
     log: Sequence[str]
+    #: What its core file shows.
+    post_mortem: Sequence[str] = ()
 
     def __str__(self) -> str:
         how = "" if self.status is None else f": {_describe(self.status)}"
         lines = ["  Its last log lines:", *(f"    {line}" for line in self.log)] if self.log else []
+        lines += [f"  {line}" for line in self.post_mortem]
         return "\n".join([f"{self.daemon} {self.what}{how}.", *lines])
 
 
@@ -55,10 +60,16 @@ class Crashes:
         fresh = [end for position, end in enumerate(exits) if position not in self._settled]
         self._settled.update(range(len(exits)))
         return [
-            failure(self._cluster, end.daemon, "crashed", end.status)
+            self._report(end)
             for end in fresh
             if end.status not in _DELIBERATE and (end.pid, -end.status) not in self._signalled
         ]
+
+    def _report(self, end: Exit) -> Failure:
+        from atf._cluster.cores import post_mortem
+
+        report = failure(self._cluster, end.daemon, "crashed", end.status)
+        return replace(report, post_mortem=post_mortem(self._cluster, end))
 
     def note_signal(self, pids: Mapping[Daemon, list[int]], number: int) -> None:
         """If these processes die of this signal, that is no crash."""
@@ -70,6 +81,12 @@ class Crashes:
 
     def since(self, mark: int) -> Sequence[Exit]:
         return self._cluster._backend.exits()[mark:]
+
+    def await_statuses(self, mark: int, count: int) -> None:
+        """Allow ``count`` daemons that are gone a moment to be reaped, which gives their status."""
+        for _ in polls(self._cluster._clock, _REAPING):
+            if len(self.since(mark)) >= count:
+                return
 
     def excuse(self, mark: int, daemons: Iterable[Daemon] | None = None) -> None:
         """No exit since ``mark``, of these daemons or of any, is a crash."""

@@ -28,6 +28,7 @@ _SECONDS_PER_DAEMON = 0.2
 _MOST_QUOTED = 3
 
 _START_TIME = re.compile(r"^NodeName=(\S+) .*? SlurmdStartTime=(\d+)", re.MULTILINE)
+_STATE = re.compile(r"^NodeName=(\S+) .*? State=(\S+)", re.MULTILINE)
 _REGISTRATIONS = re.compile(r"MESSAGE_NODE_REGISTRATION_STATUS .*? count:(\d+)")
 _NOW = re.compile(r"sdiag output at .*\((\d+)\)")
 #: A slurmd that logs this last is alive, but will not register. It waits 20 s for a device.
@@ -43,6 +44,8 @@ class Roll:
     repeating: Collection[str] = ()
     #: How many registrations the controller had handled.
     registrations: int = 0
+    #: Whether the slurmds reconfigure without starting anew, as they do before 23.11.
+    in_place: bool = False
 
 
 class Readiness:
@@ -77,6 +80,11 @@ class Readiness:
         recent = {node for node, time in times.items() if time >= now - 1}
         return Roll(times, recent, _number(_REGISTRATIONS, report))
 
+    def awake_nodes(self) -> set[str]:
+        """The nodes to which the controller passes a reconfigure on."""
+        states = _STATE.findall(self._listing())
+        return {node for node, state in states if not re.search("FUTURE|POWERED_DOWN", state)}
+
     def await_service(self, daemon: Daemon, mark: int) -> None:
         """Wait for slurmctld or slurmdbd to answer. ``mark`` is from before it was launched."""
         self._await([daemon], lambda _: [] if self.answers(daemon) else [daemon], mark)
@@ -100,15 +108,19 @@ class Readiness:
                 return [] if count >= before.registrations + len(live) else same
             return same
 
-        self._await(slurmds, unregistered, mark)
+        self._await(slurmds, unregistered, mark, self._nudge if before.in_place else lambda _: None)
 
-    def error(self, problems: Mapping[Daemon, str], mark: int) -> DaemonError:
+    def error(self, problems: Mapping[Daemon, str], mark: int | None = None) -> DaemonError:
         """Say what went wrong with each daemon, with its exit status since ``mark`` and its log."""
-        statuses = {end.daemon: end.status for end in self._crashes.since(mark)}
-        reports = [
-            str(failure(self._cluster, daemon, what, statuses.get(daemon)))
-            for daemon, what in list(problems.items())[:_MOST_QUOTED]
-        ]
+        statuses = {}
+        if mark is not None:
+            self._crashes.await_statuses(mark, len(self._gone(list(problems))))
+            statuses = {end.daemon: end.status for end in self._crashes.since(mark)}
+        reports = []
+        for daemon, what in list(problems.items())[:_MOST_QUOTED]:
+            # A slurmd that ends very early may not have been seen with its node's name.
+            status = statuses.get(daemon, statuses.get(Daemon(daemon.program)))
+            reports.append(str(failure(self._cluster, daemon, what, status)))
         if len(problems) > _MOST_QUOTED:
             reports.append(f"{len(problems) - _MOST_QUOTED} more daemons failed too.")
         return DaemonError("\n".join(reports))
@@ -118,6 +130,7 @@ class Readiness:
         daemons: Sequence[Daemon],
         unready: Callable[[Sequence[Daemon]], list[Daemon]],
         mark: int,
+        when_slow: Callable[[Sequence[Daemon]], None] = lambda _: None,
     ) -> None:
         """Wait until each daemon is ready or has failed, so that none fails later unnoticed."""
         timeout = DEFAULT_TIMEOUT + _SECONDS_PER_DAEMON * len(daemons)
@@ -128,14 +141,20 @@ class Readiness:
             live = [daemon for daemon in daemons if daemon not in problems]
             if not (pending := unready(live) if live else []):
                 break
-            # One look can miss a daemon that is just forking, or whose status is yet to be noted.
+            # One look can miss a daemon that is just forking.
             earlier, suspects = suspects, self._gone(pending)
             problems |= dict.fromkeys(sorted(earlier & suspects), "would not start")
-            if elapsed > _PATIENCE and self._is_stuck(pending[0]):
-                problems |= dict.fromkeys(pending, "did not take up its configuration")
+            if elapsed > _PATIENCE:
+                if self._is_stuck(pending[0]):
+                    problems |= dict.fromkeys(pending, "did not take up its configuration")
+                when_slow(pending)
         problems = dict.fromkeys(pending, f"was not ready after {timeout:g} s") | problems
         if problems:
             raise self.error(problems, mark)
+
+    def _nudge(self, slurmds: Sequence[Daemon]) -> None:
+        """Such a slurmd can miss the request until a signal, any that it handles, wakes it."""
+        self._cluster._backend.signal(slurmds, "USR2")
 
     def _is_stuck(self, daemon: Daemon) -> bool:
         lines = self._cluster.logs._recent(daemon, f"{_STUCK}|started on", 1)
@@ -145,8 +164,10 @@ class Readiness:
         return True
 
     def _start_times(self) -> dict[str, int]:
-        listing = self.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
-        return {node: int(time) for node, time in _START_TIME.findall(listing)}
+        return {node: int(time) for node, time in _START_TIME.findall(self._listing())}
+
+    def _listing(self) -> str:
+        return self.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
 
     def _gone(self, daemons: Sequence[Daemon]) -> set[Daemon]:
         return {daemon for daemon, pids in self._cluster._backend.pids(daemons).items() if not pids}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon
+from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.undo import Change, Stage
 
 if TYPE_CHECKING:
@@ -37,6 +37,11 @@ class DaemonInterrupted(Change):
         # A node that has left the configuration gets its slurmd when it comes back.
         nodes = cluster.daemons._nodes()
         control.launch([d for d in original if not d.node or d.node in nodes or original[d]])
+        # A new controller takes seconds to call on nodes that were running already.
+        if SLURMCTLD in original:
+            registered = control.readiness.roll().start_times
+            if control.responsive(Daemon("slurmd", n) for n in nodes if n not in registered):
+                cluster.daemons.reconfigure()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.config import NODE_MEMORY
 from atf._cluster.daemons_control import dormant_nodes
 from atf._cluster.requirements_nodes import Wanted
 from atf._cluster.undo import Scope
@@ -24,10 +26,9 @@ MAX_NODES = 10_000
 MAX_GPUS = 1024
 
 _CPUS = 4
-_MEMORY = 4096
 #: Megabytes for a job's CPU. With no default, the first job on a node would take all its memory.
 _MEMORY_PER_CPU = 100
-#: A node is UNKNOWN for a few seconds after slurmctld starts, and takes jobs even so.
+#: A node is UNKNOWN for a few seconds after slurmctld starts, and then takes jobs.
 _USABLE = ("IDLE", "MIXED", "ALLOCATED", "UNKNOWN")
 _HARMLESS_FLAGS = {"COMPLETING", "PLANNED", "CLOUD", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
 
@@ -123,7 +124,12 @@ def _shape(cluster: Cluster, wanted: Wanted) -> None:
 
 
 def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: Shape) -> None:
-    config = cluster.config
+    config, daemons = cluster.config, cluster.daemons
+    # 24.11 crashes on the saved state of a finished job whose shards are no longer there.
+    shared = any(re.search(r" Name=(shard|mps) ", line) for line in made.gres_lines)
+    clean = shared and daemons.is_running("slurmctld") and not _has_jobs(cluster)
+    if clean:
+        daemons._control.halt(daemons._select(None, None))
     with config.batch():
         config.remove_node(present)
         if made.gres_lines:
@@ -134,6 +140,12 @@ def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: S
                 config.delete("gres.conf")
         shape = _add_nodes(cluster, wanted, [f"node{n + 1}" for n in range(wanted.count)])
     cluster._shape = shape
+    if clean:
+        daemons.start(clean=True)
+
+
+def _has_jobs(cluster: Cluster) -> bool:
+    return bool(cluster._as_admin("squeue", "--all", "--noheader").stdout.strip())
 
 
 def _add_nodes(cluster: Cluster, wanted: Wanted, names: list[str]) -> Shape:
@@ -141,7 +153,7 @@ def _add_nodes(cluster: Cluster, wanted: Wanted, names: list[str]) -> Shape:
     config.add_node(
         nodes,
         CPUs=cpus,
-        RealMemory=max(wanted.memory or _MEMORY, cpus * _MEMORY_PER_CPU),
+        RealMemory=max(wanted.memory or NODE_MEMORY, cpus * _MEMORY_PER_CPU),
         Gres=wanted.gres or None,
         Features=wanted.features or None,
     )
