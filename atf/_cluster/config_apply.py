@@ -33,6 +33,7 @@ _ONCE_BEFORE_REEXEC = frozenset(
     AccountingStorageEnforce AccountingStorageHost AccountingStoragePort AccountingStorageTRES
     FirstJobId GresTypes MaxJobCount MaxNodeCount PluginDir PrologFlags RebootProgram
     SelectTypeParameters SlurmctldParameters SlurmdParameters
+    EpilogSlurmctld PrologSlurmctld SlurmdLogFile
     """.lower().split()
 )
 _PLUGIN_CHOICES = ("type", "plugin", "plugins")
