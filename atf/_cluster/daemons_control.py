@@ -53,7 +53,7 @@ class Control:
         self._cluster = cluster
         self._backend = cluster._backend
         self.crashes = Crashes(cluster)
-        self.readiness = Readiness(cluster, self.crashes)
+        self.readiness = Readiness(cluster, self.crashes, lambda stuck: self.halt(stuck, "KILL"))
         #: The options with which each daemon was last launched, and will be again.
         self.arguments: dict[Daemon, tuple[str, ...]] = {}
         #: Daemons that are down because a test wants them to be.

@@ -31,8 +31,10 @@ _START_TIME = re.compile(r"^NodeName=(\S+) .*? SlurmdStartTime=(\d+)", re.MULTIL
 _STATE = re.compile(r"^NodeName=(\S+) .*? State=(\S+)", re.MULTILINE)
 _REGISTRATIONS = re.compile(r"MESSAGE_NODE_REGISTRATION_STATUS .*? count:(\d+)")
 _NOW = re.compile(r"sdiag output at .*\((\d+)\)")
-#: A slurmd that logs this last is alive, but will not register. It waits 20 s for a device.
-_STUCK = "reconfigure failed|Waiting for gres.conf file"
+#: From 23.11, slurmd carries on with its old config after this.
+_REFUSAL = "reconfigure failed"
+#: slurmd would hang for 20 s after this, and then die.
+_NO_DEVICE = "Waiting for gres.conf file"
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,12 @@ class Roll:
 class Readiness:
     """Asks Slurm how its daemons are doing."""
 
-    def __init__(self, cluster: Cluster, crashes: Crashes) -> None:
+    def __init__(
+        self, cluster: Cluster, crashes: Crashes, kill: Callable[[Sequence[Daemon]], None]
+    ) -> None:
         self._cluster = cluster
         self._crashes = crashes
+        self._kill = kill
         self._reported: set[str] = set()
 
     def ask(self, *command: str, server: Daemon = SLURMCTLD) -> Result:
@@ -100,13 +105,11 @@ class Readiness:
             times = self._start_times()
             same = [d for d in live if times.get(d.node) in (None, before.start_times.get(d.node))]
             # Only the number of registrations can tell about a node whose time proves nothing.
-            provable = all(
-                d.node in dormant or (d.node in times and d.node in before.repeating) for d in same
-            )
-            if same and provable:
-                count = _number(_REGISTRATIONS, self.ask("sdiag").stdout)
-                return [] if count >= before.registrations + len(live) else same
-            return same
+            unsure = {*dormant, *times.keys() & before.repeating}
+            if missing := [daemon for daemon in same if daemon.node not in unsure]:
+                return missing
+            count = _number(_REGISTRATIONS, self.ask("sdiag").stdout) if same else 0
+            return [] if count >= before.registrations + len(live) else same
 
         self._await(slurmds, unregistered, mark, self._nudge if before.in_place else lambda _: None)
 
@@ -137,7 +140,8 @@ class Readiness:
         problems: dict[Daemon, str] = {}
         pending = list(daemons)
         suspects: set[Daemon] = set()
-        for elapsed in polls(self._cluster._clock, timeout):
+        hanging: list[Daemon] = []
+        for turn, elapsed in enumerate(polls(self._cluster._clock, timeout)):
             live = [daemon for daemon in daemons if daemon not in problems]
             if not (pending := unready(live) if live else []):
                 break
@@ -145,23 +149,29 @@ class Readiness:
             earlier, suspects = suspects, self._gone(pending)
             problems |= dict.fromkeys(sorted(earlier & suspects), "would not start")
             if elapsed > _PATIENCE:
-                if self._is_stuck(pending[0]):
-                    problems |= dict.fromkeys(pending, "did not take up its configuration")
+                sample = pending[turn % len(pending)]
+                if complaint := self._new_complaint(sample):
+                    problems |= dict.fromkeys([sample, *pending], "did not take up its config")
+                    hanging += pending if _NO_DEVICE in complaint else []
                 when_slow(pending)
-        problems = dict.fromkeys(pending, f"was not ready after {timeout:g} s") | problems
+        for daemon in pending:
+            problems.setdefault(daemon, f"was not ready after {timeout:g} s")
         if problems:
-            raise self.error(problems, mark)
+            error = self.error(problems, mark)
+            self._kill(hanging)
+            raise error
 
     def _nudge(self, slurmds: Sequence[Daemon]) -> None:
         """Such a slurmd can miss the request until a signal, any that it handles, wakes it."""
         self._cluster._backend.signal(slurmds, "USR2")
 
-    def _is_stuck(self, daemon: Daemon) -> bool:
-        lines = self._cluster.logs._recent(daemon, f"{_STUCK}|started on", 1)
-        if not lines or not re.search(_STUCK, lines[0]) or lines[0] in self._reported:
-            return False
+    def _new_complaint(self, daemon: Daemon) -> str:
+        """The log line, if any, with which a live slurmd has said that it will not register."""
+        lines = self._cluster.logs._recent(daemon, f"{_NO_DEVICE}|{_REFUSAL}|started on", 1)
+        if not lines or "started on" in lines[0] or lines[0] in self._reported:
+            return ""
         self._reported.add(lines[0])
-        return True
+        return lines[0]
 
     def _start_times(self) -> dict[str, int]:
         return {node: int(time) for node, time in _START_TIME.findall(self._listing())}

@@ -208,6 +208,17 @@ def test_a_rejected_change_is_rolled_back_and_slurm_is_quoted(slurm, snapshot, c
     assert_works(slurm)
 
 
+@pytest.mark.slurm(nodes=2, gres="gpu:1")
+@pytest.mark.parametrize("fields", ["File=/dev/absent", "File=/dev/gpu0 Count=2"])
+def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
+    if "absent" in fields and slurm.version < (23, 11):
+        pytest.skip("This slurmd waits 20 s for the device before it detaches.")
+    text = f"NodeName=node1 Name=gpu File=/dev/gpu0\nNodeName=node2 Name=gpu {fields}\n"
+    with pytest.raises(atf.ConfigRejected, match="slurmd on node2"):
+        slurm.config.write("gres.conf", text)
+    slurm.run("srun -N2 --gres=gpu:1 true")
+
+
 def test_a_rejected_batch_keeps_earlier_changes_and_running_jobs(slurm):
     slurm.config.set("KillWait", 7)
     job = slurm.jobs.submit("sleep infinity")
