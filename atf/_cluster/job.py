@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.job_commands import OptionValue, arguments, as_text, new_label, program
-from atf._cluster.job_records import ENDED, JobRecord, merge, read_records
+from atf._cluster.job_records import ENDED, PURGED, JobRecord, merge, read_output, read_records
 from atf._cluster.job_steps import BackgroundStep, Step, read_steps
 from atf._cluster.job_waits import Goal, explain, summarize
 from atf._errors import SlurmError, UsageError
-from atf._wait import DEFAULT_TIMEOUT, hold, wait_until
+from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.node_conditions import Reason
     from atf._hosts.base import Command, Process, Result
+
+#: Seconds for srun or salloc to exit once its job has ended.
+_LAST_OUTPUT = 5
 
 
 class Job:
@@ -39,7 +40,7 @@ class Job:
         ours: bool,
         client: Process | None = None,
         task: int | None = None,
-        component: int | None = None,
+        component: bool = False,
     ) -> None:
         self._cluster = cluster
         self._id = job_id
@@ -98,7 +99,7 @@ class Job:
             return self._client.output()[0].decode(errors="replace")
         records = self._refresh()
         scripts = records if records[0].task_ids else records[:1]
-        return b"".join(map(self._read_output, scripts)).decode(errors="replace")
+        return "".join(read_output(self._cluster, record) for record in scripts)
 
     def gres_indices(self, name: str = "gpu") -> dict[str, list[int]]:
         """Its devices on each node, as in ``{"node1": [0], "node2": [1]}``.
@@ -115,25 +116,27 @@ class Job:
     def tasks(self) -> list[Job]:
         """An array's tasks, by index."""
         indices = sorted(index for record in self._refresh() for index in record.task_ids)
-        return [self._part(task=index) for index in indices]
+        return [self._part(self._id, task=index) for index in indices]
 
     def task(self, index: int) -> Job:
         """The array task with this index."""
         if not any(index in record.task_ids for record in self._refresh()):
             raise UsageError(f"Job {self} has no array task {index!r}.")
-        return self._part(task=index)
+        return self._part(self._id, task=index)
 
     @property
     def components(self) -> list[Job]:
         """A heterogeneous job's components, in order."""
-        offsets = (record.value("HetJobOffset") for record in self._refresh())
-        return [self._part(component=int(offset)) for offset in offsets if offset]
+        records = (record for record in self._refresh() if record.value("HetJobId"))
+        return [self._part(record.id, component=True) for record in records]
 
     @property
     def steps(self) -> list[Step]:
         """Its steps that have not ended, ``batch`` and ``extern`` included."""
-        record = self._current()
-        return [] if record.state in ENDED else read_steps(self._cluster, self.id, self._user)
+        if self._current().state in ENDED:
+            return []
+        name = str(self._id if self._component else self)  # scontrol takes 12_3, but not 12+1.
+        return read_steps(self._cluster, name, self._user)
 
     def wait_for(
         self, *states: str, reason: Reason = None, timeout: float = DEFAULT_TIMEOUT
@@ -269,8 +272,8 @@ class Job:
 
     def __str__(self) -> str:
         """The id as Slurm's commands take it: ``12``, ``12_3`` or ``12+1``."""
-        if self._component is not None:
-            return f"{self._id - self._component}+{self._component}"
+        if self._component:
+            return "{HetJobId}+{HetJobOffset}".format_map(self._records[0].fields)
         return str(self._id) if self._task is None else f"{self._id}_{self._task}"
 
     def __repr__(self) -> str:
@@ -279,7 +282,7 @@ class Job:
     def _own(self, records: Sequence[JobRecord]) -> list[JobRecord]:
         if self._task is not None:
             return [record for record in records if self._task in record.task_ids]
-        return [record for record in records if self._component is None or record.id == self._id]
+        return [record for record in records if record.id == self._id or not self._component]
 
     def _refresh(self) -> list[JobRecord]:
         __tracebackhide__ = True
@@ -295,12 +298,10 @@ class Job:
         __tracebackhide__ = True
         return min(self._refresh(), key=lambda r: (r.state in ENDED, r.state == "COMPLETED"))
 
-    def _part(self, *, task: int | None = None, component: int | None = None) -> Job:
-        first = self._records[0]
-        job_id = int(first.value("ArrayJobId") or first.fields["HetJobId"]) + (component or 0)
+    def _part(self, job_id: int, *, task: int | None = None, component: bool = False) -> Job:
         return Job(
             self._cluster,
-            job_id,
+            int(self._records[0].value("ArrayJobId") or job_id),
             self._records,
             user=self._user,
             ours=self._ours,
@@ -310,18 +311,10 @@ class Job:
 
     def _exit(self) -> tuple[int | None, int | None]:
         record = self._current()
-        if record.state not in ENDED or record.state == "PURGED":
+        if record.state not in ENDED or record.state == PURGED:
             return None, None
         status, _, signal = record.fields["ExitCode"].partition(":")
         return int(status), int(signal)
-
-    def _read_output(self, record: JobRecord) -> bytes:
-        node, name = record.batch_host, record.value("StdOut")
-        if node and name:
-            path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", node))
-            with suppress(FileNotFoundError):  # The script is about to start.
-                return self._cluster._host(node).read(path)
-        return b""
 
     def _is_over(self) -> bool:
         ended = Goal(ENDED).reached(self._refresh())
@@ -340,8 +333,9 @@ class Job:
             hopeless=goal.obstacle,
             context=self._explain,
         )
-        if self._client and Goal(ENDED).reached(records):
-            self._cluster.jobs._reap(self._client)  # Only then is its output complete.
+        if (client := self._client) and Goal(ENDED).reached(records):
+            # srun may still be passing on output. salloc's command may outlive the job.
+            any(client.poll() is not None for _ in polls(clock, _LAST_OUTPUT))
         return self
 
     def _explain(self) -> str:

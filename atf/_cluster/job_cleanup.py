@@ -1,7 +1,7 @@
 """Finding our own jobs in the queue, and ending them.
 
-A job is ours if it shows the label that was recorded before it was submitted, or if its id, owner
-and origin are all as recorded. An id alone proves nothing: a clean restart hands it out again.
+A job is ours if it shows the label that was recorded before it was submitted, or if its id, owner,
+origin and age are all as recorded. An id alone proves nothing: ids wrap, and state gets lost.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from atf._cluster.job_commands import LABEL
-from atf._cluster.job_records import ENDED
+from atf._cluster.job_records import ENDED, UNKNOWN_JOB
 from atf._cluster.undo import Change, Stage
 from atf._wait import wait_until
 
@@ -22,28 +22,27 @@ if TYPE_CHECKING:
 #: Outlasts the default KillWait of 30 s and UnkillableStepTimeout of 60 s.
 _END_TIMEOUT = 100
 
-_COLUMNS = (
-    *("JobID", "ArrayJobID", "HetJobID", "UserID", "State", "AllocNodes", "AllocSID"),
-    *("Command", "Name", "Comment", "WCKey"),
+_COLUMNS = {
+    "JobID": r"\d+",
+    "ArrayJobID": r"\d+|N/A",
+    "HetJobID": r"\d+|N/A",
+    "UserID": r"\d+",
+    "State": r"\w+",
+    "AllocNodes": r"[^|\n]*",
+    "AllocSID": r"\d+",
+    "SubmitTime": r"\d+",
+    "RestartCnt": r"\d+",
+}
+#: Users' text, which may hold anything, even line breaks. A label is in one of these.
+_TEXT_COLUMNS = ("Command", "Name", "Comment", "WCKey")
+_ROW = re.compile(
+    "^" + "".join(rf"(?P<{name}>{form})\|" for name, form in _COLUMNS.items()), re.MULTILINE
 )
-_ROW = re.compile(r"^(\d+)\|(\d+|N/A)\|(\d+|N/A)\|(\d+)\|(\w+)\|([^|\n]*)\|(\d+)\|", re.MULTILINE)
-
-
-class Queued(NamedTuple):
-    """One line of the queue."""
-
-    id: int
-    #: The id of its array or heterogeneous job, or else its own.
-    group: int
-    uid: int
-    state: str
-    origin: str
-    labels: list[str]
 
 
 @dataclass(frozen=True)
 class OurJob(Change):
-    """A job that is about to be submitted under ``label``, or one known by id and origin."""
+    """A job that is about to be submitted under ``label``, or one that is known by its id."""
 
     stage = Stage.JOBS
 
@@ -51,64 +50,98 @@ class OurJob(Change):
     label: str = ""
     id: int = 0
     origin: str = ""
+    submitted: int = 0
+
+    def describe(self) -> str:
+        return f"job {self.id or self.label}"
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[OurJob]) -> None:
         # Clients go first, since one that is still starting could submit behind our back.
         cluster.jobs._end_clients(change.label for change in changes)
-        admin = cluster._backend.login.admin
-        uids = {change.uid for change in changes}
-        queue = read_queue(cluster, uids, admin)
-        ours = _identify(changes, queue)
+        admin, uids = cluster._backend.login.admin, {change.uid for change in changes}
 
-        def unfinished(rows: Iterable[Queued]) -> dict[int, str]:
-            return {
-                job_id: row.state
-                for row in rows
-                for job_id in (row.id, row.group)
-                if row.state not in ENDED and (job_id, row.uid, row.origin) in ours
-            }
+        def unfinished() -> dict[int, str]:
+            return find_unfinished(changes, read_queue(cluster, admin, uids=uids))
 
-        if not (targets := unfinished(queue)):
-            return
-        # A job that has just ended makes scancel fail, so the queue is the judge.
-        scancel = cluster._as_admin("scancel", *map(str, targets), check=False)
-        wait_until(
-            cluster._clock,
-            lambda: unfinished(read_queue(cluster, uids, admin)),
-            lambda left: not left,
-            wanted="the cancelled jobs to end",
-            timeout=_END_TIMEOUT,
-            describe=lambda left: ", ".join(f"job {job} is {state}" for job, state in left.items()),
-            context=lambda: str(scancel),
-        )
+        if targets := unfinished():
+            # A job that has just ended makes scancel fail, so the queue is the judge.
+            scancel = cluster._as_admin("scancel", *map(str, targets), check=False)
+            wait_until(
+                cluster._clock,
+                unfinished,
+                lambda left: not left,
+                wanted="the cancelled jobs to end",
+                timeout=_END_TIMEOUT,
+                describe=lambda left: ", ".join(f"job {n} is {state}" for n, state in left.items()),
+                context=lambda: str(scancel),
+            )
 
 
-def read_queue(cluster: Cluster, uids: Iterable[int], user: str | None) -> list[Queued]:
-    """The jobs of these owners, ended ones included, as ``user`` sees them."""
+class QueueRow(NamedTuple):
+    """One job as squeue lists it."""
+
+    id: int
+    #: The id of its array or heterogeneous job, or else its own.
+    group: int
+    uid: int
+    state: str
+    #: The host and session that submitted it.
+    origin: str
+    #: Seconds since the epoch. A requeue resets it.
+    submitted: int
+    requeued: bool
+    labels: list[str]
+
+    def as_ours(self, job_id: int) -> OurJob:
+        return OurJob(self.uid, id=job_id, origin=self.origin, submitted=self.submitted)
+
+    def is_from(self, change: OurJob) -> bool:
+        same_age = self.requeued or self.submitted == change.submitted
+        return (self.uid, self.origin) == (change.uid, change.origin) and same_age
+
+
+def find_unfinished(changes: Sequence[OurJob], queue: Sequence[QueueRow]) -> dict[int, str]:
+    """The state of each job that the changes stand for and that has not ended, by id."""
+    labels = {(change.uid, change.label) for change in changes}
+    # Only the first component of a heterogeneous srun has the label.
+    labelled = {row.group for row in queue for label in row.labels if (row.uid, label) in labels}
+    by_id = {change.id: change for change in reversed(changes)}
+    return {
+        job_id: row.state
+        for row in queue
+        for job_id in (row.id, row.group)
+        if row.state not in ENDED
+        and (job_id in labelled or (job_id in by_id and row.is_from(by_id[job_id])))
+    }
+
+
+def read_queue(
+    cluster: Cluster, user: str | None, *, uids: Iterable[int] = (), job_id: int | None = None
+) -> list[QueueRow]:
+    """One job or those of some owners, ended ones included, as ``user`` sees them."""
     __tracebackhide__ = True
     command = [
         *("squeue", "--all", "--noheader", "--states=all"),
-        "--user=" + ",".join(map(str, uids)),
-        "--Format=" + ",".join(f"{column}:|" for column in _COLUMNS),
+        f"--jobs={job_id}" if job_id else f"--user={','.join(map(str, uids))}",
+        "--Format=" + ",".join(f"{column}:|" for column in (*_COLUMNS, *_TEXT_COLUMNS)),
     ]
-    text = cluster.run(command, user=user, cwd="/").stdout
+    result = cluster.run(command, user=user, cwd="/", env={"SLURM_TIME_FORMAT": "%s"}, check=False)
+    text = "" if UNKNOWN_JOB in result.stderr else result.check().stdout
     starts = list(_ROW.finditer(text))
     ends = [*(start.start() for start in starts[1:]), len(text)]
-    rows = []
-    for start, end in zip(starts, ends, strict=False):  # Names and comments may span lines.
-        job, array, het, uid, state, host, session = start.groups()
-        group = next(number for number in (het, array, job) if number not in ("0", "N/A"))
-        labels = LABEL.findall(text, start.end(), end)
-        rows.append(Queued(int(job), int(group), int(uid), state, f"{host}:{session}", labels))
-    return rows
+    return [_row(start, end) for start, end in zip(starts, ends, strict=False)]
 
 
-def _identify(changes: Sequence[OurJob], queue: Iterable[Queued]) -> set[tuple[int, int, str]]:
-    """The id, owner and origin of each job that the changes stand for."""
-    labels = {(change.uid, change.label) for change in changes}
-    return {(change.id, change.uid, change.origin) for change in changes if change.id} | {
-        (row.group, row.uid, row.origin)
-        for row in queue
-        if any((row.uid, label) in labels for label in row.labels)
-    }
+def _row(fields: re.Match[str], end: int) -> QueueRow:
+    ids = fields.group("HetJobID", "ArrayJobID", "JobID")
+    return QueueRow(
+        id=int(fields["JobID"]),
+        group=int(next(number for number in ids if number not in ("0", "N/A"))),
+        uid=int(fields["UserID"]),
+        state=fields["State"],
+        origin=":".join(fields.group("AllocNodes", "AllocSID")),
+        submitted=int(fields["SubmitTime"]),
+        requeued=fields["RestartCnt"] != "0",
+        labels=LABEL.findall(fields.string, fields.end(), end),
+    )

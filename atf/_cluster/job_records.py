@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._formats import hostlist
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 
 #: Our own name for the state of a job that the controller no longer knows.
 PURGED = "PURGED"
+#: What the clients say then.
+UNKNOWN_JOB = "Invalid job id"
 ENDED = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
     | {"PREEMPTED", "TIMEOUT", PURGED}
@@ -71,15 +75,6 @@ class JobRecord:
     def user(self) -> str:
         return self.fields["UserId"].rpartition("(")[0]
 
-    @property
-    def uid(self) -> int:
-        return int(self.fields["UserId"].rpartition("(")[2].rstrip(")"))
-
-    @property
-    def origin(self) -> str:
-        """The host and session that submitted it. Unlike SubmitTime, this survives a requeue."""
-        return self.fields["AllocNode:Sid"]
-
     def value(self, key: str) -> str | None:
         """A field, or ``None`` for any of Slurm's ways to say that there is none."""
         text = self.fields.get(key, "")
@@ -95,10 +90,26 @@ def read_records(cluster: Cluster, job_id: int, user: str | None) -> list[JobRec
     command = ["scontrol", "--all", "--details", "show", "job", str(job_id)]
     # Without the variable, a long list of array tasks is cut short.
     result = cluster.run(command, user=user, cwd="/", env={"SLURM_BITSTR_LEN": "0"}, check=False)
-    if not result.ok and "Invalid job id" in result.stderr:
+    if not result.ok and UNKNOWN_JOB in result.stderr:
         return []
     texts = split_records(result.check().stdout)
     return [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+
+
+def read_output(cluster: Cluster, record: JobRecord) -> str:
+    """The batch script's output file, from the node that runs it."""
+    __tracebackhide__ = True
+    node, name = record.batch_host, record.value("StdOut")
+    if not (node and name):
+        return ""
+    spellings = [node]
+    if "%N" in name:  # scontrol leaves it as it is, and 22.05 takes it for the host's name.
+        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
+    for spelling in spellings:
+        path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", spelling))
+        with suppress(FileNotFoundError):  # The script may be about to start.
+            return cluster._host(node).read(path).decode(errors="replace")
+    return ""
 
 
 def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
@@ -115,9 +126,11 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
 
 
 def _is_same_job(before: JobRecord, now: JobRecord) -> bool:
-    """Ids start again after a clean restart."""
-    keys = ("UserId", "AllocNode:Sid", "Command")
-    return all(before.fields.get(key) == now.fields.get(key) for key in keys)
+    """Ids start again when the controller loses its saved state."""
+    keys = ["UserId", "AllocNode:Sid", "Command"]
+    if now.value("Restarts") == "0":  # A requeue counts as a new submission.
+        keys.append("SubmitTime")
+    return all(before.value(key) == now.value(key) for key in keys)
 
 
 def _shares(before: JobRecord, now: JobRecord) -> Mapping[str, NodeAllocation]:

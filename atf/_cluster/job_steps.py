@@ -80,10 +80,10 @@ class BackgroundStep:
         return f"<BackgroundStep {self.id}>"
 
 
-def read_steps(cluster: Cluster, job_id: int, user: str | None) -> list[Step]:
+def read_steps(cluster: Cluster, job: str, user: str | None) -> list[Step]:
     """The steps that have not ended."""
     __tracebackhide__ = True
-    command = ["scontrol", "--all", "show", "step", str(job_id)]
+    command = ["scontrol", "--all", "show", "step", job]
     result = cluster.run(command, user=user, cwd="/", check=False)
     if not result.ok and _NO_STEPS.search(result.stdout + result.stderr):
         return []

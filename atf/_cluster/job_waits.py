@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.job_records import ENDED, PURGED, STATES, JobRecord
 from atf._cluster.node_conditions import Reason, describe_reason, known_state, reason_matches
 from atf._cluster.nodes import describe_nodes
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._hosts.base import Process
 
-_LINES_SHOWN = 6
+#: Lines from each log.
+_SHOWN = 5
 
 
 class Goal:
@@ -35,7 +37,7 @@ class Goal:
         for record in records:
             if self._matches(record):
                 continue
-            if record.purged:
+            if record.state == PURGED:
                 return "the controller no longer knows it"
             if record.state in ENDED and PURGED not in self._states:
                 return f"it ended as {record.state} with ExitCode={record.fields['ExitCode']}"
@@ -74,8 +76,13 @@ def explain(cluster: Cluster, records: Sequence[JobRecord], client: Process | No
         nodes = (node for node in cluster.nodes if node.name in names or not names)
         lines.append(f"nodes: {describe_nodes(nodes)}")
     except (AtfError, OSError) as problem:  # It must not hide the failure that is being explained.
-        lines.append(f"no further details: {problem}")
+        lines.append(f"nodes: unknown: {problem}")
+    ids = "|".join(str(record.id) for record in records)
+    mention = rf"(?i)(\b(job|step)(id)?[= ]|[\[(])({ids})\b"
+    hosts = [record.batch_host for record in records if record.batch_host]
+    for daemon in (SLURMCTLD, *(Daemon("slurmd", host) for host in hosts[:1])):
+        lines += [f"{daemon}: {line}" for line in cluster.logs._recent(daemon, mention, _SHOWN)]
     if client:
         complaints = client.output()[1].decode(errors="replace").splitlines()
-        lines += [f"stderr: {line}" for line in complaints[-_LINES_SHOWN:]]
+        lines += [f"stderr: {line}" for line in complaints[-_SHOWN:]]
     return "\n".join(lines)

@@ -6,6 +6,7 @@ import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._cluster import job_commands
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._hosts.base import Process
 
-#: Real seconds for srun or salloc to exit once its job has ended or it was told to.
+#: Real seconds for srun or salloc to exit when it is told to, before it is killed.
 _CLIENT_GRACE = 10
 _SUBMITTED = re.compile(r"^(\d+)(?:;\S+)?$", re.MULTILINE)
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:_([0-9]{1,10})|\+([0-9]{1,10}))?")
@@ -51,7 +52,6 @@ class Jobs:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._scratch = cluster._backend.scratch_dir
         self._clients: dict[str, Process] = {}
         self._uids: dict[str | None, int] = {}
 
@@ -106,12 +106,11 @@ class Jobs:
         __tracebackhide__ = True
         label = new_label()
         words = labelled(label, arguments(options, srun_options, components))
-        srun = ["srun", *words, *program(command)]
-        self._announce(label, user)
-        result = self._cluster.run(
-            srun, user=user, cwd=self._scratch, env=env, timeout=timeout, check=check
-        )
-        return JobResult(**vars(result), _job=self._find(label, user))
+        srun = self._spawn(label, ["srun", *words, *program(command)], user, env)
+        result = srun.wait(timeout)
+        if check:
+            result.check()
+        return JobResult(**vars(result), _job=self._find(label, user, srun))
 
     def start(
         self,
@@ -164,12 +163,15 @@ class Jobs:
             return job.components[int(parts[3])]
         return job.task(int(parts[2])) if parts[2] else job
 
-    def _track(self, job_id: int) -> Job:
+    @property
+    def _scratch(self) -> Path:
+        return self._cluster._backend.scratch_dir
+
+    def _track(self, job_id: int) -> None:
         """Clean up a job that the test has just submitted in some other way."""
-        job = self._handle(job_id, self._cluster._backend.login.admin)
-        if (record := job._records[0]).value("UserId"):
-            self._cluster._undo.record(OurJob(record.uid, id=job_id, origin=record.origin))
-        return job
+        admin = self._cluster._backend.login.admin
+        for row in read_queue(self._cluster, admin, job_id=job_id)[:1]:
+            self._cluster._undo.record(row.as_ours(job_id))
 
     def _announce(self, label: str, user: str | None) -> None:
         """Record a submission before it is made, so that no crash can lose the job."""
@@ -190,10 +192,10 @@ class Jobs:
         return Job(self._cluster, job_id, records, user=user, ours=True, client=client)
 
     def _find(self, label: str, user: str | None, client: Process | None = None) -> Job | None:
-        for row in read_queue(self._cluster, [self._uid(user)], user):
+        for row in read_queue(self._cluster, user, uids=[self._uid(user)]):
             if label in row.labels:
                 # A test may yet overwrite the field that holds the label.
-                self._cluster._undo.record(OurJob(row.uid, id=row.group, origin=row.origin))
+                self._cluster._undo.record(row.as_ours(row.group))
                 return self._handle(row.group, user, client)
         return None
 
@@ -227,12 +229,9 @@ class Jobs:
         self._clients[label] = login.spawn(command, user=user, cwd=self._scratch, env=env)
         return self._clients[label]
 
-    def _reap(self, client: Process) -> None:
-        client.wait(_CLIENT_GRACE)
-
     def _end_clients(self, labels: Iterable[str]) -> None:
         clients = [self._clients.pop(label) for label in labels if label in self._clients]
         for client in clients:
             client.signal(signal.SIGTERM)
         for client in clients:
-            self._reap(client)
+            client.wait(_CLIENT_GRACE)

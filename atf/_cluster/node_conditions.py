@@ -34,7 +34,7 @@ class Condition:
         condition = cls(
             _parse(any_of), _flatten(all_of), _flatten(exactly), _parse(none_of), reason
         )
-        if not str(condition):
+        if condition == cls([], [], [], [], None):
             raise UsageError('Say what to look for: a state such as "IDLE", or a reason.')
         for names in (*condition.any_of, condition.all_of, condition.exactly):
             if len(set(names).intersection(BASE_STATES)) > 1:
@@ -60,7 +60,7 @@ class Condition:
             f"exactly {'+'.join(self.exactly)}" if self.exactly else "",
             *(f"not {'+'.join(names)}" for names in self.none_of),
         ]
-        return (" and ".join(filter(None, parts)) + describe_reason(self.reason)).strip()
+        return (" and ".join(filter(None, parts)) or "in any state") + describe_reason(self.reason)
 
 
 def reason_matches(wanted: Reason, reason: str | None) -> bool:

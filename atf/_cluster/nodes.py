@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.node_conditions import Condition, Reason, States, unknown
-from atf._cluster.undo import Change, Stage
+from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import UsageError
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
 from atf._formats.output import parse_records
-from atf._wait import DEFAULT_TIMEOUT, hold, wait_until
+from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 #: The states that take a node out of service, and that ``State=RESUME`` clears.
 _OUT_OF_SERVICE = ("DOWN", "DRAIN", "FAIL")
+_PING_TIMEOUT = 10
 _KINDS_SHOWN = 6
 
 
@@ -56,6 +58,7 @@ class Nodes:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._reasons_given: set[str] = set()
 
     @property
     def names(self) -> list[str]:
@@ -132,33 +135,67 @@ class Nodes:
     def drain(self, nodes: NodeSet, reason: str) -> None:
         """Keep new jobs off the nodes until the scope ends."""
         __tracebackhide__ = True
-        self._take_out(nodes, "DRAIN", reason)
+        self._take_out(_names(nodes), "DRAIN", reason)
 
     def down(self, nodes: NodeSet, reason: str) -> None:
         """Set the nodes DOWN until the scope ends, which ends or requeues the jobs on them."""
         __tracebackhide__ = True
-        self._take_out(nodes, "DOWN", reason)
+        self._take_out(_names(nodes), "DOWN", reason)
 
     def resume(self, nodes: NodeSet) -> None:
-        """Return to service those of the nodes that are drained, down or failing."""
+        """Return to service those of the nodes that are drained, down or failing.
+
+        When the scope ends, those that were out of service before it began are taken out again.
+        """
         __tracebackhide__ = True
         self._cluster._require_consent(Consent.MODIFY, "Resuming a node")
         out = [node for node in self._read(_names(nodes)) if node._outage]
         self._remember(out)
         self._update([node.name for node in out], "RESUME")
+        self._await_ping(out)
 
-    def _take_out(self, nodes: NodeSet, state: str, reason: str) -> None:
+    def _await_ping(self, resumed: Iterable[Node]) -> None:
+        """Slurm marks a resumed node NOT_RESPONDING until it answers. A dead one never will."""
+        if names := [node.name for node in resumed if "NOT_RESPONDING" not in node.flags]:
+            for _ in polls(self._cluster._clock, _PING_TIMEOUT):
+                if not any("NOT_RESPONDING" in node.flags for node in self._read(names)):
+                    return
+
+    def _take_out(self, names: Sequence[str], state: str, reason: str) -> None:
         __tracebackhide__ = True
         if not reason.strip():
             raise UsageError(f"Slurm needs a reason to set a node to {state}.")
         self._cluster._require_consent(Consent.MODIFY, f"Setting a node to {state}")
-        names = _names(nodes)
-        self._remember(self._read(names))
+        nodes = self._read(names)
+        if state == "DOWN" and self._job_owners(names) - {self._cluster.user}:
+            self._cluster._require_consent(Consent.DISPOSABLE, "Ending another user's job")
+        self._remember(nodes, reason)
+        self._reasons_given.add(reason)
         self._update(names, state, reason)
 
-    def _remember(self, nodes: Iterable[Node]) -> None:
+    def _job_owners(self, names: Sequence[str]) -> set[str]:
+        where = f"--nodelist={hostlist.compress(names)}"
+        squeue = self._cluster._as_admin("squeue", "--all", "--noheader", "--format=%u", where)
+        return set(squeue.stdout.split())
+
+    def _remember(self, nodes: Sequence[Node], new_reason: str = "") -> None:
+        # A test that makes Slurm drain a node, and resumes it, does not want the drain back.
+        foreign = {
+            node for node in nodes if node._outage and node.reason not in self._reasons_given
+        }
+        began = self._scope_began() if foreign else ""
+        changes = []
         for node in nodes:
-            self._cluster._undo.record(NodeWas(node.name, node._outage, node.reason or ""))
+            recent = node in foreign and node.record.get("ReasonTime", "") >= began
+            outage, reason = ((), "") if recent else (node._outage, node.reason or "")
+            changes.append(NodeWas(node.name, outage, reason, new_reason))
+        self._cluster._undo.record(*changes)
+
+    def _scope_began(self) -> str:
+        """When the current scope began, as scontrol would print it."""
+        age = (monotonic() - self._cluster._undo.current.began) * self._cluster._clock.rate
+        date = ["date", f"--date={age:.3f} seconds ago", "+%FT%T"]
+        return self._cluster.run(date, cwd="/").stdout.strip()
 
     def _update(self, names: Sequence[str], state: str, reason: str = "") -> None:
         __tracebackhide__ = True
@@ -193,29 +230,56 @@ class NodeWas(Change):
     #: Those of DOWN, DRAIN and FAIL that applied.
     outage: Sequence[str]
     reason: str
+    #: The reason that it is about to be given.
+    new_reason: str = ""
+
+    def describe(self) -> str:
+        return f"the change to the state of {self.name}"
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[NodeWas]) -> None:
+        known = {(each.name, text) for each in changes for text in (each.reason, each.new_reason)}
+        names = {change.name for change in changes}
+        taken = [
+            node
+            for node in ([] if cluster._backend.throwaway else cluster.nodes)
+            if node.name in names and node._outage and (node.name, node.reason) not in known
+            if not cluster._trail.explains_reason(node.reason)
+        ]
+        names -= {node.name for node in taken}
+        cls.put_back(cluster, [change for change in changes if change.name in names])
+        if taken:
+            raise Disputed(
+                f"Someone else has since changed nodes, which stay so: {describe_nodes(taken)}."
+            )
+
+    @classmethod
+    def put_back(cls, cluster: Cluster, changes: Sequence[NodeWas]) -> None:
+        """Give the nodes their former states, whoever changed them."""
         oldest = {change.name: change for change in changes}
         # A node that the scope added has gone again with its configuration.
         pairs = [(node, oldest[node.name]) for node in cluster.nodes if node.name in oldest]
-        updates: dict[tuple[str, str], list[str]] = {}
-        for node, was in pairs:
-            for state in was._way_back(node):
-                reason = "" if state == "RESUME" else was.reason or "unknown"
-                updates.setdefault((state, reason), []).append(node.name)
-        for state, reason in sorted(updates, key=lambda update: update[0] != "RESUME"):
-            cluster.nodes._update(updates[state, reason], state, reason)
-        # Slurm does not trust a node that was DOWN until it has answered a ping.
-        revived = [node for node, was in pairs if node.state == "DOWN" and not was.outage]
-        if revived := [node for node in revived if "NOT_RESPONDING" not in node.flags]:
-            cluster.nodes.wait_for(revived, none_of="NOT_RESPONDING")
+        resumed = [node for node, was in pairs if not set(node._outage).issubset(was.outage)]
+        cluster.nodes._update([node.name for node in resumed], "RESUME")
+        out = [was for node, was in pairs if (node._outage, node.reason or "") != was._key]
+        # DOWN comes last: with ReturnToService=2, the answer to the ping would clear it.
+        cls._take_out_again(cluster, out, "DRAIN")
+        cls._take_out_again(cluster, out, "FAIL")
+        cluster.nodes._await_ping(resumed)
+        cls._take_out_again(cluster, out, "DOWN")
 
-    def _way_back(self, node: Node) -> list[str]:
-        if not set(node._outage).issubset(self.outage):
-            return ["RESUME", *self.outage]
-        unchanged = node._outage == tuple(self.outage) and (node.reason or "") == self.reason
-        return [] if unchanged else list(self.outage)
+    @staticmethod
+    def _take_out_again(cluster: Cluster, changes: Iterable[NodeWas], state: str) -> None:
+        by_reason: dict[str, list[str]] = {}
+        for change in changes:
+            if state in change.outage:
+                by_reason.setdefault(change.reason or "unknown", []).append(change.name)
+        for reason, names in by_reason.items():
+            cluster.nodes._update(names, state, reason)
+
+    @property
+    def _key(self) -> tuple[tuple[str, ...], str]:
+        return tuple(self.outage), self.reason
 
 
 def describe_nodes(nodes: Iterable[Node]) -> str:
