@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 #: The states that take a node out of service, and that ``State=RESUME`` clears.
 _OUT_OF_SERVICE = ("DOWN", "DRAIN", "FAIL")
+#: Without accounting, 24.11 keeps the reason of a resumed node, and then drops that of its next
+#: drain, such as "Epilog error". It overwrites only a reason that starts with these two words.
+_VOID_REASON = "Not responding (void: the node was resumed)"
 _PING_TIMEOUT = 10
 _KINDS_SHOWN = 6
 
@@ -151,8 +154,15 @@ class Nodes:
         self._cluster._require_consent(Consent.MODIFY, "Resuming a node")
         out = [node for node in self._read(_names(nodes)) if node._outage]
         self._remember(out)
-        self._update([node.name for node in out], "RESUME")
+        self._resume([node.name for node in out])
         self._await_ping(out)
+
+    def _resume(self, names: Sequence[str]) -> None:
+        __tracebackhide__ = True
+        self._update(names, "RESUME")
+        if stale := names and [node.name for node in self._read(names) if "Reason" in node.record]:
+            where = f"NodeName={hostlist.compress(stale)}"
+            self._cluster._as_admin("scontrol", "update", where, f"Reason={_VOID_REASON}")
 
     def _await_ping(self, resumed: Iterable[Node]) -> None:
         """Slurm marks a resumed node NOT_RESPONDING until it answers. A dead one never will."""
@@ -260,7 +270,7 @@ class NodeWas(Change):
         # A node that the scope added has gone again with its configuration.
         pairs = [(node, oldest[node.name]) for node in cluster.nodes if node.name in oldest]
         resumed = [node for node, was in pairs if not set(node._outage).issubset(was.outage)]
-        cluster.nodes._update([node.name for node in resumed], "RESUME")
+        cluster.nodes._resume([node.name for node in resumed])
         out = [was for node, was in pairs if (node._outage, node.reason or "") != was._key]
         # DOWN comes last: with ReturnToService=2, the answer to the ping would clear it.
         cls._take_out_again(cluster, out, "DRAIN")
@@ -301,7 +311,9 @@ def _parse(text: str) -> list[Node]:
     nodes = []
     for fields in parse_records(text):
         state, flags = parse_node_state(fields["State"])
-        reason = fields.get("Reason") or None
+        # A node in service may still show the reason for its last outage: see _VOID_REASON.
+        applies = any(name.startswith((*_OUT_OF_SERVICE, "REBOOT")) for name in (state, *flags))
+        reason = (applies and fields.get("Reason")) or None
         nodes.append(Node(fields["NodeName"], state, frozenset(flags), reason, fields))
     return nodes
 

@@ -133,6 +133,16 @@ def test_resuming_gives_back_only_a_drain_that_is_older_than_the_scope(slurm):
     slurm.nodes.assert_stays("node[1-2]", exactly="IDLE", seconds=0)
 
 
+def test_an_earlier_reason_does_not_hide_the_next(slurm):
+    with slurm.scope():
+        slurm.nodes.drain("node1", "earlier")
+    slurm.hooks.install("Epilog", "exit 1")
+    slurm.jobs.run("true", nodelist="node1")
+    (node,) = slurm.nodes.wait_for("node1", "DRAIN", none_of="COMPLETING")
+    slurm.nodes.resume(node)
+    assert node.reason == "Epilog error"
+
+
 def test_consent(slurm, monkeypatch):
     slurm.jobs.allocate(user="root", nodelist="node1").wait_for("RUNNING")
     with monkeypatch.context() as patch:
@@ -148,7 +158,7 @@ def test_consent(slurm, monkeypatch):
 @pytest.mark.slurm(version=">=23.02")
 def test_the_text_says_the_same_as_the_json(slurm):
     slurm.jobs.allocate(nodelist="node1").wait_for("RUNNING")
-    slurm.nodes.drain("node[1-2]", AWKWARD)
+    slurm.nodes.drain("node[1-3]", AWKWARD)
     slurm.nodes.down("node2", "two\nlines")
     reservation = ["ReservationName=r", "Nodes=node3", "Users=root", "Flags=MAINT", "Duration=5"]
     slurm.run(["scontrol", "create", "reservation", "StartTime=now", *reservation], user="root")
