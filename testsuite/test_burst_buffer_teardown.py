@@ -25,6 +25,8 @@ def plan(slurm):
             slurm.config.write("burst_buffer.lua", script)
             slurm.config.write("burst_buffer.conf", "Directive=PLANNED\n")
             slurm.config.set("BurstBufferType", "burst_buffer/lua")
+            # In 22.05 only these periodic passes move a burst buffer job on.
+            slurm.config.add("SchedulerParameters", "bf_interval=1,sched_interval=1")
         yield LuaPlan(slurm, directory)
 
 

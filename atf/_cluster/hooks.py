@@ -88,7 +88,10 @@ class Hooks:
             run_script(host, action, _DEPLOY, files.directory, user, launcher, input=script)
 
     def _nodes(self) -> list[str]:
-        return [daemon.node for daemon in self._cluster.daemons._select("slurmd", None)]
+        """FUTURE and CLOUD nodes may have no host to reach, so they count only if all are such."""
+        select = self._cluster.daemons._select
+        daemons = select("slurmd", None, dormant=False) or select("slurmd", None)
+        return [daemon.node for daemon in daemons]
 
 
 def _spelled(kind: str) -> str:

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.hooks_script import FAILURES
-from atf._cluster.undo import Change, Stage
-from atf._errors import EnvironmentFailure
+from atf._cluster.undo import Change, Disputed, Stage
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -23,6 +22,9 @@ class _HookChange(Change):
     directory: str
     #: Empty for a hook that slurmctld runs.
     nodes: Sequence[str]
+
+    def describe(self) -> str:
+        return f"the {self.kind} in {self.directory}"
 
     def daemons(self) -> list[Daemon]:
         return [Daemon("slurmd", node) for node in self.nodes] or [SLURMCTLD]
@@ -39,11 +41,12 @@ class HookFilesAdded(_HookChange):
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[HookFilesAdded]) -> None:
-        config = cluster.config.read()
+        config = cluster.config._saved()
         for change in changes:  # Newest first, since a hook may be what runs an older one.
             if any(path.startswith(change.directory) for path in config.get_all(change.kind)):
-                raise EnvironmentFailure(
-                    f"{change.directory} was kept, because slurm.conf's {change.kind} names it."
+                raise Disputed(
+                    f"{change.directory} was kept, because slurm.conf's {change.kind} names it.",
+                    changes,
                 )
             for host in change.hosts(cluster):
                 host.remove(change.directory, tree=True)

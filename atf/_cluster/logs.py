@@ -83,7 +83,7 @@ class Logs:
         return logs_rotation.rotate(self._cluster, self._writers(daemon), path, how)
 
     def _recent(self, daemon: Daemon, pattern: Pattern = "", lines: int = 10) -> list[str]:
-        """The last lines that match, for an error message. None if the log cannot be read."""
+        """The last lines that match, for an error message. Empty if the log is unreadable."""
         try:
             regex = compiled(pattern)
             matching = list(filter(regex.search, self._tail(daemon, _RECENT_BYTES, _RECENT_BYTES)))
@@ -94,9 +94,8 @@ class Logs:
     def _tail(self, daemon: Daemon, size: int, lines: int) -> list[str]:
         path = self._path(daemon)
         host = self._cluster._backend.host_of(daemon)
-        data = run_script(
-            host, f"read {path} on {host.name}", _TAIL, *map(str, (path, size, lines))
-        )
+        action = f"read {path} on {host.name}"
+        data = run_script(host, action, _TAIL, str(path), str(size), str(lines))
         return data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
 
     def _path(self, daemon: Daemon) -> Path:
@@ -104,10 +103,7 @@ class Logs:
         if daemon.program in _SERVICES:
             return self._path(Daemon("slurmctld")).with_name(f"{daemon.program}.log")
         file, key = _SETTINGS[daemon.program]
-        try:
-            config = self._cluster.config.read(file)
-        except FileNotFoundError:
-            raise Unavailable(f"{daemon} has no log file: the cluster has no {file}.") from None
+        config = self._cluster.config._saved(file)
         template = config.get(key, "")
         if not template.startswith("/"):
             raise Unavailable(
@@ -116,9 +112,8 @@ class Logs:
         if not daemon.node:
             return Path(template)
         self._require_node(daemon.node, config.nodes())
-        return Path(
-            self._on_host(template, daemon).replace("%n", daemon.node, 1)
-        )  # Only the first.
+        # slurmd replaces only the first %h and the first %n.
+        return Path(self._on_host(template, daemon).replace("%n", daemon.node, 1))
 
     def _require_node(self, node: str, configured: Collection[str]) -> None:
         __tracebackhide__ = True
@@ -142,7 +137,7 @@ class Logs:
         """The daemon, and the slurmds on its host that share its log."""
         if not daemon.node:
             return [daemon]
-        config, host_of = self._cluster.config.read(), self._cluster._backend.host_of
+        config, host_of = self._cluster.config._saved(), self._cluster._backend.host_of
         if "%n" in config.get("SlurmdLogFile", ""):
             return [daemon]
         others = [Daemon("slurmd", node) for node in config.nodes() if node != daemon.node]

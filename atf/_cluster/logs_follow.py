@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 #: A longer line is broken after this many bytes.
 MAX_LINE = 1 << 20
-_CHUNK = 4 * MAX_LINE
+#: Bytes per round trip. Several copies of them are in memory at once.
+_CHUNK = 2 << 20
 _FINGERPRINT = 1024
 #: Looks in a row that may find the files rearranged before we give up.
 _ATTEMPTS = 50

@@ -70,6 +70,9 @@ class LogRotated(Change):
             change._reopen(cluster, f"{change.rotated}.rest")
             change._run(cluster, "restore", _APPEND_REST)
 
+    def describe(self) -> str:
+        return f"the rotation of {self.path}"
+
     def _run(self, cluster: Cluster, verb: str, script: str) -> None:
         host = cluster._backend.host_of(Daemon(self.program, self.nodes[0]))
         run_script(host, f"{verb} {self.path} on {host.name}", script, self.path, self.rotated)
