@@ -40,18 +40,6 @@ _SIGNATURE = (
 _COUNTS = ("nodes", "cpus", "memory")
 _LISTS = ("features", "plugins")
 
-#: The keys whose plugins may be named without their kind.
-_KINDS = {
-    "clifilterplugins": "cli_filter",
-    "jobsubmitplugins": "job_submit",
-    "mpidefault": "mpi",
-    "nodefeaturesplugins": "node_features",
-    "prepplugins": "prep",
-    "taskplugin": "task",
-}
-#: These choose no plugin, in at least some versions.
-_BUILT_IN = ("none", "default", "flat")
-
 
 def validate(requirements: Mapping[str, Any]) -> None:
     """Raise ``UsageError`` for a key or a value that no cluster could make sense of."""
@@ -87,19 +75,6 @@ def meet(cluster: Cluster, requirements: Mapping[str, Any]) -> list[str]:
     if requirements.get("accounting"):
         accounting_setup.provide(cluster)
     return supply(cluster, Wanted.of(requirements))
-
-
-def lacking_plugins(cluster: Cluster, key: str, value: object) -> list[str]:
-    """The plugins that a config setting calls for and that this build does not have."""
-    kind = _KINDS.get(key.lower())
-    if not isinstance(value, str) or not (kind or key.lower().endswith(("type", "plugin"))):
-        return []
-    names = [f"{kind}/{x}" if kind and "/" not in x else x for x in as_list(value.lower())]
-    return [
-        name
-        for name in names
-        if "/" in name and name.partition("/")[2] not in _BUILT_IN and name not in cluster.plugins
-    ]
 
 
 def _problem(key: str, value: object) -> str | None:

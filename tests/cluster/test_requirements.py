@@ -4,7 +4,7 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.requirements import lacking_plugins, validate
+from atf._cluster.requirements import validate
 from atf._cluster.requirements_nodes import Wanted
 
 
@@ -110,13 +110,6 @@ def test_a_cluster_that_cannot_grow_offers_its_usable_nodes(slurm, monkeypatch):
 def test_a_sandbox_has_limits(slurm, asked):
     with pytest.raises(atf.Unavailable, match="at most 10,000 nodes of 1,024 GPUs"):
         slurm.require(**asked)
-
-
-def test_a_setting_names_the_plugins_that_the_build_lacks(slurm):
-    assert lacking_plugins(slurm, "SwitchType", "Switch/Absent") == ["switch/absent"]
-    assert lacking_plugins(slurm, "jobsubmitplugins", "all_partitions,x") == ["job_submit/x"]
-    for key, value in [("SwitchType", "switch/none"), ("Epilog", "/a/b"), ("SelectType", None)]:
-        assert lacking_plugins(slurm, key, value) == []
 
 
 @pytest.mark.parametrize(
