@@ -5,9 +5,12 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import re
 import socket
 import struct
 from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
 
 NEW_MOUNTS = 0x00020000
 NEW_CGROUPS = 0x02000000
@@ -37,8 +40,32 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _Path = str | PathLike[str]
 
 
+class Mount(NamedTuple):
+    #: The directory of its file system that it shows.
+    root: Path
+    point: Path
+    kind: str
+
+
 def unshare(namespaces: int) -> None:
     _check(_libc.unshare(namespaces), "unshare")
+
+
+def join(namespace: int) -> None:
+    """Enter the namespace that a file descriptor stands for."""
+    _check(_libc.setns(namespace, 0), "setns")
+
+
+def mounts() -> list[Mount]:
+    """This process's mounts, covered ones included."""
+    found = []
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        unescaped = (
+            re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), x) for x in line.split(b" ")
+        )
+        _, _, _, root, point, *_, kind, _, _ = map(os.fsdecode, unescaped)
+        found.append(Mount(Path(root), Path(point), kind))
+    return found
 
 
 def mount(kind: str, target: _Path, options: str = "") -> None:

@@ -16,6 +16,16 @@ class View:
     def __init__(self) -> None:
         self._own_devices: set[int] = set()
 
+    @classmethod
+    def resumed(cls) -> View:
+        """The view of a running sandbox, in which no file system of the host's belongs to root."""
+        view = cls()
+        for mount in linux.mounts():
+            with suppress(OSError):
+                if mount.kind == "tmpfs" and (info := mount.point.stat()).st_uid == 0:
+                    view._own_devices.add(info.st_dev)
+        return view
+
     def blank(self, directory: Path, mode: int = 0o755) -> None:
         """Cover a directory with an empty one that lives in memory."""
         linux.mount("tmpfs", directory, f"mode={mode:o},uid=0,gid=0")

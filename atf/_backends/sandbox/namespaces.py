@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 from weakref import WeakSet
 
-from atf._backends.sandbox import init, linux
+from atf._backends.sandbox import cgroup_tree, init, linux
 from atf._backends.sandbox.machine import Machine
 from atf._backends.sandbox.users import TEST_UID, IdMaps
 from atf._errors import AtfError, EnvironmentFailure
@@ -156,7 +156,9 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
     pid = _fork(be_init, owner)
     owner.send(pid)
     init.detach("atf-keeper")
-    return init.shell_status(os.waitpid(pid, 0)[1])
+    status = os.waitpid(pid, 0)[1]
+    cgroup_tree.remove()
+    return init.shell_status(status)
 
 
 def _fork(function: Callable[[], int], report_to: Connection | None = None) -> int:

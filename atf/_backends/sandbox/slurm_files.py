@@ -7,7 +7,7 @@ from pathlib import Path
 
 from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.mounts import View
-from atf._backends.sandbox.users import SLURM_USER, USERS
+from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
 
 HOST_NAME = "sandbox"
 LOG_DIR = Path("/var/log/slurm")
@@ -17,8 +17,9 @@ MUNGE_KEY = Path("/etc/munge/munge.key")
 
 _JWT_KEY = "jwt_hs256.key"
 
+# Existing tests take the cluster's name for the test user's, when they give that user rights.
 _SLURM_CONF = f"""\
-ClusterName=sandbox
+ClusterName={TEST_USER}
 SlurmctldHost={HOST_NAME}
 SlurmUser={SLURM_USER}
 AuthType=auth/munge
@@ -66,6 +67,7 @@ def install(view: View, runtime: Runtime) -> None:
     config = runtime.config_dir
     for directory in (config, LOG_DIR, RUN_DIR, SPOOL_DIR, SPOOL_DIR / "state"):
         view.directory(directory, owner=slurm)
+    LOG_DIR.chmod(0o777)  # Whoever crashes there leaves a core file.
     cgroups = f"CgroupPlugin={idle_cgroup_plugin(runtime)}\n"
     view.file(config / "slurm.conf", _SLURM_CONF.format(config_dir=config).encode(), owner=slurm)
     view.file(config / "cgroup.conf", cgroups.encode(), owner=slurm)

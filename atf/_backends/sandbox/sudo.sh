@@ -58,5 +58,9 @@ elif [ $# -eq 0 ]; then
     fail "no command was given"
 fi
 
+# It may be a slurmd, which needs the sandbox's cgroups if there are any.
+enter=/run/atf/cgroup-enter
+[ "$uid" = 0 ] && [ -x $enter ] || enter=
+
 exec ${background:+setsid -f} /run/atf/setpriv --reuid "$uid" --regid "${group:-$gid}" \
-    --init-groups env -i ${directory:+-C "$directory"} -- "${variables[@]}" "$@"
+    --init-groups $enter env -i ${directory:+-C "$directory"} -- "${variables[@]}" "$@"

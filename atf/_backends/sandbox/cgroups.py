@@ -1,0 +1,114 @@
+"""What a configuration asks of cgroups, and keeping cgroup.conf in step with what is there."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import partial
+from typing import TYPE_CHECKING
+
+from atf._backends.sandbox import cgroup_tree
+from atf._backends.sandbox.privileged import as_root
+from atf._backends.sandbox.slurm_files import idle_cgroup_plugin
+from atf._errors import FormatError, Unavailable
+from atf._formats.config import ConfigFile
+
+if TYPE_CHECKING:
+    from atf._backends.sandbox.backend import SandboxBackend
+
+_PLUGIN_TYPES = {
+    "ProctrackType": "proctrack",
+    "TaskPlugin": "task",
+    "JobAcctGatherType": "jobacct_gather",
+}
+#: The controller that task/cgroup needs for each setting.
+_CONSTRAINTS = {
+    "ConstrainCores": "cpuset",
+    "ConstrainRAMSpace": "memory",
+    "ConstrainSwapSpace": "memory",
+}
+_V1, _V2 = "cgroup/v1", "cgroup/v2"
+
+
+class Cgroups:
+    """Gives slurmd cgroups from the moment that a configuration uses them."""
+
+    def __init__(self, backend: SandboxBackend) -> None:
+        self._backend = backend
+        #: Those of the subtree, once there is one.
+        self._controllers: frozenset[str] | None = None
+
+    def prepare(self, config: ConfigFile) -> bool:
+        """Make slurmd able to run with slurm.conf, or raise ``Unavailable``.
+
+        Returns whether the cgroups are new, so that running slurmds are outside them.
+        """
+        __tracebackhide__ = True
+        host, before = self._backend.login, self._controllers
+        path = str(self._backend.config_dir / "cgroup.conf")
+        try:
+            settings = ConfigFile._load(path, host.read, missing_ok=True)
+            wanted = self._settings_for(_cgroup_plugins(config), settings)
+        except FormatError:  # It is for slurmd to refuse.
+            return False
+        for key, value in wanted.items():
+            if settings.get(key, "").lower() != value:
+                settings.set(key, value)
+        for file, content in settings._changes().items():
+            host.write(file, content)
+        return self._controllers is not before
+
+    def _settings_for(self, plugins: list[str], settings: ConfigFile) -> dict[str, str]:
+        """What cgroup.conf has to say."""
+        __tracebackhide__ = True
+        build = self._backend.builds.source_of("slurmd")
+        stated = settings.get("CgroupPlugin", "").lower()
+        if not plugins and stated != _V2:
+            undecided = stated in ("", "autodetect", "disabled")
+            return {"CgroupPlugin": idle_cgroup_plugin(build)} if undecided else {}
+        try:
+            needed = _controllers_for(plugins, settings)
+            if plugins == ["task/cgroup"] and not needed and stated != _V2 and _V1 in build.plugins:
+                return {"CgroupPlugin": _V1}  # With nothing to constrain, it touches no cgroup.
+            if _V2 not in build.plugins:
+                raise Unavailable(f"{build} was built without {_V2}.")
+            self._provide(needed)
+        except Unavailable as why:
+            raise Unavailable(f"Needs cgroups for {', '.join(plugins) or _V2}, but {why}") from None
+        return {"CgroupPlugin": _V2, "IgnoreSystemd": "yes"}
+
+    def _provide(self, needed: frozenset[str]) -> None:
+        __tracebackhide__ = True
+        if self._controllers is None:
+            host, parent = self._backend.login, os.environ.get(cgroup_tree.PARENT_VARIABLE)
+            self._controllers = as_root(host, partial(cgroup_tree.create, needed, parent))
+            host.root_wrapper = cgroup_tree.ENTER
+        if missing := needed - self._controllers:
+            raise Unavailable(f"the sandbox's cgroup has no {min(missing)} controller.")
+
+
+def _cgroup_plugins(config: ConfigFile) -> list[str]:
+    values = {key: config.get(key, "") for key in _PLUGIN_TYPES}
+    values["ProctrackType"] = values["ProctrackType"] or "cgroup"  # Slurm's default.
+    return [
+        f"{_PLUGIN_TYPES[key]}/cgroup"
+        for key, value in values.items()
+        if re.search(r"\bcgroup\b", value, re.IGNORECASE)
+    ]
+
+
+def _controllers_for(plugins: list[str], settings: ConfigFile) -> frozenset[str]:
+    def is_on(key: str) -> bool:
+        return "task/cgroup" in plugins and settings.get(key, "").lower() in (
+            "yes",
+            "true",
+            "1",
+            "up",
+        )
+
+    if is_on("ConstrainDevices"):
+        raise Unavailable(
+            "ConstrainDevices takes a privilege that no user namespace has. Use --atf-cluster."
+        )
+    accounting = ["memory"] if "jobacct_gather/cgroup" in plugins else []
+    return frozenset([*accounting, *(name for key, name in _CONSTRAINTS.items() if is_on(key))])
