@@ -12,6 +12,7 @@ from atf._cluster.jobs import JobResult, Jobs
 from atf._cluster.logs import Logs
 from atf._cluster.logs_bookmark import Bookmark
 from atf._cluster.nodes import Node, Nodes
+from atf._cluster.reservations import Reservations
 from atf._errors import (
     AtfError,
     CommandError,
@@ -51,6 +52,7 @@ __all__ = [
     "Logs",
     "Node",
     "Nodes",
+    "Reservations",
     "Result",
     "SlurmError",
     "Step",

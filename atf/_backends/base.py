@@ -116,6 +116,8 @@ class Backend(ABC):
     elastic: bool = False
     #: Whether such a node gets a host of its own, and so needs no address or port.
     nodes_apart: bool = False
+    #: Whether ``start_database`` brings up a server of our own, so accounting can be turned on.
+    supplies_database: bool = False
     clock: Clock
     build: Build
     #: Where clients run. Its default user is ``test_user``.

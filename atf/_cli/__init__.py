@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from atf._cli import run, shell, slurm
+from atf._cli import doctor, recovery, run, shell, slurm
 from atf._errors import AtfError, UsageError
 
 _USAGE = 2
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="atf", description="Integration tests of Slurm clusters.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (run, shell, slurm):
+    for module in (run, shell, slurm, doctor, recovery):
         module.register(commands)
     try:
         if arguments[:1] == ["run"]:  # All that follows is pytest's, --help included.

@@ -102,6 +102,9 @@ class DatabaseSaved(Change):
     #: ``None`` if there was no database.
     file: str | None
 
+    def describe(self) -> str:
+        return "the changes to the accounting database"
+
     @classmethod
     def take(cls, cluster: Cluster) -> None:
         """Save the database, to be put back when the current scope ends."""
@@ -121,6 +124,7 @@ class DatabaseSaved(Change):
             return
         control = cluster.daemons._control
         running = control.running([SLURMDBD, SLURMCTLD])
+        cluster.daemons._note_interruption(running)
         control.halt(running)
         try:
             Database(cluster, host).restore(file or cluster._backend.scratch_dir / "no-dump")

@@ -41,6 +41,9 @@ class EntityAdded(Change):
         if problems:
             raise EnvironmentFailure("\n".join(problems))
 
+    def describe(self) -> str:
+        return f"{self.entity} {self.name}"
+
     def selector(self) -> list[str]:
         """What tells sacctmgr that this is meant, and nothing else."""
         parts = {"name": self.name, "cluster": self.cluster, "account": self.account}

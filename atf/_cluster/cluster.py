@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Backend, Consent, Daemon
 from atf._backends.choice import open_backend
+from atf._cluster.trail import Trail
 from atf._cluster.undo import Scope, UndoStack
-from atf._errors import Unavailable
+from atf._hosts.base import command_line
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,10 +23,12 @@ if TYPE_CHECKING:
     from atf._cluster.daemons import Daemons
     from atf._cluster.hooks import Hooks
     from atf._cluster.jobs import Jobs
+    from atf._cluster.journal import Journal
     from atf._cluster.logs import Logs
     from atf._cluster.nodes import Nodes
     from atf._cluster.requirements import Requirements
     from atf._cluster.requirements_supply import Shape
+    from atf._cluster.reservations import Reservations
     from atf._formats.version import Version
     from atf._hosts.base import Command, Host, Result, StrPath
 
@@ -32,10 +36,12 @@ if TYPE_CHECKING:
 class Cluster:
     """A Slurm cluster. Tests get one from the ``slurm`` fixture, and scripts from ``open``."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, journal: Journal | None = None) -> None:
         self._backend = backend
         self._clock = backend.clock
-        self._undo = UndoStack(self)
+        self._undo = UndoStack(self, journal)
+        self._trail = Trail()
+        self._release: Callable[[], None] = backend.close
         #: Set by ``--atf-ignore-version``.
         self._ignore_version = False
         #: The nodes that requirements have made.
@@ -54,7 +60,13 @@ class Cluster:
 
         ``name`` and ``slurm`` are as for ``--atf-cluster`` and ``--atf-slurm``.
         """
-        cluster = cls(open_backend(name, slurm=slurm, directory=Path.cwd()))
+        from atf._cluster.custody import Custody
+
+        custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd()))
+        for note in custody.begin("a script"):
+            logging.getLogger("atf").warning("%s", note)
+        cluster = cls(custody.backend, custody.journal)
+        cluster._release = lambda: custody.close(cluster._undo.disputed)
         try:
             cluster.require(nodes=nodes, gres=gres)
         except BaseException:
@@ -85,6 +97,12 @@ class Cluster:
         from atf._cluster.nodes import Nodes
 
         return Nodes(self)
+
+    @cached_property
+    def reservations(self) -> Reservations:
+        from atf._cluster.reservations import Reservations
+
+        return Reservations(self)
 
     @cached_property
     def logs(self) -> Logs:
@@ -156,6 +174,7 @@ class Cluster:
         Whatever the command changes is not undone.
         """
         __tracebackhide__ = True
+        self._announce(command, input)
         result = self._host(host).run(
             command,
             user=user,
@@ -164,6 +183,7 @@ class Cluster:
             input=None if input is None else input.encode(),
             timeout=timeout,
         )
+        self._trail.note_result(result)
         return result.check() if check else result
 
     @contextmanager
@@ -182,7 +202,7 @@ class Cluster:
             if not self._backend.throwaway:
                 self._undo.unwind(self._undo.outermost)
         finally:
-            self._backend.close()
+            self._release()
 
     def __enter__(self) -> Cluster:
         return self
@@ -198,6 +218,13 @@ class Cluster:
             return self._backend.login
         return self._backend.host_of(SLURMCTLD if name == "controller" else Daemon("slurmd", name))
 
+    def _announce(self, command: Command, input: str | None) -> None:
+        """Call this before a test's command. A run that has lost its lock runs none."""
+        __tracebackhide__ = True
+        if not self._backend.throwaway:
+            self._undo.confirm()
+            self._trail.note_command(command_line(command), input)
+
     def _as_admin(self, *command: str, check: bool = True) -> Result:
         """Run one of Slurm's clients with an administrator's rights."""
         __tracebackhide__ = True
@@ -206,8 +233,5 @@ class Cluster:
     def _require_consent(self, needed: Consent, action: str) -> None:
         """Raise ``Unavailable`` unless the cluster's owner allows ``action``."""
         __tracebackhide__ = True
-        if self._backend.consent < needed:
-            raise Unavailable(
-                f"{action} needs `consent: {needed.name.lower()}` "
-                f"for cluster {self._backend.name} in atf.yaml."
-            )
+        self._backend.require_consent(needed, action)
+        self._undo.confirm()

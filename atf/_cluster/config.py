@@ -6,11 +6,13 @@ import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, overload
 
 from atf._backends.base import Consent
-from atf._cluster.config_apply import Rollout
+from atf._cluster.config_apply import Rollout, Settings
 from atf._cluster.config_files import DBD_CONF, ConfigChanged, Edit, Files
+from atf._cluster.undo import Disputed
 from atf._errors import EnvironmentFailure, UsageError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
@@ -219,13 +221,26 @@ class Config:
     def _take_back(self, changes: Sequence[ConfigChanged]) -> None:
         outer, self._draft = self._draft, None
         try:
-            rollout = Rollout(self._cluster)
+            inherited = self._files.inherited(changes)
+            self._files.remove_drafts(inherited)
+            rollout = Rollout(self._cluster, self._versions(inherited))
             paths, problems = self._files.restore(changes)
-            rollout.apply_undo(paths)
+            disputes = [problem for problem in problems if isinstance(problem, Disputed)]
+            left = [change for dispute in disputes for change in dispute.left]
+            # An undo that was cut short may have restored a file without applying it.
+            rollout.apply_undo({*paths, *(c.path for c in inherited if c not in left)})
         finally:
             self._draft = outer
         if problems:
-            raise EnvironmentFailure("\n".join(problems))
+            text = "\n".join(map(str, problems))
+            raise Disputed(text, left) if disputes == problems else EnvironmentFailure(text)
+
+    def _versions(self, changes: Sequence[ConfigChanged]) -> list[Settings]:
+        """The settings after each of these changes. The daemons may be running with any."""
+        drafts: list[dict[str, Edit]] = [{}]
+        for path, content in dict.fromkeys((c.path, c.content) for c in reversed(changes)):
+            drafts.append({**drafts[-1], path: Edit(None, content)})
+        return [Settings.read(partial(self._load, draft=draft)) for draft in drafts[1:]]
 
     def _saved(self, file: str = MAIN) -> ConfigFile:
         """A file as the daemons would read it, without the edits of an open batch."""

@@ -87,13 +87,18 @@ def needs_restart(old: Settings, new: Settings, paths: Collection[str], version:
 
 
 class Rollout:
-    """One change of files, from before they are written until the daemons have it."""
+    """One change of files, from before they are written until the daemons have it.
 
-    def __init__(self, cluster: Cluster) -> None:
+    ``doubts`` are other settings than those on disk that the daemons may be running with.
+    """
+
+    def __init__(self, cluster: Cluster, doubts: Sequence[Settings] = ()) -> None:
         self._cluster = cluster
         self._control = cluster.daemons._control
         self.old = Settings.read(cluster.config._saved)
+        self._doubts = [settings for settings in doubts if settings.values]
         known = [SLURMCTLD, *self._control.arguments]
+        known += [daemon for settings in self._doubts for daemon in settings.daemons]
         known += cluster.daemons._select(None, None) if self.old.values else []
         #: The daemons that run now, and so must run afterwards.
         self._running = self._control.responsive(known)
@@ -159,7 +164,7 @@ class Rollout:
         control, daemons = self._control, self._cluster.daemons
         dbd_paths = self._dbd_paths(paths)
         paths = [path for path in paths if path not in dbd_paths]
-        gone = _retired(old, new)
+        gone = sorted({daemon for each in (old, *self._doubts) for daemon in _retired(each, new)})
         kept = [daemon for daemon in self._running if daemon not in gone]
         slurmds = [daemon for daemon in kept if daemon.node]
         cycled = [SLURMDBD] if dbd_paths and SLURMDBD in kept else []
@@ -171,9 +176,11 @@ class Rollout:
             control.halt([*gone, *cycled])
             control.launch(cycled)
             return
-        restart = restart or needs_restart(old, new, paths, self._cluster.version)
+        version, olds = self._cluster.version, (old, *self._doubts)
+        restart = restart or any(needs_restart(each, new, paths, version) for each in olds)
         cycled += [SLURMCTLD, *slurmds] if restart else []
-        added = set(new.daemons).difference(old.daemons, control.stopped) if old.values else set()
+        added = {d for each in olds if each.values for d in new.daemons if d not in each.daemons}
+        added -= control.stopped
         daemons._note_interruption(cycled)
         control.halt([*gone, *cycled])
         if restart:

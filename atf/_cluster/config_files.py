@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import difflib
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMDBD
 from atf._cluster.config_merge import replay
-from atf._cluster.undo import Change, Stage
+from atf._cluster.scripts import run_script
+from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
@@ -18,6 +21,9 @@ if TYPE_CHECKING:
     from atf._hosts.base import Host
 
 DBD_CONF = "slurmdbd.conf"
+
+_PASSWORD = re.compile(r"(?i)(?<=Pass=).*")
+_REMOVE_DRAFTS = 'rm -f -- "$(dirname -- "$(realpath -m -- "$1")")"/.atf-??????'
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,9 @@ class ConfigChanged(Change):
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[ConfigChanged]) -> None:
         cluster.config._take_back(changes)
+
+    def describe(self) -> str:
+        return f"the change to {self.path} on {self.host}"
 
 
 @dataclass
@@ -103,7 +112,7 @@ class Files:
                     if after != before:
                         model = self._record(host, path, before, after, model or owner)
                         own = replace(edit, before=before, after=after)
-                        self._histories[host.name, path].steps.append((model, own))
+                        self._histories[model.host, path].steps.append((model, own))
                         records.append(model)
                         self._store(model, before, after)
         except BaseException:
@@ -119,7 +128,20 @@ class Files:
             steps[-1] = (record, Edit(before, before))  # Its scope still holds the record.
             self._store(record, _read(self._host(record.host), record.path), before)
 
-    def restore(self, changes: Sequence[ConfigChanged]) -> tuple[list[str], list[str]]:
+    def inherited(self, changes: Sequence[ConfigChanged]) -> list[ConfigChanged]:
+        """Those of the changes that come from a journal, and so may have been left half made."""
+        own = {id(record) for history in self._histories.values() for record, _ in history.steps}
+        return [change for change in changes if id(change) not in own]
+
+    def remove_drafts(self, changes: Sequence[ConfigChanged]) -> None:
+        """Remove what a write leaves when it is killed."""
+        for name, path in dict.fromkeys((change.host, change.path) for change in changes):
+            with suppress(EnvironmentFailure):  # Restoring the file reports a host that is down.
+                run_script(self._host(name), "remove drafts", _REMOVE_DRAFTS, path)
+
+    def restore(
+        self, changes: Sequence[ConfigChanged]
+    ) -> tuple[list[str], list[EnvironmentFailure]]:
         """Undo changes, newest first. Returns the paths that changed, and what was left undone."""
         by_copy: dict[tuple[str, str], list[ConfigChanged]] = {}
         for change in changes:
@@ -130,7 +152,7 @@ class Files:
                 if self._restore_copy(records):
                     paths.append(records[0].path)
             except EnvironmentFailure as problem:
-                problems.append(str(problem))
+                problems.append(problem)
         return paths, problems
 
     def _restore_copy(self, records: Sequence[ConfigChanged]) -> bool:
@@ -157,7 +179,9 @@ class Files:
         if history and not history.steps:
             del self._histories[oldest.host, oldest.path]
         if rest and target != oldest.original:
-            raise EnvironmentFailure(_conflict(rest))
+            name, original = posixpath.basename(oldest.path), oldest.original
+            kept = None if original is None else self._cluster._undo.keep(name, original)
+            raise Disputed(_conflict(rest, kept), rest)
         return target != current
 
     def _history(self, host: str, path: str, current: bytes | None) -> _History | None:
@@ -183,7 +207,8 @@ class Files:
         like: ConfigChanged | str,
     ) -> ConfigChanged:
         """Record a change. A new file is ``like`` another copy, or belongs to that owner."""
-        if history := self._history(host.name, path, before):
+        name = self._backend.label(host)
+        if history := self._history(name, path, before):
             record = replace(history.first, content=after)
         else:
             if info := host.stat(path):
@@ -192,8 +217,8 @@ class Files:
                 mode, owner = 0o600 if posixpath.basename(path) == DBD_CONF else 0o644, like
             else:
                 mode, owner = like.mode, like.owner
-            record = ConfigChanged(host.name, path, before, mode, owner, after)
-            self._histories[host.name, path] = _History(record, before)
+            record = ConfigChanged(name, path, before, mode, owner, after)
+            self._histories[name, path] = _History(record, before)
         self._cluster._undo.record(record)
         return record
 
@@ -214,11 +239,7 @@ class Files:
         return [self._backend.host_of(SLURMDBD)] if private else self._backend.config_hosts()
 
     def _host(self, name: str) -> Host:
-        for private in (False, True):
-            for host in self._hosts(private):
-                if host.name == name:
-                    return host
-        raise EnvironmentFailure(f"{name} is no longer a host of cluster {self._backend.name}.")
+        return self._backend.host_labelled(name)
 
 
 def _read(host: Host, path: str) -> bytes | None:
@@ -228,7 +249,7 @@ def _read(host: Host, path: str) -> bytes | None:
         return None
 
 
-def _conflict(records: Sequence[ConfigChanged]) -> str:
+def _conflict(records: Sequence[ConfigChanged], kept: str | None) -> str:
     newest, oldest = records[0], records[-1]
     old, new = (
         (data or b"").decode(errors="replace").splitlines()
@@ -239,6 +260,7 @@ def _conflict(records: Sequence[ConfigChanged]) -> str:
         [
             f"Someone else has changed {newest.path} on {newest.host}, so it was left as it is. "
             "Take our change back by hand:",
-            *(f"    {line}" for line in difference),
+            *(f"    {_PASSWORD.sub('...', line)}" for line in difference),
+            *([f"The file as it was before is kept as {kept}."] if kept else []),
         ]
     )

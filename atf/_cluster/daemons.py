@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.daemons_control import PROGRAMS, Control, called_for, dormant_nodes
 from atf._cluster.daemons_crashes import Failure
-from atf._cluster.daemons_undo import DaemonInterrupted, DaemonStarted
+from atf._cluster.daemons_undo import DaemonInterrupted, DaemonStarted, NodesUnattended
+from atf._cluster.undo import Change
 from atf._errors import DaemonError, UsageError
 from atf._formats import hostlist
 from atf._wait import DEFAULT_TIMEOUT, wait_until
@@ -272,10 +273,14 @@ class Daemons:
 
     def _note_interruption(self, running: Iterable[Daemon]) -> None:
         noted = self._noted(DaemonInterrupted)
-        for daemon in running:
-            if daemon not in noted:
-                options = self._control.arguments.get(daemon, ())
-                self._cluster._undo.record(DaemonInterrupted(daemon.program, daemon.node, options))
+        new = [daemon for daemon in running if daemon not in noted]
+        changes: list[Change] = [
+            DaemonInterrupted(d.program, d.node, self._control.arguments.get(d, ())) for d in new
+        ]
+        # A sandbox has ReturnToService=2, unless the test is about that.
+        if (nodes := [d.node for d in new if d.node]) and not self._cluster._backend.throwaway:
+            changes.append(NodesUnattended(nodes))
+        self._cluster._undo.record(*changes)
 
     def _note_start(self, down: Iterable[Daemon]) -> None:
         """Note the start of daemons that were down when the scope began."""

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.undo import Change, Stage
+from atf._formats import hostlist
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
+
+_SILENT = "Not responding"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class DaemonInterrupted(Change):
     node: str
     #: The options that it was started with.
     arguments: Sequence[str]
+
+    def describe(self) -> str:
+        return f"the interruption of {Daemon(self.program, self.node)}"
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[DaemonInterrupted]) -> None:
@@ -45,6 +51,25 @@ class DaemonInterrupted(Change):
 
 
 @dataclass(frozen=True)
+class NodesUnattended(Change):
+    """Nodes are about to lose their slurmds. Slurm may set them DOWN, and leave them so."""
+
+    stage = Stage.NODES
+
+    names: Sequence[str]
+
+    def describe(self) -> str:
+        return f"the interruption of slurmd on {hostlist.compress(self.names)}"
+
+    @classmethod
+    def undo(cls, cluster: Cluster, changes: Sequence[NodesUnattended]) -> None:
+        if cluster.daemons._control.responsive([SLURMCTLD]):
+            names = {name for change in changes for name in change.names}
+            if silent := [n for n in cluster.nodes if n.name in names and n.reason == _SILENT]:
+                cluster.nodes.resume(silent)
+
+
+@dataclass(frozen=True)
 class DaemonStarted(Change):
     """A daemon that was down is about to be started."""
 
@@ -54,6 +79,9 @@ class DaemonStarted(Change):
     node: str
     #: Whether it was down because a test had stopped it.
     stopped: bool
+
+    def describe(self) -> str:
+        return f"the start of {Daemon(self.program, self.node)}"
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[DaemonStarted]) -> None:

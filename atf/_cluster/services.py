@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent, Daemon
+from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.undo import Change, Stage
 from atf._errors import DaemonError, Unavailable, WaitError
 from atf._wait import polls, wait_until
@@ -43,9 +43,10 @@ class Service:
 
     @property
     def log(self) -> Path:
-        if self._cluster._backend.elastic:
+        backend = self._cluster._backend
+        if backend.throwaway and self._host is backend.host_of(SLURMCTLD):
             return self._cluster.logs._path(Daemon(self._program))
-        return self._cluster._backend.scratch_dir / f"{self._program}.log"
+        return backend.scratch_dir / f"{self._program}.log"
 
     def require_program(self) -> None:
         """Raise ``Unavailable`` unless this Slurm has the program."""
@@ -121,6 +122,9 @@ class ServiceStarted(Change):
     program: str
     #: Its pid file on the login host.
     record: str
+
+    def describe(self) -> str:
+        return f"the start of {self.program}"
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[ServiceStarted]) -> None:

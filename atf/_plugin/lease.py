@@ -38,6 +38,7 @@ class Lease:
         self._run = run
         self._config = run.config
         self._workspace = machine.workspace
+        self.is_spent = False
         self._phases: list[str] = []
         own_end, tenants_end = Pipe()
 
@@ -89,6 +90,7 @@ class Lease:
 
     def reported(self, data: dict[str, Any]) -> tuple[object, object]:
         report = self.deserialise(data | {"nodeid": self._item.nodeid})
+        self.is_spent |= "atf" in data and notes_of(report).get("sandbox_is_spent", False)
         keep = report.failed and self._run.settings.keep
         if report.failed:
             report.sections.append(("Sandbox", f"{WORKSPACE} is {self._workspace} on the host."))

@@ -21,6 +21,7 @@ from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
 from atf._plugin import evidence, marks
+from atf._plugin.health import ModuleHealth, Ward
 from atf._plugin.summary import notes_of
 
 if TYPE_CHECKING:
@@ -36,10 +37,11 @@ _OWN_FIXTURES = {"module": "_atf_module", "class": "_atf_class", "function": "_a
 class ModuleRun:
     """One test module on its cluster."""
 
-    def __init__(self, node: pytest.Module, context: Context) -> None:
+    def __init__(self, node: pytest.Module, context: Context, ward: Ward) -> None:
         self.node = node
         self.context = context
         self.cluster = context.cluster
+        self.health = ModuleHealth(ward, self.cluster, node)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
         self.sharing = Sharing()
@@ -62,6 +64,7 @@ class ModuleRun:
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
                 patch.setattr(directories, "_basetemp", self.sharing.directory)
             self.context.module_tmp_path = directory = directories.mktemp(name)
+            stack.enter_context(self.health.around_module())
             if backend.name != SANDBOX:  # A sandbox ends with its module.
                 stack.callback(self.cluster._undo.unwind, self.cluster._undo.outermost)
             elif not self.context.auto_config:
@@ -79,7 +82,12 @@ class ModuleRun:
     def around_test(self, item: pytest.Item, directory: Path) -> Iterator[None]:
         if marks.requirements_of(item):
             self.running_cluster()
-        with _working_in(directory), self._scope("function"), flat.around_test(self.context, item):
+        with (
+            self.health.around_test(item),
+            _working_in(directory),
+            self._scope("function"),
+            flat.around_test(self.context, item),
+        ):
             yield
             self.fail_on_crash()
 
@@ -119,7 +127,7 @@ class Lifecycle:
                 "Name the fixture as an argument, or in pytest.mark.usefixtures."
             )
         if self.current is None or self.current.node is not node:
-            self.current = ModuleRun(node, self._run.new_context(node.path))
+            self.current = ModuleRun(node, self._run.new_context(node.path), self._run.ward)
         return self.current
 
     @pytest.hookimpl(tryfirst=True)
@@ -164,7 +172,7 @@ class Lifecycle:
         if self.current and self.current.item is item:
             cluster = self.current.cluster
             marks.judge_tickets(item, call, report, cluster.version)
-            notes_of(report)["lines"] = [self._run.describe(cluster)]
+            notes_of(report).setdefault("lines", []).insert(0, self._run.describe(cluster))
             if problem := self.current.sharing.problem:
                 notes_of(report)["lines"].append(f"jobs and hooks cannot see tmp_path: {problem}.")
             if report.failed:

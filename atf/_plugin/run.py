@@ -8,14 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from atf._backends.base import Backend
+from atf._backends.base import Backend, Consent
 from atf._backends.choice import SANDBOX, open_backend
 from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
+from atf._cluster.custody import Custody
 from atf._compat.context import Context
 from atf._plugin import marks, stand_ins
 from atf._plugin.delegation import Delegation
 from atf._plugin.fatal import ending_run_on_error
+from atf._plugin.health import Ward
 from atf._plugin.lifecycle import Lifecycle, add_backstop
 from atf._plugin.options import Settings
 
@@ -33,20 +35,23 @@ class Run:
         self.config = config
         self.settings = Settings(config)
         self.lifecycle = Lifecycle(self)
+        self.ward = Ward(self)
         #: The files of the modules that use the cluster.
         self.modules: set[Path] = set()
         #: In a tenant, the backend of the sandbox around it.
         self.inside: Backend | None = None
-        self._backend: Backend | None = None
+        #: Elsewhere, our hold on the cluster once it has been opened.
+        self.custody: Custody | None = None
         self._collection_context: Context | None = None
 
     @classmethod
     def of(cls, config: pytest.Config) -> Run:
         if _KEY not in config.stash:
             run = config.stash[_KEY] = cls(config)
-            config.add_cleanup(run._close)
+            config.add_cleanup(run.close)
             config.pluginmanager.register(run, "atf-run")
             config.pluginmanager.register(run.lifecycle, "atf-lifecycle")
+            config.pluginmanager.register(run.ward, "atf-health")
             config.pluginmanager.register(Delegation(run), "atf-delegation")
         return config.stash[_KEY]
 
@@ -64,11 +69,12 @@ class Run:
 
     def prepare(self, session: pytest.Session) -> None:
         """Get Slurm or reach the cluster now, or end the run saying why not."""
+        _ = self.settings.warp, self.settings.auto_config  # They refuse what is wrong.
         with ending_run_on_error(session):
             if self.delegates:
                 _ = self.runtime
             elif not (self.inside or self.config.getoption("collectonly")):
-                self._open_backend()
+                self._open()
 
     def make_module(self, path: Path, parent: pytest.Collector) -> pytest.File | None:
         """Note a module that imports atf. One that needs a sandbox is not imported here."""
@@ -88,18 +94,20 @@ class Run:
         return self._collection_context
 
     def new_context(self, module: Path | None) -> Context:
-        cluster = Cluster(self.inside or self._open_backend())
+        cluster = Cluster(self.inside) if self.inside else self._open().cluster()
         cluster._ignore_version = self.settings.ignore_version
-        return Context(cluster, self.config, self.settings.auto_config, module)
+        auto, old = self.settings.auto_config, self.settings.upgrade_from
+        return Context(cluster, self.config, auto, module, upgrade_from=old)
 
     def move_into(self, backend: Backend) -> None:
         """Become the run of a tenant."""
         self.inside = backend
-        self._collection_context = None
+        self.custody = self._collection_context = None
 
     def describe(self, cluster: Cluster) -> str:
         backend = cluster._backend
-        return f"Slurm {cluster.version} ({backend.build.origin}) on cluster {backend.name}"
+        build = f"Slurm {cluster.version} ({backend.build.origin})"
+        return f"{build} on cluster {backend.name}, warp {backend.clock.rate:g}"
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if collector.path in self.modules:
@@ -113,25 +121,29 @@ class Run:
             if not self.delegates:
                 add_backstop(item)
         if self.delegates:
-            self._close()
+            self.close()
         if items:
-            _ = self.settings.auto_config  # Refuses a contradiction.
             self.prepare(session)
         if target := self.config.getoption("collect_file", None):
             _write_module_list(items, self.config.invocation_params.dir / target)
 
-    def _open_backend(self) -> Backend:
-        if self._backend is None:
-            settings = self.settings
-            self._backend = open_backend(
-                settings.cluster, slurm=settings.slurm, directory=self.config.rootpath
-            )
-        return self._backend
+    def close(self) -> None:
+        """Leave the cluster. Raises ``EnvironmentFailure`` if it is not as we found it."""
+        custody, self.custody, self._collection_context = self.custody, None, None
+        if custody:
+            custody.close()
 
-    def _close(self) -> None:
-        backend, self._backend, self._collection_context = self._backend, None, None
-        if backend:
-            backend.close()
+    def _open(self) -> Custody:
+        if self.custody is None:
+            settings, root = self.settings, self.config.rootpath
+            backend = open_backend(settings.cluster, slurm=settings.slurm, directory=root)
+            if self.config.getoption("collectonly") and not backend.throwaway:
+                backend.consent = Consent.READ_ONLY  # So it needs no lock.
+            custody = Custody(backend)
+            for line in custody.begin("pytest"):
+                self.ward.note(line)
+            self.custody = custody
+        return self.custody
 
 
 def _write_module_list(items: list[pytest.Item], target: Path) -> None:

@@ -22,6 +22,8 @@ class Notes(TypedDict, total=False):
     lines: list[str]
     #: The text of logs and config files, by file name.
     evidence: dict[str, str]
+    #: The test has left its sandbox beyond repair, so the next needs a new one.
+    sandbox_is_spent: bool
 
 
 def notes_of(report: pytest.TestReport) -> Notes:

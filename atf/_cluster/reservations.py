@@ -1,0 +1,119 @@
+"""``Reservations``: reserve nodes until the current scope ends."""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from atf._backends.base import Consent
+from atf._cluster.job_commands import OptionValue, as_text
+from atf._cluster.undo import Change, Stage
+from atf._errors import UsageError
+from atf._formats.output import parse_records
+from atf._wait import wait_until
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._hosts.base import Result
+
+_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
+_WHO = {"users", "user", "accounts", "account", "groups", "group", "qos"}
+_WHAT = {"nodes", "nodecnt", "nodecount", "corecnt", "corecount", "licenses", "tres"}
+
+
+class Reservations:
+    """The cluster's reservations. Those that are created are deleted when their scope ends."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    @property
+    def names(self) -> list[str]:
+        """Every reservation's name."""
+        return list(self._read())
+
+    def __getitem__(self, name: str) -> Mapping[str, str]:
+        """The fields of ``scontrol show reservation``."""
+        __tracebackhide__ = True
+        if name not in (found := self._read()):
+            raise UsageError(f"There is no reservation {name!r}. There are: {list(found)}.")
+        return found[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._read()
+
+    def create(self, name: str | None = None, /, **fields: OptionValue) -> str:
+        """Create a reservation, and return its name. A refusal raises ``CommandError``.
+
+        ``fields`` are scontrol's, as in ``nodes="node1"`` or ``start_time="now+1hour"``. Unless
+        they say otherwise, it holds one node for the test user from now on, for an hour.
+        """
+        __tracebackhide__ = True
+        name = f"atf-{secrets.token_hex(4)}" if name is None else name
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise UsageError(f"{name!r} cannot name a reservation. Use letters, digits and _.+-")
+        words = [f"{key}={text}" for key, text in self._complete(fields).items()]
+        self._cluster._require_consent(Consent.MODIFY, "Creating a reservation")
+        if name in self:
+            raise UsageError(f"Reservation {name} exists, and is left as it is. Choose a new name.")
+        self._cluster._undo.record(ReservationCreated(name))
+        self._cluster._as_admin("scontrol", "create", f"ReservationName={name}", *words)
+        return name
+
+    def delete(self, name: str) -> None:
+        """Delete a reservation. It is not brought back, so another's needs ``disposable``."""
+        __tracebackhide__ = True
+        self[name]
+        if ReservationCreated(name) not in self._cluster._undo.in_force.values():
+            self._cluster._require_consent(Consent.DISPOSABLE, f"Deleting reservation {name}")
+        self._delete(name).check()
+
+    def _complete(self, fields: Mapping[str, OptionValue]) -> dict[str, str]:
+        __tracebackhide__ = True
+        given = {k.replace("_", "").lower(): as_text(v) for k, v in fields.items() if v is not None}
+        # scontrol accepts abbreviations, and the undo must know the name.
+        if clash := [key for key in given if key == "name" or "reservationname".startswith(key)]:
+            raise UsageError(f"Give the name as the first argument, and not as {clash[0]}.")
+        defaults = {"starttime": "now"}
+        defaults |= {} if "endtime" in given else {"duration": "60"}
+        defaults |= {} if _WHO & given.keys() else {"users": self._cluster.user}
+        defaults |= {} if _WHAT & given.keys() else {"nodecnt": "1"}
+        return defaults | given
+
+    def _read(self) -> dict[str, Mapping[str, str]]:
+        listing = self._cluster._as_admin("scontrol", "show", "reservations").stdout
+        return {fields["ReservationName"]: fields for fields in parse_records(listing)}
+
+    def _delete(self, name: str) -> Result:
+        return self._cluster._as_admin("scontrol", "delete", f"ReservationName={name}", check=False)
+
+
+@dataclass(frozen=True)
+class ReservationCreated(Change):
+    """A reservation is about to be created, under a name that was seen to be free."""
+
+    stage = Stage.RESERVATIONS
+
+    name: str
+
+    @classmethod
+    def undo(cls, cluster: Cluster, changes: Sequence[ReservationCreated]) -> None:
+        reservations, ours = cluster.reservations, {change.name for change in changes}
+
+        def refusals() -> list[Result]:
+            results = map(reservations._delete, sorted(ours.intersection(reservations.names)))
+            return [result for result in results if not result.ok]
+
+        wait_until(  # Slurm keeps a reservation while a job uses it.
+            cluster._clock,
+            refusals,
+            lambda refused: not refused,
+            wanted="the test's reservations to be deleted",
+            describe=lambda refused: f"{refused[0].command}: {refused[0].stderr.strip()}",
+        )
+
+    def describe(self) -> str:
+        return f"reservation {self.name}"

@@ -1,0 +1,62 @@
+"""Telling what our own tests did from what other people did, on a cluster that they share."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from atf._hosts.base import Result
+
+#: The reasons with which Slurm itself takes a node out of service, from 22.05 to 26.05.
+_SLURMS_REASON = re.compile(
+    r"(Prolog|Epilog) (error|not responding)|Not responding|Kill task failed|Duplicate jobid"
+    r"|Node unexpectedly rebooted|batch job complete failure|Switch job complete failed"
+    r"|Low (socket|CPUs|RealMemory|TmpDisk)|gres/\S+ (count|GRES)"
+)
+_RESUMING = re.compile(r"scontrol.*state=\W?(res|undrain|idle)", re.IGNORECASE)
+_SUBMITTER = re.compile(r"\b(sbatch|salloc|srun)\b")
+_ANNOUNCED = re.compile(r"(?:Submitted batch job|job allocation|srun: job) (\d+)")
+_PARSABLE = re.compile(r"\A(\d+)(?:;\S+)?$", re.MULTILINE)
+
+
+def is_slurms(reason: str | None) -> bool:
+    """Whether a node's reason is Slurm's own, and so not an administrator's."""
+    return bool(_SLURMS_REASON.match(reason or ""))
+
+
+class Trail:
+    """The commands that have run on a cluster, raw ones included."""
+
+    def __init__(self) -> None:
+        self._commands: list[str] = []
+        #: The jobs that those commands announced.
+        self.jobs: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._commands)
+
+    def note_command(self, text: str, input: str | None = None) -> None:
+        self._commands.append(f"{text}\n{input}" if input else text)
+
+    def note_result(self, result: Result) -> None:
+        if _SUBMITTER.search(result.command):
+            self.jobs.update(map(int, _ANNOUNCED.findall(result.stdout + result.stderr)))
+            if "--parsable" in result.command:
+                self.jobs.update(map(int, _PARSABLE.findall(result.stdout)))
+
+    def explains_reason(self, reason: str | None) -> bool:
+        """Whether a node's reason is Slurm's own, or was in one of our calls of scontrol."""
+        ours = (text for text in self._commands if "scontrol" in text)
+        return not reason or is_slurms(reason) or any(reason in text for text in ours)
+
+    def has_resumed(self, since: int) -> bool:
+        """Whether a command after the first ``since`` has returned any node to service."""
+        return any(map(_RESUMING.search, self._commands[since:]))
+
+    def names_file(self, path: str, since: int) -> bool:
+        """Whether a command after the first ``since`` has named a file."""
+        name = posixpath.basename(path)
+        words = (name, "SLURM_CONF") if name == "slurm.conf" else (name,)
+        return any(word in text for text in self._commands[since:] for word in words)

@@ -1,0 +1,217 @@
+"""Checking the cluster after each test, and ending the run once if it is beyond repair."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from atf._cluster.cluster import Cluster
+from atf._cluster.health import Baseline, Health, Treatment
+from atf._cluster.health_drift import Drift
+from atf._compat import state as flat_state
+from atf._errors import AtfError, DaemonError, EnvironmentFailure
+from atf._plugin import detection
+from atf._plugin.summary import notes_of
+
+if TYPE_CHECKING:
+    from atf._plugin.run import Run
+
+_MOST_LISTED = 4
+_OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
+
+
+class ModuleHealth:
+    """The checks for one module."""
+
+    def __init__(self, ward: Ward, cluster: Cluster, module: pytest.Module) -> None:
+        self._ward = ward
+        self._cluster = cluster
+        self._module = module
+        self._health = Health(cluster)
+        self._imports_flat = detection.imports_flat_interface(module.path)
+        #: While a test runs, the state that its module set up.
+        self._expected: Baseline | None = None
+        #: What the tests of a flat-style module have left to the next, and which did so first.
+        self._carried: dict[Drift, str] = {}
+        self._reported: set[Drift] = set()
+
+    @contextmanager
+    def around_module(self) -> Iterator[None]:
+        """Encloses the undoing of the module's changes. A sandbox just ends."""
+        custody = self._ward.run.custody
+        before = self._baseline() if custody else None
+        try:
+            yield
+        finally:
+            name = self._module.nodeid
+            if carried := [f"{drift} (since {test})" for drift, test in self._carried.items()]:
+                self._ward.note(f"{name} carried state from test to test: {_listing(carried)}")
+            if custody and before and not self._ward.has_given_up:
+                with self._ward.giving_up_on_error(name):
+                    custody.catch_up(self._cluster._undo.disputed)
+                self._conclude(name, self._health.heal(before))
+
+    @contextmanager
+    def around_test(self, item: pytest.Item) -> Iterator[None]:
+        """Encloses the undoing of the test's changes."""
+        __tracebackhide__ = True
+        self._expected = self._baseline()
+        try:
+            yield
+        finally:
+            expected, self._expected = self._expected, None
+            assert expected
+            if self._is_flat():
+                self._remember(item, expected)
+            else:
+                self._conclude(item.nodeid, self._health.heal(expected))
+
+    def note_wider_fixture(self) -> None:
+        """What a fixture of a class or module does is part of the state that tests get."""
+        self._health.forget()
+        if self._expected:
+            self._expected = self._baseline()
+
+    def require_controller(self, culprit: str) -> None:
+        """Give up if the cluster is too broken for any test to be set up."""
+        self._health.forget()
+        if silence := self._baseline().state.silence:
+            self._ward.give_up(culprit, [f"the controller does not answer ({silence})"])
+
+    def _is_flat(self) -> bool:
+        return self._imports_flat or flat_state.existing(self._cluster) is not None
+
+    def _baseline(self) -> Baseline:
+        __tracebackhide__ = True
+        with self._ward.giving_up_on_error(self._module.nodeid):
+            return self._health.baseline()
+
+    def _remember(self, item: pytest.Item, expected: Baseline) -> None:
+        __tracebackhide__ = True
+        with self._ward.giving_up_on_error(item.nodeid):
+            self._cluster._undo.confirm()
+            for drift in self._health.compare(expected):
+                self._carried.setdefault(drift, item.name)
+
+    def _conclude(self, culprit: str, treatment: Treatment) -> None:
+        __tracebackhide__ = True
+        if treatment.healed:
+            self._ward.note(f"healed after {culprit}: {_listing(treatment.healed)}")
+        for note in treatment.notes:
+            self._ward.note(f"after {culprit}, {note}")
+        for reason in dict.fromkeys(drift.spared for drift in treatment.spared):
+            new = [d for d in treatment.spared if d.spared == reason and d not in self._reported]
+            self._reported.update(new)
+            if new:
+                self._ward.note(f"not healed after {culprit}, as {reason}: {_listing(new)}")
+        if treatment.failures:
+            self._ward.give_up(culprit, treatment.failures)
+
+
+class Ward:
+    """The hooks through which the checks of all modules report, and end the run."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._notes: list[str] = []
+        self.has_given_up = False
+
+    def note(self, line: str) -> None:
+        """Add a line to the summary."""
+        self._notes.append(line)
+
+    def give_up(self, culprit: str, failures: Iterable[str]) -> None:
+        """Run no more tests on this cluster. Unless it can be replaced, that is an error."""
+        __tracebackhide__ = True
+        first, self.has_given_up = not self.has_given_up, True
+        details = list(failures)
+        if self.run.inside:
+            why = details[0].partition("\n")[0]
+            self.note(f"{culprit} broke its sandbox, so later tests got a new one: {why}")
+        elif first:
+            name = self.run.settings.cluster
+            self.note(f"cluster {name} is out of order since {culprit}, so the run was ended.")
+            raise EnvironmentFailure(
+                f"Cluster {name} is out of order after {culprit}, and cannot be healed:"
+                + "".join(f"\n- {detail}" for detail in details)
+                + f"\nFind out more with `atf doctor --atf-cluster {name}`."
+            )
+
+    @contextmanager
+    def giving_up_on_error(self, culprit: str) -> Iterator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except EnvironmentFailure as error:
+            self.give_up(culprit, [str(error)])
+            raise
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        except (EnvironmentFailure, DaemonError):
+            module = self.run.lifecycle.current
+            if module and self.run.custody and not self.has_given_up:
+                module.health.require_controller(f"the set-up of {item.nodeid}")
+            raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        finally:
+            self.pytest_fixture_post_finalizer(fixturedef)
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        module = self.run.lifecycle.current
+        if module and fixturedef.scope != "function" and fixturedef.argname != "_atf_class":
+            module.health.note_wider_fixture()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            return (yield)
+        finally:
+            if self.has_given_up:
+                # Whatever else fails now has the same cause. What is not undone stays journalled.
+                with suppress(*_OUTCOMES):
+                    item.session._setupstate.teardown_exact(None)
+                if not self.run.inside:
+                    item.session.shouldstop = "slurm-atf: the cluster is out of order"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._notes:
+            notes_of(report).setdefault("lines", []).extend(self._notes)
+            self._notes.clear()
+        if self.has_given_up and self.run.inside:
+            notes_of(report)["sandbox_is_spent"] = True
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        try:
+            self.run.close()
+        except AtfError as error:
+            self.has_given_up = True
+            self.note(str(error))
+        if self.has_given_up:
+            session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        for line in self._notes:  # No report was left to carry these.
+            terminalreporter.write_line(f"slurm-atf: {line}")
+
+
+def _listing(items: Iterable[object]) -> str:
+    texts = list(map(str, items))
+    rest = f"; and {len(texts) - _MOST_LISTED} more" if len(texts) > _MOST_LISTED else ""
+    return "; ".join(texts[:_MOST_LISTED]) + rest
