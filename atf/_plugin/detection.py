@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 
@@ -26,9 +27,13 @@ _PURE = {"node_range_to_list", "node_list_to_range", "range_to_list", "list_to_r
 def imports_flat_interface(path: Path) -> bool:
     """Whether a file imports atf for more than its classes, judged without importing it."""
     try:
-        source = path.read_bytes()
+        return _imports_flat_interface(path.read_bytes())
     except OSError:
         return False
+
+
+@cache  # For each file on its command line, pytest asks again about the file's whole folder.
+def _imports_flat_interface(source: bytes) -> bool:
     if b"atf" not in source or not _IMPORT.search(source):
         return False
     names = _names_used(source)
