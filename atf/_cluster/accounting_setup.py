@@ -16,30 +16,29 @@ STORAGE_TYPE = "accounting_storage/slurmdbd"
 
 def is_configured(cluster: Cluster) -> bool:
     """Whether slurm.conf names slurmdbd."""
-    return STORAGE_TYPE.endswith(cluster.config.get(STORAGE_KEY, "none").lower() or "none")
-
-
-def require_programs(cluster: Cluster) -> None:
-    """Raise ``Unavailable`` unless this build of Slurm can run slurmdbd."""
-    __tracebackhide__ = True
-    build = cluster._backend.build
-    if "slurmdbd" not in build.programs or "accounting_storage/mysql" not in build.plugins:
-        raise Unavailable(
-            f"Needs slurmdbd with accounting_storage/mysql, which this build of Slurm "
-            f"{build.version} lacks. Build it with MariaDB's development files installed."
-        )
+    return cluster.config.get(STORAGE_KEY, "").lower().endswith("slurmdbd")
 
 
 def provide(cluster: Cluster) -> None:
     """Turn accounting on for the rest of a sandbox's life. Any other cluster must have it."""
     __tracebackhide__ = True
-    if is_configured(cluster):
-        return
-    if not cluster._backend.elastic:
+    if not is_configured(cluster):
+        supply_database(cluster)
+        with cluster._undo.recording_in(Scope()):  # A scope that never ends.
+            cluster.config.set(STORAGE_KEY, STORAGE_TYPE)
+
+
+def supply_database(cluster: Cluster) -> None:
+    """Start the backend's own database, or raise ``Unavailable`` if slurmdbd could not run."""
+    __tracebackhide__ = True
+    backend, build = cluster._backend, cluster._backend.build
+    if not backend.supplies_database:
         raise Unavailable(
-            f"Needs accounting, but cluster {cluster._backend.name} has no "
-            f"{STORAGE_KEY}={STORAGE_TYPE}."
+            f"Needs accounting, but cluster {backend.name} has no {STORAGE_KEY}={STORAGE_TYPE}."
         )
-    require_programs(cluster)
-    with cluster._undo.recording_in(Scope()):  # A scope that never ends.
-        cluster.config.set(STORAGE_KEY, STORAGE_TYPE)
+    if "slurmdbd" not in build.programs or "accounting_storage/mysql" not in build.plugins:
+        raise Unavailable(
+            "Needs slurmdbd with accounting_storage/mysql, which this build of Slurm "
+            f"{build.version} lacks. Build it with MariaDB's development files installed."
+        )
+    backend.start_database()

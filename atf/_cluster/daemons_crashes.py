@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon, Exit
+from atf._backends.base import SLURMDBD, Daemon, Exit
 from atf._errors import SlurmError
 from atf._wait import polls
 
@@ -19,6 +19,8 @@ _LOG_LINES = 12
 _REAPING = 0.5
 #: Nothing but a sender's wish makes a daemon die of these.
 _DELIBERATE = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT)
+#: While it shuts down, slurmdbd 26.05 may die of the signal with which it wakes its own threads.
+_SELF_INFLICTED = (SLURMDBD, -signal.SIGUSR1)
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Crashes:
             self._report(end)
             for end in fresh
             if end.status not in _DELIBERATE and (end.pid, -end.status) not in self._signalled
+            if (end.daemon, end.status) != _SELF_INFLICTED
         ]
 
     def _report(self, end: Exit) -> Failure:

@@ -143,12 +143,11 @@ def get_qos(name: str | None = None, **run_command_kwargs: Unpack[RunOptions]) -
 
 def _prepare_database(modify: bool) -> None:
     __tracebackhide__ = True
-    backend = state.cluster()._backend
-    if backend.elastic:
-        accounting_setup.require_programs(state.cluster())
-        backend.start_database()  # The test may run slurmdbd or mysql itself.
-    elif not backend.throwaway and (modify or backend.consent is Consent.DISPOSABLE):
-        with state.changing("Changing the accounting database") as cluster:
+    cluster = state.cluster()
+    if cluster._backend.throwaway:
+        accounting_setup.supply_database(cluster)  # The test may run slurmdbd or mysql itself.
+    elif modify:
+        with state.changing("Changing the accounting database"):
             DatabaseSaved.take(cluster)
 
 

@@ -209,11 +209,11 @@ def _get(server: str, path: str, headers: Mapping[str, str]) -> requests.Respons
     __tracebackhide__ = True
     import requests
 
-    url, limit = server + path.lstrip("/"), default_command_timeout
+    url = server + path.lstrip("/")
     with requests.Session() as session:
         # A proxy, which would see the token, is of no use for our own machine.
         session.trust_env = not server.startswith(("http://localhost:", "http://127."))
         try:
-            return session.get(url, headers=headers, timeout=limit)
+            return session.get(url, headers=headers, timeout=default_command_timeout)
         except requests.RequestException as error:
             raise SlurmError(f"GET {url} failed: {error}") from None

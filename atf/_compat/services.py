@@ -63,7 +63,7 @@ def stop_supports(quiet: bool) -> list[str]:
     __tracebackhide__ = True
     cluster, problems = state.cluster(), list[str]()
     # One that is no longer configured must not live on. One that is down must be reported.
-    leftover = cluster._backend.elastic and cluster.daemons.is_running("slurmdbd")
+    leftover = cluster._backend.supplies_database and cluster.daemons.is_running("slurmdbd")
     if leftover or accounting_setup.is_configured(cluster):
         problems += stop_slurmdbd(quiet) or []
     for program in ("slurmrestd", "sackd"):

@@ -115,7 +115,8 @@ def list_plugins(plugin_dir: Path) -> frozenset[str]:
 def name_plugins(file_names: Iterable[str]) -> frozenset[str]:
     """As ``list_plugins``, given the folder's listing."""
     files = (name for name in file_names if not name.startswith("lib"))
-    return frozenset(_plugin_name(name[:-3]) for name in files if name.endswith(".so"))
+    names = frozenset(_plugin_name(name[:-3]) for name in files if name.endswith(".so"))
+    return names | {"cred/slurm"} if "auth/slurm" in names else names  # One file holds both.
 
 
 def _plugin_name(stem: str) -> str:

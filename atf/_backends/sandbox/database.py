@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.runtimes import Tool, derived, tool
+from atf._backends.sandbox.slurm_files import SPOOL_DIR
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._errors import EnvironmentFailure, WaitError
 from atf._wait import wait_until
@@ -86,6 +87,8 @@ class Database:
     def _install(self) -> Tool:
         mariadb = self._backend.provide(partial(tool, "mariadb"))
         self._host.mkdir(DATA_DIR, LOG.parent, SOCKET.parent, owner=f"{_OWNER}:{_OWNER}")
+        # A new database gives the cluster a new id, and slurmctld 24.11 dies if it recalls another.
+        self._host.remove(SPOOL_DIR / "state/clustername")
         clients = [str(mariadb.bin_dir / name) for name in _CLIENTS]
         self._run(["ln", "-sft", "/usr/local/sbin", *clients], user="root")
         server = (mariadb.root / "sbin/mariadbd").stat()
