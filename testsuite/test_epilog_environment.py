@@ -49,6 +49,7 @@ def early_resend(slurm):
 def job(slurm, epilog):
     """A running job with a different GPU on each of two nodes, so that a mix-up shows."""
     first, second = slurm.require(nodes=2, gres="gpu:2", cpus=2)[:2]
+    slurm.nodes.wait_for([first, second], "IDLE")
     slurm.jobs.allocate(nodelist=second, gres="gpu:1", mem=10).wait_for("RUNNING")
     job = slurm.jobs.submit(
         "echo started; exec sleep infinity", nodelist=[first, second], nodes=2, gres="gpu:1", mem=10

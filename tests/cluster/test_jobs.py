@@ -126,6 +126,7 @@ def test_hold_release_shrink_and_requeue_are_followed(slurm):
     job.release()
     job.wait_for_output("started")
     assert (job.nodes, job.record["Comment"]) == (["node1", "node2"], AWKWARD)
+    assert job.wait_for_step("batch").nodes == [job.batch_host]
     job.update(num_nodes=1)
     assert job.nodes == ["node1"]
     job.requeue()
@@ -135,6 +136,8 @@ def test_hold_release_shrink_and_requeue_are_followed(slurm):
         job.update(nice=-100)
     job.update(nice=-100, user="root")
     assert job.record["Nice"] == "-100"
+    job.update(start_time="now")
+    assert job.wait_for("RUNNING").batch_host in job.nodes
 
 
 def test_a_wait_ends_early_and_says_why(slurm_jobs):
