@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 # Bound now, so that a test which patches ``time`` cannot move our deadlines.
-from time import monotonic, sleep
+from time import monotonic, sleep, time
+
+#: Real seconds. Keeps a slowed clock from nearing a deadline in ever smaller steps.
+_SHORTEST_BLOCK = 0.002
 
 
-@dataclass(frozen=True)
 class Clock:
-    """A cluster's time, which passes ``rate`` times faster than real time."""
+    """A cluster's time. This one is real; a warped one runs up to ``rate`` times faster."""
 
-    rate: float = 1.0
-    #: The longest pause between two polls, in real seconds.
-    max_pause: float = 0.5
+    rate = 1.0
+    #: The share of its time that a long wait may spend asking, to notice its event sooner.
+    polling_share = 0.005
+
+    def __init__(self, max_pause: float = 0.5) -> None:
+        #: The longest pause between two polls, in real seconds.
+        self.max_pause = max_pause
+
+    def skew(self) -> float:
+        """The seconds by which the cluster is ahead of this machine."""
+        return 0.0
 
     def now(self) -> float:
         """Cluster seconds since an arbitrary moment."""
-        return monotonic() * self.rate
+        return self.skew() + monotonic()
+
+    def time(self) -> float:
+        """Cluster seconds since the epoch."""
+        return self.skew() + time()
 
     def sleep(self, seconds: float) -> None:
         """Let that many cluster seconds pass."""
-        sleep(max(seconds, 0) / self.rate)
+        self.wait(lambda real: sleep(real or 0), seconds)
 
-    def limit(self, timeout: float) -> float:
-        """The real seconds to allow for a time-out given in cluster seconds."""
-        return timeout / self.rate
+    def wait(self, block: Callable[[float | None], object], timeout: float | None) -> bool:
+        """Whether ``block``, which takes a real time-out, succeeds within that cluster time."""
+        if timeout is None:
+            return bool(block(None))
+        end, left = self.now() + timeout, max(timeout, 0)
+        while not block(max(left / self.rate, min(left, _SHORTEST_BLOCK))):
+            if (left := end - self.now()) <= 0:
+                return False
+        return True
+
+    def pause(self, seconds: float) -> bool:
+        """Rest for real seconds between two polls. True if a sign of change cut that short."""
+        sleep(seconds)
+        return False

@@ -14,33 +14,41 @@ T = TypeVar("T")
 #: Cluster seconds that a wait lasts unless told otherwise.
 DEFAULT_TIMEOUT = 45.0
 
-# A pause is this share of the time waited so far: an event is noticed at most a tenth late,
-# and a long wait does not flood the controller.
-_BACKOFF = 0.1
-_MIN_PAUSE = 0.005
+_FIRST_PAUSE = 0.005
+_GROWTH = 1.5
+# However many signs of change there are, a wait spends at most this share of its time asking,
+# once it has used up an allowance of real seconds.
+_MOST_ASKING = 0.15
+_ALLOWANCE = 0.1
 _HISTORY = 8
 
 
-def polls(
-    clock: Clock, timeout: float, interval: float | None = None, *, window: bool = False
-) -> Iterator[float]:
+def polls(clock: Clock, timeout: float, interval: float | None = None) -> Iterator[float]:
     """Yield the cluster seconds elapsed: at once, after each pause, and last at the deadline.
 
-    ``interval`` fixes the pause. A ``window`` is meant to run out, so unlike a time-out it gets
-    no allowance for a slow machine.
+    ``interval`` fixes the pause. Otherwise it grows, up to a multiple of what a poll costs, so
+    that cheap polls stay frequent and a slow controller is asked less often.
     """
-    start = monotonic()
-    limit = timeout / clock.rate if window else clock.limit(timeout)
+    start, real_start = clock.now(), monotonic()
+    pause = asking = 0.0
     while True:
-        elapsed = monotonic() - start
-        yield elapsed * clock.rate
-        if elapsed >= limit:
+        elapsed, asked = clock.now() - start, monotonic()
+        yield elapsed
+        if elapsed >= timeout:
             return
-        if interval is None:
-            pause = min(max(elapsed * _BACKOFF, _MIN_PAUSE), clock.max_pause)
-        else:
-            pause = interval / clock.rate
-        sleep(max(min(pause, start + limit - monotonic()), 0))
+        left = max(start + timeout - clock.now(), 0)
+        if interval is not None:
+            clock.sleep(min(interval, left))
+            continue
+        cost = monotonic() - asked
+        asking += cost
+        longest = min(clock.max_pause, max(left / clock.rate, min(left, cost)))
+        debt = (asking - _ALLOWANCE) / _MOST_ASKING - (monotonic() - real_start)
+        pause = max(min(max(pause * _GROWTH, cost), cost / clock.polling_share), _FIRST_PAUSE)
+        if debt > 0:
+            sleep(min(max(debt, pause), longest))
+        elif clock.pause(min(pause, longest)):
+            pause = 0
 
 
 def wait_until(
@@ -88,7 +96,7 @@ def hold(
     """
     __tracebackhide__ = True
     history = _History()
-    for elapsed in polls(clock, seconds, window=True):
+    for elapsed in polls(clock, seconds):
         value = probe()
         history.add(elapsed, describe(value))
         if not good(value):

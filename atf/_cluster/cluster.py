@@ -189,7 +189,7 @@ class Cluster:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Undo the changes that are made in a ``with`` block, and cancel its jobs, when it ends."""
-        scope = Scope()
+        scope = Scope(began=self._clock.now())
         try:
             with self._undo.recording_in(scope):
                 yield

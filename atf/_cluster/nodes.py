@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
@@ -203,7 +202,7 @@ class Nodes:
 
     def _scope_began(self) -> str:
         """When the current scope began, as scontrol would print it."""
-        age = (monotonic() - self._cluster._undo.current.began) * self._cluster._clock.rate
+        age = self._cluster._clock.now() - self._cluster._undo.current.began
         date = ["date", f"--date={age:.3f} seconds ago", "+%FT%T"]
         return self._cluster.run(date, cwd="/").stdout.strip()
 

@@ -65,7 +65,7 @@ class Scope:
     """The changes that are undone together."""
 
     changes: list[Change] = field(default_factory=list)
-    #: In real seconds.
+    #: On the cluster's clock.
     began: float = field(default_factory=monotonic)
 
 

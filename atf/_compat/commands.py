@@ -79,6 +79,7 @@ class Launch:
         host = current.cluster._host(options.get("host"))
         cwd = places.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
+        current.cluster._announce(text, options.get("input"))
         return cls(text, host, user, cwd, options.get("input"))
 
     def spawn(self) -> Process:
@@ -95,6 +96,7 @@ def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
     process = Launch.prepare(command, quiet, options).spawn()
     result = process.wait(timeout)
+    state.cluster()._trail.note_result(result)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
     judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)
     return result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -56,7 +55,7 @@ def start_slurmd(
         if slurmd_name:
             stop_slurmd(slurmd_name, quiet=True)
             provide_tokens(cluster, [slurmd_name])
-        control, started = cluster.daemons._control, time.time()
+        control, started = cluster.daemons._control, cluster._clock.time()
         registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
         before, mark = control.readiness.roll() if registers else None, control.crashes.mark()
         cluster.daemons._note_start([named])

@@ -16,7 +16,7 @@ from atf._errors import CommandError, EnvironmentFailure
 Command = str | Sequence[str]
 StrPath = str | PathLike[str]
 
-#: Real seconds for one file operation.
+#: Seconds for one file operation.
 _FILE_TIMEOUT = 120.0
 #: The exit status with which the scripts below say "no such file".
 _MISSING = 44
@@ -52,7 +52,9 @@ else
 fi
 [ -z "$3" ] || chown -- "$3" "$draft"
 [ -z "$2" ] || chmod -- "$2" "$draft"
-mv -fT -- "$draft" "$target"
+# A file that was mounted into a container on its own cannot be replaced, only overwritten.
+mv -fT -- "$draft" "$target" || { [ "$(stat -c %m -- "$target")" != "$(stat -c %m -- "$draft")" ] &&
+    cat -- "$draft" >"$target"; }
 """
 
 
@@ -65,7 +67,7 @@ class Result:
     exit_code: int
     stdout_bytes: bytes
     stderr_bytes: bytes
-    #: Real seconds.
+    #: Seconds.
     duration: float
     timed_out: bool = False
 
@@ -131,7 +133,7 @@ class Process(ABC):
 
     @abstractmethod
     def wait(self, timeout: float | None = None) -> Result:
-        """Wait for the end. After ``timeout`` real seconds, kill it and all that it started.
+        """Wait for the end. After ``timeout`` seconds, kill it and all that it started.
 
         A daemon that the command left behind neither delays the return nor is killed.
         """
@@ -139,6 +141,8 @@ class Process(ABC):
 
 class Host(ABC):
     """One machine, real or not.
+
+    Times are on the host's own clock, which in a sandbox may be warped.
 
     File operations act as ``admin``. They raise ``FileNotFoundError`` for a file that is known
     to be absent, and ``EnvironmentFailure`` for any other problem, a lost link included.
@@ -174,7 +178,7 @@ class Host(ABC):
         input: bytes | None = None,
         timeout: float | None = 60,
     ) -> Result:
-        """Run a command to its end, or for ``timeout`` real seconds. Never checks the status."""
+        """Run a command to its end, or for ``timeout`` seconds. Never checks the status."""
         return self.spawn(command, user=user, cwd=cwd, env=env, input=input).wait(timeout)
 
     def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from atf._plugin import detection, options
+from atf._plugin import detection, options, parallel
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
@@ -56,12 +56,24 @@ def pytest_configure(config: pytest.Config) -> None:
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)
     config.pluginmanager.register(Summary(config), "atf-summary")
+    config.pluginmanager.register(parallel.Controller(config), "atf-parallel")
 
 
+@pytest.hookimpl(tryfirst=True, optionalhook=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    return parallel.worker_count(config)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
     if option.atf_slurm and not option.atf_cluster:  # Download it once, ahead of xdist's workers.
         _run_of(session.config).prepare(session)
+    cluster = options.Settings(session.config).cluster
+    if cluster != "sandbox" and session.config.pluginmanager.hasplugin("dsession"):
+        from atf._plugin.exclusive import refuse_workers
+
+        refuse_workers(session, cluster)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -77,7 +89,9 @@ def pytest_collection_modifyitems(
 ) -> Generator[None]:
     if modules := detection.modules_using_cluster(items):
         _run_of(config).adopt(modules)
-    return (yield)
+    yield
+    if shard := options.Settings(config).shard:
+        parallel.keep_shard(config, items, *shard)
 
 
 def _run_of(config: pytest.Config) -> Run:

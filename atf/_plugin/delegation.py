@@ -36,7 +36,7 @@ class Delegation:
         if isinstance(collector, stand_ins.Module):
             # One tenant imports all modules of a folder. It lacks the conftest files of the next.
             if not (self._lease and self._lease.anchor is collector.parent):
-                self._begin_lease(collector, workspace=None)
+                self._begin_lease(collector, workspace=None, warp=1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
@@ -76,10 +76,10 @@ class Delegation:
             return None
         if self._lease is None or self._lease.module != item.path:
             module = next(node for node in item.listchain() if isinstance(node, pytest.File))
-            self._begin_lease(module, self._make_workspace(item.path))
+            self._begin_lease(module, self._make_workspace(item.path), self._warp_of(item))
         following = nextitem if nextitem and nextitem.path == item.path else None
         self._run_test(item, following)
-        if following is None:
+        if following is None or (self._lease and self._lease.is_spent):
             self._end_lease()
         item.session._setupstate.teardown_exact(nextitem)
         return True
@@ -110,18 +110,25 @@ class Delegation:
             self._indexes = {item: index for index, item in enumerate(item.session.items)}
         return self._indexes[item]
 
+    def _warp_of(self, item: pytest.Item) -> float:
+        tests = (other for other in item.session.items if other.path == item.path)
+        realtime = any(test.get_closest_marker("realtime") for test in tests)
+        return 1 if realtime else self._run.settings.warp
+
     def _make_workspace(self, module: Path) -> Path:
         factory: pytest.TempPathFactory = self._run.config._tmp_path_factory  # type: ignore[attr-defined]
         workspace = factory.mktemp(module.stem)
         workspace.chmod(0o755)  # On the host, pytest's private folder above it keeps others out.
         return workspace
 
-    def _begin_lease(self, module: pytest.Collector, workspace: Path | None) -> None:
+    def _begin_lease(self, module: pytest.Collector, workspace: Path | None, warp: float) -> None:
         self._end_lease()
         config = self._run.config
         project = [config.rootpath, config.invocation_params.dir, module.path.parent]
         with ending_run_on_error(module.session):
-            machine = Machine(self._run.runtime, [path.resolve() for path in project], workspace)
+            machine = Machine(
+                self._run.runtime, [path.resolve() for path in project], workspace, warp
+            )
             self._lease = Lease(self._run, module, machine)
 
     def _end_lease(self) -> None:

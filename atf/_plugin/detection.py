@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType, ModuleType
 
@@ -20,6 +22,13 @@ _IMPORT = re.compile(
     rb"|[ \t]*from[ \t]+atf[ \t]+import\b)",
     re.MULTILINE,
 )
+_FIXTURE_ARGUMENT = re.compile(
+    rb"def \w+\([^)]*\bslurm(_(config|daemons|jobs|nodes|logs|hooks))?\b"
+)
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_NO_TESTS = re.compile(r"\..*|__pycache__|node_modules|build|dist")
+#: A suite whose first test files, this many, do not use a cluster is not searched further.
+_PATIENCE = 200
 #: Flat functions that never look at a cluster.
 _PURE = {"node_range_to_list", "node_list_to_range", "range_to_list", "list_to_range"}
 
@@ -44,6 +53,19 @@ def _imports_flat_interface(source: bytes) -> bool:
     return not names or any(n not in _PURE and n not in standalone and n[0] != "_" for n in names)
 
 
+def likely_modules(paths: Iterable[Path]) -> list[Path]:
+    """The test files that seem to use a cluster, for decisions that precede collection."""
+    found = []
+    for count, file in enumerate(_test_files(paths)):
+        if count == _PATIENCE and not found:
+            break
+        with suppress(OSError):
+            source = file.read_bytes()
+            if _IMPORT.search(source) or _FIXTURE_ARGUMENT.search(source):
+                found.append(file)
+    return found
+
+
 def modules_using_cluster(items: Iterable[pytest.Item]) -> set[Path]:
     """The files of tests that use our fixtures or flat functions, even by way of other code."""
     flat = {
@@ -66,6 +88,16 @@ def modules_using_cluster(items: Iterable[pytest.Item]) -> set[Path]:
             if sources & flat:
                 found.add(item.path)
     return found
+
+
+def _test_files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in dict.fromkeys(paths):
+        if path.is_file():
+            yield path
+        for folder, folders, files in os.walk(path):
+            is_venv = "pyvenv.cfg" in files
+            folders[:] = [] if is_venv else [f for f in folders if not _NO_TESTS.fullmatch(f)]
+            yield from (Path(folder, name) for name in files if _TEST_FILE.fullmatch(name))
 
 
 def _names_used(source: bytes) -> set[str] | None:

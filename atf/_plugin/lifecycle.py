@@ -101,6 +101,7 @@ class ModuleRun:
     def fail_on_crash(self) -> None:
         __tracebackhide__ = True
         if crashes := self.cluster.daemons._crashes():
+            self.cluster.daemons._revive_later([crash.daemon for crash in crashes])
             raise DaemonError("\n".join(map(str, crashes)))
 
     @contextmanager

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+_MOST_WARP = 100
 #: Flag, name of its value (``None`` for a switch) and help. Each is also an ini key.
 _OWN = (
     (
@@ -16,6 +18,9 @@ _OWN = (
         "(default: the installed Slurm, else 24.11)",
     ),
     ("--atf-cluster", "NAME", "sandbox (default), local, or an entry of atf.yaml"),
+    ("--atf-upgrade-from", "SPEC", "the older Slurm for modules that call require_upgrades()"),
+    ("--atf-warp", "N", "run a sandbox's clock N times faster while it waits (default: 1)"),
+    ("--atf-shard", "I/N", "run part I of N of the suite, with modules kept whole"),
     ("--atf-ignore-version", None, "run tests whose version requirement is unmet"),
     ("--atf-artifacts", "DIR", "save the logs and config of each failed test there"),
     ("--atf-keep", None, "leave a failed test's sandbox up, and print how to enter it"),
@@ -55,6 +60,37 @@ class Settings:
     @property
     def cluster(self) -> str:
         return self._text("atf_cluster") or "sandbox"
+
+    @property
+    def upgrade_from(self) -> str | None:
+        return self._text("atf_upgrade_from")
+
+    @property
+    def warp(self) -> float:
+        text = self._text("atf_warp") or "1"
+        try:
+            factor = float(text)
+        except ValueError:
+            factor = 0
+        if not 1 <= factor <= _MOST_WARP:
+            raise pytest.UsageError(f"--atf-warp takes 1 to {_MOST_WARP}, not {text!r}. Try 10.")
+        if factor != 1 and self.cluster != "sandbox":
+            raise pytest.UsageError(
+                f"Only a sandbox's clock can be warped, not that of cluster {self.cluster}. "
+                "Add --atf-warp 1."
+            )
+        return factor
+
+    @property
+    def shard(self) -> tuple[int, int] | None:
+        if (text := self._text("atf_shard")) is None:
+            return None
+        match = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise pytest.UsageError(
+                f"--atf-shard takes I/N with I from 1 to N, such as 2/4, not {text!r}."
+            )
+        return int(match[1]), int(match[2])
 
     @property
     def ignore_version(self) -> bool:

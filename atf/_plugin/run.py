@@ -14,7 +14,7 @@ from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
 from atf._cluster.custody import Custody
 from atf._compat.context import Context
-from atf._plugin import marks, stand_ins
+from atf._plugin import marks, parallel, stand_ins
 from atf._plugin.delegation import Delegation
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.health import Ward
@@ -124,6 +124,7 @@ class Run:
             self.close()
         if items:
             self.prepare(session)
+        parallel.announce(self.config, self.modules, session.items)
         if target := self.config.getoption("collect_file", None):
             _write_module_list(items, self.config.invocation_params.dir / target)
 

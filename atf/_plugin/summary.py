@@ -6,6 +6,7 @@ A report is all that comes back from a sandbox or from an xdist worker on anothe
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,6 +14,8 @@ import pytest
 
 from atf._plugin.options import Settings
 
+#: The key in pytest's cache under which each module's last duration is kept, for scheduling.
+DURATIONS = "atf/durations"
 #: Characters of a test's id that go into the name of its evidence folder.
 _LONGEST_NAME = 150
 
@@ -36,14 +39,20 @@ class Summary:
         self._config = config
         self._lines: dict[str, None] = {}
         self._folders: dict[str, Path] = {}
+        self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if "atf" not in vars(report) or hasattr(self._config, "workerinput"):
             return
+        self._seconds[report.nodeid.partition("::")[0]] += report.duration
         notes = notes_of(report)
         self._lines.update(dict.fromkeys(notes.get("lines", ())))
         if evidence := notes.pop("evidence", None):
             self._save(report.nodeid, evidence)
+
+    def pytest_sessionfinish(self) -> None:
+        if self._seconds and (cache := getattr(self._config, "cache", None)):
+            cache.set(DURATIONS, cache.get(DURATIONS, {}) | self._seconds)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for line in self._lines:

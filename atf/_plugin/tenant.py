@@ -17,6 +17,7 @@ import pytest
 
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._backends.sandbox.machine import WORKSPACE, Machine
+from atf._backends.sandbox.warp import python as warped_python
 from atf._errors import EnvironmentFailure
 from atf._plugin import stand_ins
 from atf._plugin.lifecycle import add_backstop
@@ -59,6 +60,8 @@ class Tenant:
         self._backend = SandboxBackend.inside(machine, self._call_outside)
         self._run.move_into(self._backend)
         config = self._run.config
+        if machine.warp != 1:
+            warped_python.install(self._backend.clock, machine.project)
         if machine.workspace:
             config._tmp_path_factory._basetemp = WORKSPACE  # type: ignore[attr-defined]
         for finalizers, _ in self._session._setupstate.stack.values():

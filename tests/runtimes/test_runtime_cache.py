@@ -120,7 +120,7 @@ def test_bad_spec_is_explained(spec, message):
 
 
 def test_unknown_tool_lists_the_known_ones():
-    with pytest.raises(UsageError, match="mariadb, faketime, munge"):
+    with pytest.raises(UsageError, match="mariadb, munge"):
         tool("../munge")
 
 

@@ -1,4 +1,4 @@
-"""Real downloads into temporary caches. Most fetch libfaketime, the smallest thing there is."""
+"""Real downloads into temporary caches. Most fetch munge, the smallest thing there is."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ if os.geteuid() == 0:
     os.setgid(65534)
     os.setuid(65534)
 os.umask(0o077)
-print(tool("faketime").root)
+print(tool("munge").root)
 """
 
 
@@ -63,21 +63,22 @@ def test_killed_fetch_is_followed_by_two_that_share_one_download(home):
 
     runs = [start_fetch(), start_fetch()]
     outputs, logs = zip(*(run.communicate() for run in runs), strict=True)
-    root = cache.location("faketime")
+    root = cache.location("munge")
     assert outputs == (f"{root}\n", f"{root}\n"), logs
     assert "".join(logs).count("downloading") == 1
-    assert sorted(os.listdir(root.parent)) == [".lock", "tool-faketime"]
+    assert sorted(os.listdir(root.parent)) == [".lock", "tool-munge"]
     for path in (home / "cache", root.parent, root, *root.rglob("*")):
-        assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644), path
+        runnable = path.is_dir() or path.parent.name == "bin"
+        assert path.stat().st_mode & 0o777 in ({0o755} if runnable else {0o644, 0o755}), path
 
 
 def test_refresh_repairs_a_damaged_entry():
     with cache.writing() as staging:
         (staging / "tree").mkdir()
-        cache.install(staging / "tree", "faketime", Path("/opt/atf/faketime"), {})
-    (cache.location("faketime") / cache.METADATA).write_text("{")
-    catalog.fetch("faketime", refresh=True)
-    assert (tool("faketime").root / "lib/libfaketimeMT.so.1").is_file()
+        cache.install(staging / "tree", "munge", Path("/opt/atf/munge"), {})
+    (cache.location("munge") / cache.METADATA).write_text("{")
+    catalog.fetch("munge", refresh=True)
+    assert (tool("munge").root / "bin/munged").is_file()
 
 
 def test_receiving_another_series_is_an_error(monkeypatch):
@@ -95,20 +96,20 @@ def test_unsigned_mirror_is_refused(home, monkeypatch):
         release.write_text("Codename: bookworm\nComponents: main\n")
         monkeypatch.setenv("ATF_DEBIAN_MIRROR", f"copy://{mirror}")
         with pytest.raises(EnvironmentFailure, match="signature could not be verified"):
-            tool("faketime")
+            tool("munge")
     assert cache.labels() == []
 
 
 def test_mirror_setting_cannot_switch_signatures_off(monkeypatch):
     monkeypatch.setenv("ATF_DEBIAN_MIRROR", "deb [trusted=yes] file:///srv bookworm main")
     with pytest.raises(UsageError, match="must be one URL"):
-        tool("faketime")
+        tool("munge")
 
 
 def test_missing_keyring_is_explained(monkeypatch, home):
     monkeypatch.setenv("ATF_DEBIAN_KEYRING", str(home / "absent.gpg"))
     with pytest.raises(EnvironmentFailure, match=r"absent\.gpg.*\n.*debian-archive-keyring"):
-        tool("faketime")
+        tool("munge")
 
 
 def test_only_the_missing_program_is_named(monkeypatch, home):

@@ -110,13 +110,6 @@ def test_hosts_gcc_builds_a_program_that_loads_plugins(runtime, run, tmp_path):
     assert output == "Invalid job id specified\n"
 
 
-def test_faketime_loads_under_every_glibc(runtime, run):
-    faketime = tool("faketime")
-    preload = f"LD_PRELOAD={faketime.lib_dir}/libfaketimeMT.so.1 FAKETIME='@2001-02-03 04:05:06'"
-    script = f"{preload} date +%F; {preload} {runtime.sbin_dir}/slurmd -V"
-    assert run(script, runtime, faketime).split()[::2] == ["2001-02-03", str(runtime.version)]
-
-
 def test_mariadb_makes_a_database_from_its_prefix(run, tmp_path):
     mariadb = tool("mariadb")
     install = f"{mariadb.bin_dir}/mariadb-install-db --no-defaults --datadir=$PWD/db --user=root"

@@ -15,7 +15,7 @@ from atf._errors import EnvironmentFailure
 _GLIBC = re.compile(r"(ld-linux.*|ld64|lib(anl|c|dl|m|mvec|nss_\w+|pthread|resolv|rt|util))\.so.*")
 
 # What no program names, yet is loaded: by glibc itself to end a thread or look up a name, and
-# by a preloaded library such as libfaketime. The host's copies would not match this glibc.
+# by the preloaded clock library. The host's copies would not match this glibc.
 _LOADED_UNASKED = (
     *("libgcc_s.so.1", "libnss_dns.so.2", "libnss_files.so.2", "libnss_compat.so.2"),
     *("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1"),

@@ -12,7 +12,7 @@ from atf._backends.runtimes.model import Runtime, Tool
 from atf._backends.runtimes.spec import DEFAULT_SERIES, SUITES, DebianSpec, parse
 from atf._errors import EnvironmentFailure, UsageError
 
-ToolName = Literal["mariadb", "faketime", "munge"]
+ToolName = Literal["mariadb", "munge"]
 TOOLS: tuple[str, ...] = get_args(ToolName)
 
 

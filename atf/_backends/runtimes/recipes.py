@@ -13,7 +13,7 @@ from atf._backends.runtimes.model import DEPENDENCY_DIR, PLUGIN_DIR
 from atf._errors import EnvironmentFailure
 from atf._formats.version import Version
 
-# Its libfaketime loads under every later glibc, and its MariaDB suits every Slurm.
+# Its MariaDB suits every Slurm.
 _TOOL_SUITE = "bookworm"
 _TOOL_SUITE_SERIES = (22, 5)
 
@@ -132,11 +132,6 @@ def _add_mariadb(bundle: Bundle) -> None:
     bundle.link()
 
 
-def _add_faketime(bundle: Bundle) -> None:
-    # It is preloaded into the host's programs and into Slurm's, so it must use their glibc.
-    bundle.add(bundle.require("lib/*/faketime/libfaketimeMT.so.1"), "lib/libfaketimeMT.so.1")
-
-
 def _add_munge(bundle: Bundle) -> None:
     for name in _MUNGE_PROGRAMS:
         bundle.add_program(bundle.require(name), Path("bin", Path(name).name))
@@ -146,6 +141,5 @@ def _add_munge(bundle: Bundle) -> None:
 
 _TOOLS: dict[str, tuple[tuple[str, ...], Callable[[Bundle], None]]] = {
     "mariadb": (("mariadb-server-core", "mariadb-client"), _add_mariadb),
-    "faketime": (("libfaketime",), _add_faketime),
     "munge": (("munge",), _add_munge),
 }

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from atf._backends.base import SLURMDBD, Backend, Consent, Daemon, Exit
 from atf._backends.runtimes import Runtime, Tool
 from atf._backends.sandbox import slurm_files
-from atf._backends.sandbox.clock import SandboxClock
 from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
+from atf._backends.sandbox.clock import SandboxClock
 from atf._backends.sandbox.database import Database
 from atf._backends.sandbox.host import InsideHost, OutsideHost
 from atf._backends.sandbox.init import EXITS
@@ -41,6 +41,7 @@ class SandboxBackend(Backend):
     consent = Consent.DISPOSABLE
     throwaway = True
     elastic = True
+    supplies_database = True
     test_user = TEST_USER
     scratch_dir = SCRATCH
     login: InsideHost

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
 from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
+from atf._clock import Clock
 from atf._hosts.base import Host, StrPath
 from atf._hosts.local import LocalHost
 
@@ -17,20 +18,25 @@ class InsideHost(LocalHost):
     #: The sandbox's procfs, as this process reaches it.
     proc = Path("/proc")
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         super().__init__("the sandbox")
+        self.clock = clock
+        #: A program through which root's commands run.
+        self.root_wrapper: Path | None = None
 
     def _switch_to(self, user: str) -> list[str]:
         if user not in USERS:  # One that a test added, or a mistake that sudo will name.
             return [str(SUDO), "-u", user, "--"]
-        return [str(SETPRIV), f"--reuid={USERS[user]}", f"--regid={USERS[user]}", "--init-groups"]
+        ids = [f"--reuid={USERS[user]}", f"--regid={USERS[user]}", "--init-groups"]
+        wrapper = [str(self.root_wrapper)] if user == "root" and self.root_wrapper else []
+        return [str(SETPRIV), *ids, *wrapper]
 
 
 class OutsideHost(InsideHost):
     """A sandbox that each command enters, by way of its init's process id."""
 
     def __init__(self, machine: Machine, pid: int) -> None:
-        super().__init__()
+        super().__init__(Clock())
         self.proc = Path(f"/proc/{pid}/root/proc")
         self._machine = machine
         self._pid = pid

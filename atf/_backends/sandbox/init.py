@@ -11,6 +11,8 @@ from pathlib import Path
 from atf._backends.sandbox import linux
 from atf._backends.sandbox.machine import WORKSPACE
 from atf._backends.sandbox.users import TEST_UID
+from atf._backends.sandbox.warp import page
+from atf._backends.sandbox.warp.governor import Governor
 
 #: A line "program pid status" for each daemon that ended badly. Daemons detach, which makes them
 #: init's children, so only init learns their status.
@@ -19,6 +21,7 @@ EXITS = Path("/run/atf/exits")
 RELEASE = 0
 
 _NAME = "atf-init"
+_NAME_IF_KEPT = "atf-init-kept"
 _DAEMONS = ("slurmctld", "slurmd", "slurmdbd", "slurmrestd", "sackd")
 
 
@@ -38,10 +41,19 @@ def serve(owner: Connection, tenant: int | None) -> int:
 
 def is_init(pid: int) -> bool:
     """Whether a process on the host is a sandbox's first."""
+    return _name_of(pid) in (_NAME, _NAME_IF_KEPT)
+
+
+def is_kept(pid: int) -> bool:
+    """Whether it is the first process of a sandbox that outlives its owner."""
+    return _name_of(pid) == _NAME_IF_KEPT
+
+
+def _name_of(pid: int) -> str:
     try:
-        return Path(f"/proc/{pid}/comm").read_text().strip() == _NAME
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
     except OSError:
-        return False
+        return ""
 
 
 def detach(name: str, keep: int = 2) -> None:
@@ -68,10 +80,11 @@ def _watch(owner: Connection, tenant: int | None) -> int:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGCHLD, signal.SIGTERM))
     sources: list[Connection | int] = [signals, owner]
+    governor = Governor() if page.PATH.exists() else None
     while True:
         if (status := _reap(tenant)) is not None:
             return status
-        ready = wait(sources)
+        ready = wait(sources, governor.look() if governor else None)
         if signals in ready and signal.SIGTERM in os.read(signals, 4096):
             return 128 + signal.SIGTERM
         if owner in ready:
@@ -82,6 +95,7 @@ def _watch(owner: Connection, tenant: int | None) -> int:
             if message == RELEASE:
                 tenant = None
                 sources.remove(owner)
+                linux.name_process(_NAME_IF_KEPT)
                 owner.send(0)
             elif tenant:
                 os.kill(tenant, message)

@@ -18,6 +18,8 @@ from atf._backends.runtimes import Runtime, Tool, cache_dir
 from atf._backends.sandbox import linux, slurm_files
 from atf._backends.sandbox.mounts import View, held
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
+from atf._backends.sandbox.warp import page
+from atf._backends.sandbox.warp.library import preload_library
 from atf._errors import EnvironmentFailure
 from atf._hosts.environment import without_slurm_variables
 
@@ -28,15 +30,17 @@ SCRATCH = Path("/run/atf/scratch")
 SETPRIV = Path("/run/atf/setpriv")
 SUDO = Path("/run/atf/sudo")
 
+_WARP_LIBRARY = Path("/run/atf/warp.so")
 #: On bash's built-in search path, which is all that a Prolog or Epilog gets.
 _TOOLS = Path("/usr/local/sbin")
 _SYSTEM_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _READ_ONLY = re.compile(r"s?bin|boot|etc|lib.*|opt|sys|usr|var")
 _REPLACED = ("dev", "proc", "run")
 _HIDDEN_IN_ETC = re.compile(
-    r"(passwd|group|g?shadow|sub[ug]id)-?|hosts|hostname|nsswitch\.conf|resolv\.conf|profile"
-    r"|slurm.*|munge|mysql|my\.cnf.*|ld\.so\.preload|faketimerc|\.pwd\.lock"
+    r"(passwd|group|g?shadow|sub[ug]id)-?|hosts|hostname|nsswitch\.conf|resolv\.conf|profile|pam\.d"
+    r"|slurm.*|munge|mysql|my\.cnf.*|ld\.so\.preload|\.pwd\.lock"
 )
+_PAM_KINDS = ("auth", "account", "password", "session")
 _HIDDEN_IN_VAR = ("log", "spool", "tmp")
 _SHOWN_IN_DEV = re.compile(
     r"null|zero|full|u?random|tty|fuse|fd|std(in|out|err)|nvidia.*|dri|kfd|infiniband"
@@ -56,6 +60,12 @@ class Machine:
     project: Sequence[Path] = ()
     #: A host directory for files that outlive the sandbox.
     workspace: Path | None = None
+    #: How many times faster its clock runs.
+    warp: float = 1
+
+    def __post_init__(self) -> None:
+        if self.warp != 1:
+            preload_library()  # Built here, where a failure is reported once.
 
     @property
     def search_path(self) -> str:
@@ -105,6 +115,10 @@ class Machine:
         self._add_users(view)
         self._add_tools(view)
         slurm_files.install(view, self.runtime)
+        if self.warp != 1:
+            view.file(page.PATH, page.initial_content(self.warp))
+            view.file(_WARP_LIBRARY, preload_library())
+            view.file(Path("/etc/ld.so.preload"), f"{_WARP_LIBRARY}\n".encode())
 
     def _trees(self) -> list[Runtime | Tool]:
         return [self.runtime, *self.runtime.tools]
@@ -133,6 +147,8 @@ class Machine:
             "/etc/hostname": f"{name}\n",
             "/etc/hosts": f"127.0.0.1 localhost {name}\n",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+            # For su, with which slurmd gets a user's login environment.
+            "/etc/pam.d/other": "".join(f"{kind} required pam_permit.so\n" for kind in _PAM_KINDS),
             "/etc/profile": f"export PATH={shlex.quote(self.search_path)}\n",
         }.items():
             view.file(Path(path), os.fsencode(text))

@@ -1,0 +1,96 @@
+"""The warped clock. These tests compare clocks with each other, and none is a race."""
+
+import re
+import xml.etree.ElementTree as ET
+
+import pytest
+
+ONE_CLOCK = """
+    import copy, datetime, pickle, sys, time
+    from datetime import datetime as moment
+    import atf
+
+    def test_everything_reads_the_same_clock(slurm):
+        epilog = slurm.hooks.record("Epilog", 'date +%s > /tmp/hook')
+        start = time.time()
+        time.sleep(30)
+        assert time.time() - start >= 30
+        assert time.time() - time.clock_gettime(time.CLOCK_REALTIME) > 10, "no warp"
+
+        before = int(moment.now().timestamp())
+        job = slurm.jobs.submit("sleep 5; date +%s", export="NONE")
+        epilog.wait_for(job)
+        job.wait_for("COMPLETED")
+        readings = [
+            job.output,
+            atf.run_command_output(f"SLURM_TIME_FORMAT=%s squeue -h -t all -j {job.id} -o %e"),
+            atf.run_command_output("env -i date +%s", user="root"),
+            atf.run_command_output("cat /tmp/hook"),
+            time.strftime("%s"),
+        ]
+        after = datetime.datetime.now(datetime.timezone.utc).timestamp()
+        assert all(before + 4 <= int(reading) <= after for reading in readings), readings
+
+    def test_time_outs_count_cluster_seconds():
+        assert atf.run_command("sleep 20", timeout=5)["exit_code"] == 110
+        assert atf.run_command("sleep 5", timeout=20)["duration"] >= 5
+
+    def test_work_gets_real_time():
+        spin = "import time\\nwhile time.process_time() < 1: pass"
+        atf.run_command(f"{sys.executable} -c '{spin}'", timeout=9, fatal=True)
+
+    def test_dates_are_ordinary():
+        now = moment.now()
+        assert isinstance(now, datetime.date) and isinstance(now + datetime.timedelta(1), moment)
+        assert pickle.loads(pickle.dumps(now)) == copy.deepcopy(now) == now
+        assert moment.fromisoformat(now.isoformat()) == now
+"""
+
+
+@pytest.mark.parametrize("series", ["22.05", "24.11", "26.05"])
+def test_the_whole_sandbox_shares_one_clock(run, series):
+    run(ONE_CLOCK, "--atf-warp=20", "--atf-slurm", series).assert_outcomes(passed=4)
+
+
+def test_reports_and_pytest_timeout_stay_real(pytester, run):
+    source = """
+        import time
+
+        def test_it(slurm_nodes):
+            time.sleep(300)
+    """
+    result = run(source, "--atf-warp=100", "--timeout=200", "--junitxml=report.xml")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["slurm-atf: *, warp 100"])
+    case = ET.parse(pytester.path / "report.xml").find(".//testcase")
+    assert float(case.get("time")) < result.duration
+    assert case.find(".//property[@name='warp']").get("value") == "100"
+
+
+def test_realtime_opts_a_module_out(run):
+    source = """
+        import os, pytest, atf
+
+        pytestmark = pytest.mark.realtime
+
+        def test_it():
+            assert not os.path.exists("/etc/ld.so.preload")
+    """
+    result = run(source, "--atf-warp=10")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["slurm-atf: *, warp 1"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--atf-warp=0"], "takes 1 to 100"),
+        (["--atf-warp=fast"], "takes 1 to 100"),
+        (["--atf-warp=nan"], "takes 1 to 100"),
+        (["--atf-warp=10", "--atf-cluster=local"], "Only a sandbox"),
+    ],
+)
+def test_refusals(run, options, message):
+    result = run("def test_it(slurm): pass", *options)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert re.search(message, result.stderr.str())
