@@ -33,10 +33,10 @@ class Delegation:
         run.config.add_cleanup(self._end_lease)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, stand_ins.Module):
-            # One tenant imports all modules of a folder. It lacks the conftest files of the next.
-            if not (self._lease and self._lease.anchor is collector.parent):
-                self._begin_lease(collector, workspace=None, warp=1)
+        # One tenant imports all modules of a folder. It lacks the conftest files of the next.
+        same_folder = self._lease and self._lease.anchor is collector.parent
+        if isinstance(collector, stand_ins.Module) and not same_folder:
+            self._begin_lease(collector, workspace=None, warp=1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(

@@ -1,7 +1,6 @@
 """The machine that tests and `atf exec` find."""
 
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -127,7 +126,8 @@ mount --bind "$stage/ids" /etc/subgid
 cd $home/project
 setpriv --reuid $uid --regid $uid --clear-groups env -i HOME=$home PATH=/usr/bin:/bin \\
     ATF_CACHE_DIR=$home/cache PYTHONPATH=$home/source:$home/packages TMPDIR=$home/tmp \\
-    LD_LIBRARY_PATH=$home/python/lib $home/python/bin/$7 -m pytest --atf-slurm=24.11 --junitxml=report.xml
+    LD_LIBRARY_PATH=$home/python/lib $home/python/bin/$7 \\
+    -m pytest --atf-slurm=24.11 --junitxml=report.xml
 test -f report.xml
 test -z "$(find $home/project $home/tmp ! -uid $uid)"
 """
@@ -145,7 +145,7 @@ def test_a_private_home_folder(tmp_path, uid):
         Path(atf.__file__).parent,
         cache_dir(),
     ]
-    script = [shutil.which("bash"), "-c", PRIVATE_HOME_SCRIPT, "bash"]
+    script = ["bash", "-c", PRIVATE_HOME_SCRIPT, "bash"]
     subprocess.run(
         ["unshare", "--mount", *script, tmp_path, str(uid), *places, interpreter], check=True
     )
