@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import signal
 import sys
 import threading
@@ -47,6 +48,8 @@ class Lease:
             return Tenant(run, anchor, tenants_end).main(machine)
 
         self._flush()
+        # A fork would wait for ever to cancel the watchdog thread of faulthandler_timeout.
+        faulthandler.cancel_dump_traceback_later()
         with tenants_end:
             self.sandbox = Sandbox(machine, move_in)
         self._link = Link(own_end, self)

@@ -135,7 +135,8 @@ def test_output_warnings_and_junit(pytester, run):
 
 
 def test_without_capture_output_comes_in_order(run):
-    result = run("import atf\ndef test_a(): print('A')\ndef test_b(): print('B')", "-sv")
+    source = "import atf\ndef test_a(): print('A')\ndef test_b(): print('B')"
+    result = run(source, "-sv", "-o", "faulthandler_timeout=100")
     result.stdout.fnmatch_lines(["*test_a A", "PASSED", "*test_b B", "PASSED"], consecutive=True)
 
 

@@ -24,7 +24,7 @@ from atf._errors import EnvironmentFailure
 from atf._hosts.environment import without_slurm_variables
 
 #: Where ``Machine.workspace`` appears.
-WORKSPACE = Path("/tmp/atf")
+WORKSPACE = Path("/tmp/atf_tmp")
 SCRATCH = Path("/run/atf/scratch")
 #: A set-uid copy of setpriv(1), through which any user becomes any other.
 SETPRIV = Path("/run/atf/setpriv")
@@ -217,6 +217,8 @@ def _newest_entries(directory: Path) -> set[str]:
 def _replace_devices(view: View) -> None:
     dev = Path("/dev")
     view.take_over(dev, lambda name: bool(_SHOWN_IN_DEV.fullmatch(name)))
+    for number in range(8):  # Every real host has these consoles, which tests use as GPUs.
+        view.show(dev / "null", dev / f"tty{number}")
     view.directory(dev / "shm", 0o1777)
     view.directory(dev / "pts")
     linux.mount("devpts", dev / "pts", f"newinstance,ptmxmode=666,mode=620,gid={TTY_GID}")

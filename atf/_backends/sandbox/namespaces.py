@@ -138,6 +138,7 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
         assert tenant
         owner.close()
         linux.become(TEST_UID, TEST_UID)
+        os.umask(0o022)  # Other users run the scripts that a test writes.
         os.environ.clear()
         os.environ.update(environment)
         with suppress(OSError):
