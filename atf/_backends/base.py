@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 
 from atf._errors import EnvironmentFailure, Unavailable
@@ -163,12 +163,15 @@ class Backend(ABC):
             if numbers:  # The status is of no use: a process may have ended in the meantime.
                 host.run(["sh", "-c", 'kill -s "$0" "$@"', name, *numbers], user=host.admin)
 
+    def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027 (only for nodes_apart)
+        """Create the hosts of new nodes, before a daemon looks up their names."""
+
     def sharing(self) -> Sharing:
         """Probe for a shared directory, once. A cluster on one host has no need of one."""
         return Sharing()
 
-    def scratch_host(self, daemon: Daemon) -> Host:
-        """The host on which to read what was written to ``scratch_dir`` where the daemon runs."""
+    def host_with(self, path: PurePath, daemon: Daemon) -> Host:
+        """The host on which to read a file that is written where the daemon runs."""
         return self.host_of(daemon)
 
     def archive(self, *, shared: bool) -> Archive:

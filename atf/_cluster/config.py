@@ -129,7 +129,7 @@ class Config:
         __tracebackhide__ = True
         names = names if isinstance(names, str) else ",".join(names)
         with self.edit() as config:
-            if self._cluster._backend.elastic:
+            if self._cluster._backend.elastic and not self._cluster._backend.nodes_apart:
                 given = {key.lower() for key in fields}
                 defaults = _sandbox_fields(config, len({*hostlist.expand(names)}))
                 fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields

@@ -112,6 +112,7 @@ class Rollout:
         new = Settings.read(self._cluster.config._saved)
         touched = False
         try:
+            self._cluster._backend.provide_hosts(self._cluster.config._saved())
             self._try_on_a_client()
             touched = True
             self._switch(self.old, new, paths)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from atf._backends.base import Daemon
 from atf._formats import hostlist
 from atf._formats.allocations import NodeAllocation, parse_job_allocations
 from atf._formats.output import parse_record, split_records
@@ -108,7 +109,8 @@ def read_output(cluster: Cluster, record: JobRecord) -> str:
     for spelling in spellings:
         path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", spelling))
         with suppress(FileNotFoundError):  # The script may be about to start.
-            return cluster._host(node).read(path).decode(errors="replace")
+            host = cluster._backend.host_with(path, Daemon("slurmd", node))
+            return host.read(path).decode(errors="replace")
     return ""
 
 

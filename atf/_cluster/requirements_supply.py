@@ -13,7 +13,6 @@ from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.config import NODE_MEMORY
 from atf._cluster.daemons_control import dormant_nodes
 from atf._cluster.requirements_nodes import Wanted
-from atf._cluster.undo import Scope
 from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
@@ -51,7 +50,7 @@ def supply(cluster: Cluster, wanted: Wanted) -> list[str]:
     if not cluster._backend.elastic:
         _bring_up(cluster)
         return _find(cluster, wanted)
-    with cluster._undo.recording_in(Scope()):  # A scope that never ends.
+    with cluster._undo.recording_in(cluster._undo.outermost):  # Later tests can use the nodes.
         _shape(cluster, wanted)
     _bring_up(cluster)
     return _qualifying(cluster.config.read().nodes(), wanted)

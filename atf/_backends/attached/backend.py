@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from threading import RLock
 
 from atf._backends.attached import leftovers
@@ -98,9 +98,12 @@ class AttachedBackend(Backend):
             self._provide_directory([host])
         return host
 
-    def scratch_host(self, daemon: Daemon) -> Host:
-        is_local = self.scratch_dir == self._ledger.entries.directory
-        return self.host_of(daemon) if is_local else self._fleet.login
+    def host_with(self, path: PurePath, daemon: Daemon) -> Host:
+        # The writer's own host if it lets us in, since NFS shows others an open file late.
+        host, shared = self.host_of(daemon), self._sharing and self._sharing.directory
+        if shared and path.is_relative_to(shared) and not self._files.reachable([host]):
+            return self._fleet.login
+        return host
 
     def config_hosts(self) -> Sequence[Host]:
         return self._config_hosts if self.consent >= Consent.MODIFY else [self._site.config_host]
@@ -208,7 +211,7 @@ class AttachedBackend(Backend):
 
     def _provide_directory(self, hosts: Iterable[Host]) -> None:
         """A host that is out of reach is passed over. Whoever needs it will hear why."""
-        if new := set(hosts) - self._with_directory:
+        if new := self._files.reachable(set(hosts) - self._with_directory):
             self._ledger.add_hosts(new)
             made = where_reachable(lambda h: self._ledger.create_directory(h, self.test_user), new)
             self._with_directory |= made.keys()
@@ -222,7 +225,7 @@ class AttachedBackend(Backend):
         run = self._ledger.entries
         if self._scratch == run.directory:
             with suppress(AtfError):
-                self._ledger.add_hosts(self._hosts_with_job_output())
+                self._provide_directory(self._hosts_with_job_output())
         try:
             reasons = leftovers.remove(run, self._fleet, self._daemons, self._settings.test_user)
         except AtfError as error:

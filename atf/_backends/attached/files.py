@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from atf._backends.attached.fleet import Fleet, output_of, where_reachable
@@ -10,11 +11,14 @@ from atf._backends.attached.ledger import Ledger
 from atf._backends.attached.site import Site
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon, Sharing
 from atf._backends.settings.model import Attached
+from atf._clock import Clock
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.base import Host
 
 #: How many nodes stand for all in a probe.
 _SAMPLE = 6
+#: Seconds before a host that turned us away is tried again. Sites ban those who insist.
+_RETRY = 120
 _NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "fhgfs", "beegfs", "ceph", "panfs", "wekafs")
 _MAKE_SHARED = 'mkdir -m 1777 -- "$1" && stat -f -c %T -- "$1"'
 _IS_OPEN = 'd=$1; while [ -n "$d" ]; do find "$d/" -maxdepth 0 ! -perm -o=x; d=${d%/*}; done'
@@ -27,6 +31,21 @@ class SiteFiles:
         self._fleet = fleet
         self._ledger = ledger
         self._run_name = ledger.entries.directory.name
+        self._reached: set[Host] = {fleet.login}
+        #: When each host last turned us away.
+        self._refused: dict[Host, float] = {}
+
+    def reachable(self, hosts: Iterable[Host]) -> list[Host]:
+        """Those that let us in. One that did not is not pestered again for a while."""
+        chosen, now = list(hosts), Clock().now()
+        untried = [
+            host
+            for host in chosen
+            if host not in self._reached and now - self._refused.get(host, -math.inf) > _RETRY
+        ]
+        self._reached.update(where_reachable(lambda host: host.run(["true"], cwd="/"), untried))
+        self._refused.update(dict.fromkeys(set(untried) - self._reached, now))
+        return [host for host in chosen if host in self._reached]
 
     def node_hosts(self, most: int | None = None) -> list[Host]:
         """The hosts of the nodes that are up, or of ``most`` that are spread evenly among them."""
@@ -91,7 +110,7 @@ class SiteFiles:
         made = login.run(["bash", "-c", _MAKE_SHARED, "bash", str(directory)], user=user, cwd="/")
         if not made.ok:
             return f"cannot be written on {login.name} ({made.stderr.strip().rpartition(': ')[2]})"
-        seen = where_reachable(lambda host: self._has(host, directory), nodes)
+        seen = where_reachable(lambda host: self._has(host, directory), self.reachable(nodes))
         # Many sites let users log in only to nodes where they have a job.
         vouched = self._settings.shared_dir or made.stdout.startswith(_NETWORK_FILE_SYSTEMS)
         if blind := [host.name for host, sees in seen.items() if not sees]:
@@ -103,7 +122,7 @@ class SiteFiles:
         login.run(["rmdir", "--", str(directory)], user=user, cwd="/")
         return problem
 
-    def _with_own_config(self, hosts: Sequence[Host] | set[Host]) -> list[Host]:
+    def _with_own_config(self, hosts: Iterable[Host]) -> list[Host]:
         """Those that have a slurm.conf in a directory which is not the controller's."""
         first, conf = self._site.config_host, self._site.conf
         others = [host for host in hosts if host is not first]

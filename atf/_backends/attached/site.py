@@ -152,7 +152,7 @@ class Site:
             ) from None
         # A login host often has the clients alone.
         daemons = {"slurmctld", "slurmd", "slurmstepd", *["slurmdbd"] * self.has_slurmdbd()}
-        origin = f"cluster {self._settings.name}"
+        origin = str(login.bin_dir.parent)
         programs = login.programs | daemons
         return FoundBuild(
             version, origin, login.bin_dir, login.sbin_dir, login.plugins, programs, login

@@ -50,6 +50,8 @@ class Container:
     #: Its address on each of its networks, which is empty while it is stopped.
     addresses: Mapping[str, str]
     mounts: Sequence[Mount]
+    #: What it was given with ``--add-host``.
+    extra_hosts: Sequence[str]
 
     @classmethod
     def from_inspection(cls, data: Mapping[str, Any]) -> Container:
@@ -70,6 +72,7 @@ class Container:
                 for mount in data.get("Mounts") or ()
                 if mount.get("Source")
             ],
+            extra_hosts=data["HostConfig"].get("ExtraHosts") or (),
         )
 
 

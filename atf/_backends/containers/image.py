@@ -152,8 +152,8 @@ def _add_system(archive: _Archive, runtime: Runtime, setpriv: Path) -> None:
     for directory in (slurm_files.LOG_DIR, slurm_files.RUN_DIR, spool, spool / "state"):
         archive.directory(directory, owner=users.USERS[users.SLURM_USER])
     sockets = Path(re.sub("^/var/run/", "/run/", str(runtime.munge_socket.parent)))
-    for directory in (sockets, slurm_files.MUNGE_KEY.parent):
-        archive.directory(directory, owner=users.USERS["munge"])
+    for path in (str(sockets), "/etc/munge", "/var/lib/munge", "/var/log/munge"):
+        archive.directory(Path(path), owner=users.USERS["munge"])
 
 
 class _Archive:

@@ -75,11 +75,13 @@ class OwnedContainers(AttachedBackend):
     def start(
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
     ) -> Mapping[Daemon, Result]:
-        # slurmctld stalls on a name that does not resolve, so all hosts come before any daemon.
-        hosts = [fields.get("nodehostname", name) for name, fields in config.nodes().items()]
-        self._machines.provide(name for name in hosts if name != "localhost")
+        self.provide_hosts(config)
         self._site.forget_nodes()
         return super().start(daemons, config, arguments)
+
+    def provide_hosts(self, config: ConfigFile) -> None:
+        hosts = [fields.get("nodehostname", name) for name, fields in config.nodes().items()]
+        self._machines.provide(name for name in hosts if name != "localhost")
 
     def stand_in_devices(self, paths: Sequence[str]) -> None:
         self._machines.add_devices(paths)

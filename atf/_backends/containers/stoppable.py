@@ -142,6 +142,7 @@ class StoppableContainer(ContainerHost, SwitchedHost):
             self._cli.run("commit", f"--change=LABEL {owner_label()}", "--", self.name, name)
             options = [f"--volumes-from={self.name}", "--entrypoint=sleep", "--no-healthcheck"]
             options += [f"--network={network}" for network in list(self._found.addresses)[:1]]
+            options += [f"--add-host={entry}" for entry in self._found.extra_hosts]
             # Or Compose would count it among the project's containers.
             options += ["--label=com.docker.compose.project="]
             self._cli.launch(name, options, name, "infinity")
