@@ -36,7 +36,7 @@ mount -t overlay overlay -o lowerdir=/,upperdir=upper,workdir=work root; cd root
 mount -t proc proc proc
 mount -t sysfs -o ro sysfs sys
 for d in dev run home; do mount -t tmpfs -o mode=755 tmpfs $d; done
-mount -t tmpfs tmpfs tmp
+for d in tmp var/tmp; do mount -t tmpfs tmpfs $d; done
 cp -a /dev/{null,zero,full,random,urandom,tty} dev
 mkdir -m 1777 dev/shm dev/pts
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
