@@ -141,6 +141,11 @@ class Custody:
                 self._cancel_jobs(slot, outcome, dry_run)
 
         def is_over(owner: Owner, pinned: bool) -> bool:
+            if pinned and not self.is_exclusive and owner.is_dead():
+                outcome.failures.append(
+                    f"A run that may have changed the cluster has died ({owner}). "
+                    "To undo its changes, run `atf restore` with `consent: modify`."
+                )
             if pinned:  # It has had the lock, which we have now.
                 return unrestored is not None and owner.token not in unrestored
             return owner.is_abandoned() or owner.token in self._lapsed

@@ -12,7 +12,7 @@ from atf._backends.owner import Owner
 from atf._cluster import health_drift as kinds
 from atf._cluster.config_files import ConfigChanged
 from atf._cluster.health_drift import Drift
-from atf._cluster.health_state import Observer, State
+from atf._cluster.health_state import Observer, Place, State
 from atf._cluster.job_cleanup import OurJob, find_unfinished, read_queue
 from atf._cluster.nodes import Node, NodeWas
 from atf._errors import AtfError, EnvironmentFailure
@@ -60,6 +60,8 @@ class Health:
         self._observer = Observer(cluster)
         #: The last state that was seen, while it may be taken for the present one.
         self._latest: Baseline | None = None
+        #: Files with an edit that is not ours. No later command of ours makes it so.
+        self._others_files: set[Place] = set()
 
     def baseline(self) -> Baseline:
         """The present state. Call ``forget`` if raw commands have run since the last look."""
@@ -76,14 +78,15 @@ class Health:
         lasting = [change for key, change in self._changes().items() if key not in before.changes]
         found = [
             *self._daemons(before.state, now),
+            *self._devices(before.state, now),
             *self._files(before, now, lasting),
             *self._nodes(before, now, lasting),
         ]
         if self._consent < Consent.MODIFY:
-            essential = kinds.ControllerSilent
-            found = [
-                d if isinstance(d, essential) else replace(d, spared=_READ_ONLY) for d in found
-            ]
+            found = [replace(drift, spared=_READ_ONLY) for drift in found]
+        # Silence is most likely the effect of something else, if there is something to cure.
+        if self._is_newly_silent(before.state, now) and all(drift.spared for drift in found):
+            found.append(kinds.ControllerSilent(now.silence))
         return found + self._jobs(before.state, now, lasting)
 
     def heal(self, before: Baseline) -> Treatment:
@@ -108,15 +111,19 @@ class Health:
         for daemon in sorted(down):
             node = now.outages.get(daemon.node)
             yield kinds.DaemonDown(daemon, spared=self._spare_node(node))
-        if now.silence and not was.silence and SLURMCTLD not in down | now.frozen | meant:
-            yield kinds.ControllerSilent(now.silence)
 
-    def _files(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
-        was, cluster = before.state, self._cluster
-        seen = was.reached & now.reached
+    def _is_newly_silent(self, was: State, now: State) -> bool:
+        control = self._cluster.daemons._control
+        return bool(now.silence) and not (was.silence or SLURMCTLD in control.stopped)
+
+    def _devices(self, was: State, now: State) -> Iterator[Drift]:
         for place, device in was.devices.items():
             if device and place in now.devices and now.devices[place] is None:
                 yield kinds.DeviceGone(place, device)
+
+    def _files(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
+        was, cluster = before.state, self._cluster
+        seen, folder = was.reached & now.reached, str(cluster._backend.config_dir)
         # What has been reported as someone else's edit stays theirs.
         meant = {
             c.path for c in (*lasting, *cluster._undo.disputed) if isinstance(c, ConfigChanged)
@@ -125,12 +132,12 @@ class Health:
             old, new = was.files.get(place), now.files.get(place)
             if old == new or place.path in meant or place.host not in seen:
                 continue
-            if not (old and new) and os.path.dirname(place.path) != str(
-                cluster._backend.config_dir
-            ):
+            if not (old and new) and os.path.dirname(place.path) != folder:
                 continue  # An Include has come or gone, which is a change to the file that has it.
-            ours = self._owns_all or cluster._trail.names_file(place.path, before.commands)
-            yield kinds.FileChanged(place, old, new, spared="" if ours else _NOT_OURS)
+            if not (self._owns_all or cluster._trail.names_file(place.path, before.commands)):
+                self._others_files.add(place)
+            spared = _NOT_OURS if place in self._others_files else ""
+            yield kinds.FileChanged(place, old, new, spared=spared)
 
     def _nodes(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
         was = before.state

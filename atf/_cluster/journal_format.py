@@ -12,6 +12,7 @@ import json
 import pkgutil
 import re
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
@@ -48,7 +49,7 @@ def decode(data: bytes, place: str) -> list[Entry]:
     """
     if not data:
         return []
-    header, *lines = data.split(b"\n")
+    header, *lines = data.removeprefix(BOM_UTF8).split(b"\n")
     if not (version := _ANY_HEADER.fullmatch(header)):
         raise _damaged(place, 1)
     if int(version[1]) != FORMAT:

@@ -1,0 +1,142 @@
+"""Clearing up after dead runs, and what must be left alone meanwhile."""
+
+import pytest
+from rigs.runs import eventually
+from safety.sites import HOSTS
+
+import atf
+
+RESTORE = ("restore", "--atf-cluster=modify")
+
+
+def test_the_next_run_restores_and_says_so(here, site):
+    changes = """
+        slurm.hooks.install("Epilog", "true")
+        slurm.nodes.down("node2", "for good")
+        slurm.daemons.stop("slurmctld")
+    """
+    here.killed_after("modify", changes)
+    (journal,) = site.journals()
+    assert site.sh(f"stat -c '%a %U' {journal} $(dirname {journal})") == "600 root\n700 root"
+
+    ended = here.pytest("modify", "def test_it(slurm): assert not slurm.config.live('Epilog')")
+    assert ended.status == 0, ended
+    assert "slurm-atf: cleared up after dead runs on modify: " in ended.output
+
+
+def test_a_file_that_was_restored_but_not_applied_is_applied(here, site):
+    here.killed_after("modify", "slurm.config.set('KillWait', 6)")
+    for host in HOSTS:
+        site.sh(f"cd {site.config_dir}; sed -i '$s/6/29/' slurm.conf; : >.atf-draft1", host)
+    assert here.atf(*RESTORE).status == 0
+
+
+def test_someone_elses_edit_is_reported_and_never_overwritten(here, own_site):
+    site, original = own_site, own_site.config_text()
+    changes = """
+        slurm.config.set("KillWait", 6)
+        slurm.config.write("notes.conf", "")
+        slurm.nodes.drain("node[1-2]", "a test")
+    """
+    here.killed_after("modify", changes)
+    site.sh(f"echo '# Theirs.' >>{site.config_dir}/slurm.conf")
+    site.sh("scontrol update node=node1 state=drain reason='bad fan'")
+    theirs = site.config_text()
+
+    ended = here.atf(*RESTORE)
+    assert ended.status == 1, ended
+    assert f"Someone else has changed {site.config_dir}/slurm.conf on login" in ended.output
+    assert "node1 IDLE+DRAIN, reason 'bad fan'" in ended.output
+    kept = ended.output.partition(" is kept as ")[2].split()[0]
+    assert site.console("login", f"cat {kept}").stdout == original
+    assert (site.config_text(), site.config_text("node1")) == (theirs, original)
+    assert site.config_text(name="notes.conf") == "# An administrator's.\n"
+    assert (site.reason("node1"), site.reason("node2")) == ("bad fan", "")
+
+    ended = here.pytest("modify", "def test_it(slurm): pass")
+    assert (ended.status, "Someone else has changed" in ended.output) == (0, True), ended
+    assert here.atf(*RESTORE, "--forget").status == 0
+    assert (site.journals(), site.config_text()) == ([], theirs)
+
+
+def test_a_failed_undo_stays_in_the_journal(here, site):
+    here.killed_after("modify", "slurm.config.write('notes.conf', '')")
+    directory = site.config_dir
+    site.sh(f"mount --bind -o ro {directory} {directory}", "node1")
+    try:
+        ended = here.pytest("modify", "def test_it(slurm): pass")
+    finally:
+        site.sh(f"umount {directory}", "node1")
+    assert ended.status == pytest.ExitCode.INTERNAL_ERROR, ended
+    assert "Read-only file system" in ended.output
+    assert "run `atf restore --atf-cluster modify`" in ended.output
+    assert here.atf(*RESTORE).status == 0
+
+
+def test_a_journal_that_cannot_be_read_is_refused_and_kept(here, site):
+    here.killed_after("modify", "slurm.nodes.drain('node1', 'a test')")
+    (journal,) = site.journals()
+    site.sh(f"cp {journal} /tmp/sound")
+    for damage, remedy in (("1s/1/7/", "Upgrade slurm-atf"), ("2s/node1/node2/", "line 2")):
+        site.sh(f"sed {damage} /tmp/sound | tee {journal} >/tmp/damaged")
+        with pytest.raises(atf.EnvironmentFailure, match=f"{journal} on login .*{remedy}"):
+            atf.Cluster.open("modify")
+        site.sh(f"cmp {journal} /tmp/damaged")
+    site.sh(f"(cat /tmp/sound; printf '0badc0de {{\"own') >{journal}")
+    atf.Cluster.open("modify").close()
+
+
+def test_no_change_is_made_that_cannot_be_journalled(here, site):
+    with atf.Cluster.open("modify") as slurm:
+        site.sh("mkdir /var/tmp/slurm-atf-0/draft")
+        with pytest.raises(atf.EnvironmentFailure, match="Cannot use the lock and journal"):
+            slurm.nodes.drain("node1", "unrecorded")
+        site.sh("rmdir /var/tmp/slurm-atf-0/draft")
+        assert site.reason("node1") == ""
+
+
+def test_a_folder_that_another_user_has_made_is_not_trusted(here, site):
+    site.sh("mkdir /var/tmp/slurm-atf-0", user="guest")
+    with pytest.raises(atf.EnvironmentFailure, match="slurm-atf-0 belongs to someone else"):
+        atf.Cluster.open("modify")
+    site.sh("rmdir /var/tmp/slurm-atf-0")
+
+
+def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
+    submit = "slurm.jobs.submit('sleep 600')"
+    by_hand = site.sh("sbatch --parsable --hold -D /tmp --wrap true", user="atf")
+    with atf.Cluster.open("read-only") as live:
+        ours = live.jobs.submit("sleep 600")
+        here.killed_after("read-only", submit)
+        before = site.picture()
+
+        listed = here.atf("sweep", "--dry-run", "--atf-cluster=read-only")
+        assert (listed.status, site.picture()) == (0, before), listed
+        assert "Would clear job atf-" in listed.output
+        assert "Would clear /var/tmp/atf-" in listed.output
+
+        swept = here.atf("sweep", "--atf-cluster=read-only")
+        assert swept.output == listed.output.replace("Would clear", "Cleared")
+        assert sorted(site.jobs()) == sorted([by_hand, str(ours.id)])
+        live.jobs.run("true")
+    site.sh(f"scancel {by_hand}")
+
+
+def test_a_read_only_run_out_of_sight_is_swept_once_it_has_been_silent(here, site):
+    with here.script("read-only", "slurm.jobs.submit('sleep 600')", elsewhere=True, lease=5):
+        atf.Cluster.open("read-only").close()
+        assert site.jobs()
+    eventually(lambda: atf.Cluster.open("read-only").close() or not site.jobs())
+
+
+def test_a_read_only_run_spares_the_hooks_that_a_dead_run_left_in_force(here, site):
+    here.killed_after("modify", "slurm.hooks.install('Prolog', 'true')")
+    with atf.Cluster.open("read-only") as slurm:
+        slurm.jobs.run("true", nodes=2)
+    assert here.atf("sweep", "--atf-cluster=modify").status == 0
+
+
+def test_wrong_usage(here, site):
+    assert here.atf("restore", "--atf-cluster=modfy").status == 2
+    unnamed = here.atf("restore")
+    assert (unnamed.status, "Choose from modify, disposable" in unnamed.output) == (2, True)
