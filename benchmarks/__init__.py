@@ -1,0 +1,1 @@
+"""The speed targets, measured. Run ``python -m benchmarks --help``."""

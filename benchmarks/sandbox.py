@@ -1,0 +1,42 @@
+"""The rows whose figures come from a test in ``probes.py``."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from benchmarks.bench import PYTEST, Bench, Figure
+
+
+def latency(bench: Bench) -> Figure:
+    found = _probe(bench, "test_latency")
+    events = {name: found[name] for name in ("job state", "node state", "log line")}
+    measured = ", ".join(f"{name} {seconds * 1000:.0f} ms" for name, seconds in events.items())
+    return Figure(measured, max(events.values()) <= 0.05)
+
+
+def overhead(bench: Bench) -> Figure:
+    found = _probe(bench, "test_overhead")
+    plain, user = found["plain"] * 1000, found["user"] * 1000
+    return Figure(f"{plain:.1f} ms; {user:.1f} ms with `user=`", max(plain, user) <= 5)
+
+
+def nodes(bench: Bench) -> Figure:
+    few, many = _probe(bench, "test_nodes[145]"), _probe(bench, "test_nodes[1000]")
+    growth = many["seconds"] / few["seconds"]
+    return Figure(
+        f"{few['seconds']:.1f} s; {many['seconds']:.1f} s ({growth:.1f} times), "
+        f"{many['megabytes']:.1f} MB a node",
+        few["seconds"] <= 4 and growth <= 10 and many["megabytes"] < 5,
+    )
+
+
+def accounting(bench: Bench) -> Figure:
+    _probe(bench, "test_accounting")  # This one may have to fetch MariaDB.
+    return Figure(f"{_probe(bench, 'test_accounting')['seconds']:.1f} s", None)
+
+
+def _probe(bench: Bench, test: str) -> dict[str, float]:
+    command = [*PYTEST, f"benchmarks/probes.py::{test}", "-o", "junit_family=xunit1"]
+    report = ElementTree.parse(bench.pytest(test, command).check().junit)
+    values = {entry.attrib["name"]: entry.attrib["value"] for entry in report.iter("property")}
+    return {name: float(value) for name, value in values.items() if name != "slurm_version"}
