@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from atf._backends.runtimes import Runtime
     from atf._backends.sandbox.builds import Builds
     from atf._cluster.cluster import Cluster
+    from atf._hosts.base import StrPath
 
 #: In the order in which Slurm must be upgraded.
 PARTS = ("slurmdbd", "slurmctld", "slurmd", "clients")
@@ -30,10 +31,13 @@ class ProgramsReplaced(Change):
     stage = Stage.FILES
 
     before: Mapping[str, Runtime]
+    #: The daemons that are stopped for it, and may then fail to start.
+    stopped: Sequence[Daemon]
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[ProgramsReplaced]) -> None:
-        reinstall(cluster, changes[-1].before)
+        stopped = {daemon for change in changes for daemon in change.stopped}
+        reinstall(cluster, changes[-1].before, stopped - cluster.daemons._control.stopped)
 
 
 def builds_of(cluster: Cluster) -> Builds:
@@ -44,11 +48,19 @@ def builds_of(cluster: Cluster) -> Builds:
     return cluster._backend.builds
 
 
-def source_of(cluster: Cluster, program: str) -> Runtime | None:
-    """The build that a program comes from, in a sandbox where any has been replaced."""
+def source_of(cluster: Cluster, program: str, prefix: StrPath = "") -> Runtime | None:
+    """The build that has the program in use, or in ``prefix``, where there are several builds."""
     backend = cluster._backend
-    mixed = isinstance(backend, SandboxBackend) and backend.builds.mixed
-    return builds_of(cluster).source_of(program) if mixed else None
+    if not isinstance(backend, SandboxBackend):
+        return None
+    builds = backend.builds
+    if prefix:
+        return {builds.pristine_prefix(each): each for each in builds.having(program)}.get(
+            Path(prefix)
+        )
+    return (
+        builds.source_of(program) if builds.source_of(program) in builds.having(program) else None
+    )
 
 
 def twins(cluster: Cluster, program: str) -> list[Path]:
@@ -89,26 +101,29 @@ def swap(
     __tracebackhide__ = True
     control = cluster.daemons._control
     running = control.running(daemons)
-    cluster._undo.record(ProgramsReplaced(builds_of(cluster).sources))
+    cluster._undo.record(ProgramsReplaced(builds_of(cluster).sources, running))
     control.halt(running)
     builds_of(cluster).use(dict.fromkeys(programs, runtime))
     control.launch(running)
 
 
-def reinstall(cluster: Cluster, sources: Mapping[str, Runtime]) -> None:
+def reinstall(
+    cluster: Cluster, sources: Mapping[str, Runtime], revive: Collection[Daemon] = ()
+) -> None:
     """Replace programs and discard all saved state, which an older Slurm could not read."""
     __tracebackhide__ = True
     builds, control = builds_of(cluster), cluster.daemons._control
     if all(builds.source_of(n) == b or n not in b.programs for n, b in sources.items()):
         return
-    running = control.running(cluster.daemons._select(None, None))
-    cluster._undo.record(ProgramsReplaced(builds.sources))
+    daemons = cluster.daemons._select(None, None)
+    running = control.running(daemons)
+    cluster._undo.record(ProgramsReplaced(builds.sources, running))
     if SLURMCTLD in running:
         _end_all_jobs(cluster)
     control.halt(running)
     _discard_state(cluster)
     builds.use(sources)
-    control.launch(running, clean=True)
+    control.launch([d for d in daemons if d in running or d in revive], clean=True)
 
 
 def _part_of(program: str) -> str:
@@ -118,11 +133,14 @@ def _part_of(program: str) -> str:
 
 
 def _end_all_jobs(cluster: Cluster) -> None:
+    builds = builds_of(cluster)  # A client that is newer than the controller could not reach it.
+    clients = builds.pristine_prefix(builds.source_of("slurmctld")) / "bin"
+
     def jobs() -> list[str]:
-        return cluster._as_admin("squeue", "-ah", "--format=%A").stdout.split()
+        return cluster._as_admin(str(clients / "squeue"), "-ah", "--format=%A").stdout.split()
 
     if left := jobs():
-        cluster._as_admin("scancel", *left, check=False)
+        cluster._as_admin(str(clients / "scancel"), *left, check=False)
         wait_until(cluster._clock, jobs, lambda ids: not ids, wanted="all jobs to end")
 
 

@@ -51,8 +51,10 @@ def get_version(component: str = "sbin/slurmctld", slurm_prefix: StrPath = "") -
     current = state.current()
     if component == "config.h":
         return _header_version(slurm_prefix)
-    if slurm_prefix or upgrades.source_of(current.cluster, os.path.basename(component)):
-        return _ask_version(Path(slurm_prefix or current.properties["slurm-prefix"], component))
+    if build := upgrades.source_of(current.cluster, os.path.basename(component), slurm_prefix):
+        return tuple(build.version)
+    if slurm_prefix:
+        return _ask_version(Path(slurm_prefix, component))
     version, program = current.cluster.version, os.path.basename(component)
     if program in current.cluster._backend.build.programs:
         return tuple(version)

@@ -56,19 +56,18 @@ class Builds:
         """The build of each of Slurm's programs."""
         return {name: self.source_of(name) for name in self.own.programs if "munge" not in name}
 
-    @property
-    def mixed(self) -> bool:
-        """Whether any program has ever been replaced."""
-        return bool(self._sources)
-
     def pristine_prefix(self, runtime: Runtime) -> Path:
         """Where a build's programs are always its own."""
         return _ORIGINAL if runtime is self.own and self._others() else runtime.prefix
 
-    def twins(self, program: str) -> list[Path]:
-        """The program in each build, if there are several."""
+    def having(self, program: str) -> list[Runtime]:
+        """The builds that have a program, if there is more than the own one."""
         builds = [self.own, *self._others()] if self._others() else []
-        return [self._path(build, program) for build in builds if program in build.programs]
+        return [build for build in builds if program in build.programs]
+
+    def twins(self, program: str) -> list[Path]:
+        """The program in each of those."""
+        return [self._path(build, program) for build in self.having(program)]
 
     def use(self, sources: Mapping[str, Runtime]) -> None:
         """Replace programs. Running processes stay as they are."""

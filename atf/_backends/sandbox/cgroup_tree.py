@@ -23,12 +23,16 @@ from atf._wait import polls
 
 #: Runs its arguments inside the subtree. It exists once there is one.
 ENTER = Path("/run/atf/cgroup-enter")
+#: The subtree, which also appears at the usual path. Slurm cannot use that one: it takes the first
+#: line of mountinfo that names a path, which is the host's covered mount.
+MOUNT_POINT = Path("/run/atf/cgroup")
 PARENT_VARIABLE = "ATF_CGROUP"
 
 _ROOT = Path("/sys/fs/cgroup")
 #: Holds the subtree's path on the host, for whoever removes it.
 _RECORD = Path("/run/atf/cgroup-subtree")
 _NAMESPACE = Path("/run/atf/cgroup-namespace")
+_USEFUL = frozenset(("cpuset", "memory"))
 _PREFIX, _RANDOM_BYTES = "atf-sandbox-", 8
 #: Real seconds that killed processes may take to leave their cgroups.
 _LINGERING = 5
@@ -70,10 +74,14 @@ def remove() -> None:
 def _find_parent(needed: frozenset[str], named: str | None) -> Path:
     """A cgroup that is ours and hands the controllers down, which one with processes cannot."""
     own = _own_cgroup()
-    for candidate in [Path(named).resolve()] if named else _delegated(own):
-        ours = candidate.is_relative_to(_ROOT) and os.access(candidate / "cgroup.procs", os.W_OK)
-        if ours and needed <= _words(candidate / "cgroup.subtree_control"):
-            return candidate
+    offers = {
+        candidate: _words(candidate / "cgroup.subtree_control")
+        for candidate in ([Path(named).resolve()] if named else _delegated(own))
+        if candidate.is_relative_to(_ROOT) and os.access(candidate / "cgroup.procs", os.W_OK)
+    }
+    if fitting := [candidate for candidate, offer in offers.items() if needed <= offer]:
+        # A later test of the module may need more.
+        return max(fitting, key=lambda candidate: len(offers[candidate] & _USEFUL))
     enabling = f" that enables {' and '.join(sorted(needed))} for its children" if needed else ""
     if named:
         raise Unavailable(f"{PARENT_VARIABLE}={named} is not a writable v2 cgroup{enabling}.")
@@ -114,7 +122,9 @@ def _move_in(top: Path) -> None:
 def _mount() -> frozenset[str]:
     _NAMESPACE.touch()
     linux.bind("/proc/self/ns/cgroup", _NAMESPACE)
-    linux.mount("cgroup2", _ROOT)
+    MOUNT_POINT.mkdir()
+    linux.mount("cgroup2", MOUNT_POINT)
+    linux.bind(MOUNT_POINT, _ROOT)
     (_ROOT / "init/cgroup.procs").write_text("0")
     controllers = _words(_ROOT / "cgroup.controllers")
     (_ROOT / "system.slice").mkdir()  # Where Slurm puts its scopes.

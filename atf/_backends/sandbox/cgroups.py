@@ -37,6 +37,8 @@ class Cgroups:
         self._backend = backend
         #: Those of the subtree, once there is one.
         self._controllers: frozenset[str] | None = None
+        #: For each key of cgroup.conf that we have set, our value and the one that it hides.
+        self._overrides: dict[str, tuple[str, str | None]] = {}
 
     def prepare(self, config: ConfigFile) -> bool:
         """Make slurmd able to run with slurm.conf, or raise ``Unavailable``.
@@ -48,12 +50,15 @@ class Cgroups:
         path = str(self._backend.config_dir / "cgroup.conf")
         try:
             settings = ConfigFile._load(path, host.read, missing_ok=True)
+            for key, (ours, hidden) in self._overrides.items():
+                if settings.get(key) == ours:
+                    settings.set(key, hidden)
             wanted = self._settings_for(_cgroup_plugins(config), settings)
         except FormatError:  # It is for slurmd to refuse.
             return False
+        self._overrides = {key: (value, settings.get(key)) for key, value in wanted.items()}
         for key, value in wanted.items():
-            if settings.get(key, "").lower() != value:
-                settings.set(key, value)
+            settings.set(key, value)
         for file, content in settings._changes().items():
             host.write(file, content)
         return self._controllers is not before
@@ -75,7 +80,8 @@ class Cgroups:
             self._provide(needed)
         except Unavailable as why:
             raise Unavailable(f"Needs cgroups for {', '.join(plugins) or _V2}, but {why}") from None
-        return {"CgroupPlugin": _V2, "IgnoreSystemd": "yes"}
+        mount_point = str(cgroup_tree.MOUNT_POINT)
+        return {"CgroupPlugin": _V2, "CgroupMountpoint": mount_point, "IgnoreSystemd": "yes"}
 
     def _provide(self, needed: frozenset[str]) -> None:
         __tracebackhide__ = True
