@@ -202,10 +202,12 @@ def cancel_all_jobs(
     if current.cluster._backend.consent < Consent.DISPOSABLE:
         ids: Iterable[int | str] = current.own_jobs()
     else:
-        listing = execute(_squeue("%F"), user=user, chdir="/", quiet=True)
+        listing = execute(_squeue("HetJobID", "ArrayJobID"), user=user, chdir="/", quiet=True)
         if not listing.ok:
             unexpected(CommandError(listing), fatal=False, quiet=quiet)
-        ids = dict.fromkeys(listing.stdout.split())
+        # A pending component of a heterogeneous job cannot be cancelled on its own.
+        rows = map(str.split, listing.stdout.splitlines())
+        ids = dict.fromkeys(job if leader in ("0", "N/A") else leader for leader, job in rows)
     return cancel_jobs(ids, timeout, poll_interval, fatal=fatal, quiet=quiet, user=user, chdir="/")
 
 
@@ -249,14 +251,15 @@ def _require(job_id: int | str, job: Record | None) -> Record:
     return job
 
 
-def _squeue(fields: str) -> list[str]:
-    return ["squeue", "--all", "--noheader", f"--format={fields}"]
+def _squeue(*columns: str) -> list[str]:
+    return ["squeue", "--all", "--noheader", f"--Format={','.join(columns)}"]
 
 
 def _unfinished(ids: list[str], user: str | None) -> list[str] | None:
     """The jobs that still wait, run or complete. ``None`` if the controller does not say."""
-    command = [*_squeue("%i %T"), f"--jobs={','.join(ids)}"]
+    command = [*_squeue("JobID", "State"), f"--jobs={','.join(ids)}"]
     result = execute(command, user=user, chdir="/", quiet=True)
     if not result.ok:
         return [] if _UNKNOWN_ID in result.stderr else None
-    return [line for line in result.stdout.splitlines() if line.split()[-1] not in _DONE]
+    rows = map(str.split, result.stdout.splitlines())
+    return [f"job {job} is {job_state}" for job, job_state in rows if job_state not in _DONE]

@@ -53,7 +53,7 @@ def start_slurmd(
     daemon = Daemon("slurmd") if any(map(_FUTURE_OPTION.fullmatch, words)) else named
     with state.changing("Starting a slurmd") as cluster:
         if slurmd_name:
-            stop_slurmd(slurmd_name, quiet=True)
+            cluster.daemons._stop([named])
             provide_tokens(cluster, [slurmd_name])
         control, started = cluster.daemons._control, cluster._clock.time()
         registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
@@ -100,21 +100,9 @@ def stop_slurmd(
     """
     __tracebackhide__ = True
     with state.changing("Stopping a slurmd") as cluster:
-        control = cluster.daemons._control
         chosen = [Daemon("slurmd", slurmd_name)] if slurmd_name else cluster.daemons._slurmds()
-        for name in (signal, "KILL") if kill_on_timeout else (signal,):
-            with suppress(DaemonError):  # None is running.
-                cluster.daemons._signal(chosen, name)
-            if timeout == 0 or reached(
-                lambda: control.running(chosen),
-                lambda running: not running,
-                wanted=f"slurmd to end on SIG{name}",
-                describe=lambda running: ", ".join(map(str, running)),
-                timeout=timeout,
-                quiet=quiet,
-            ):
-                return True
-    return False
+        names = (signal, "KILL") if kill_on_timeout else (signal,)
+        return any(_ends_on(cluster, chosen, name, timeout, quiet) for name in names)
 
 
 def start_dynamic_slurmd(
@@ -163,6 +151,28 @@ def _arguments(name: str | None, args: str, wait: str | None) -> tuple[str, ...]
     if not (name or any(map(_FUTURE_OPTION.fullmatch, words))):
         raise UsageError("Name the slurmd's node, or pass -F to let the controller choose one.")
     return words
+
+
+def _ends_on(
+    cluster: Cluster, daemons: Sequence[Daemon], signal: str, timeout: float, quiet: bool
+) -> bool:
+    told: set[int] = set()
+
+    def survivors() -> set[int]:
+        pids = {pid for own in cluster._backend.pids(daemons).values() for pid in own}
+        if pids - told:  # A slurmd that was starting or reconfiguring has a successor.
+            told.update(pids)
+            with suppress(DaemonError):  # It has just ended.
+                cluster.daemons._signal(daemons, signal)
+        return pids
+
+    return reached(
+        survivors,
+        lambda pids: not pids or timeout == 0,
+        wanted=f"slurmd to end on SIG{signal}",
+        timeout=timeout,
+        quiet=quiet,
+    )
 
 
 def _last_arguments(cluster: Cluster, node: str) -> Sequence[str]:

@@ -44,12 +44,16 @@ def wait_for_step(
 ) -> bool:
     """Whether the step, or a component of it, reaches ``state``. ``None`` is any state."""
     __tracebackhide__ = True
-    step = f"{job_id}.{step_id}"
+
+    def probe() -> list[str]:
+        steps = get_steps(job_id, quiet=True).items()
+        return [step["State"] for name, step in steps if _step_of(name) == str(step_id)]
+
     return reached(
-        lambda: [record.get("State") for record in get_steps(step, quiet=True).values()],
+        probe,
         lambda states: states if state is None else state in states,
-        wanted=f"step {step} to be {state or 'listed'}",
-        describe=lambda states: ", ".join(map(str, states)) or "not listed",
+        wanted=f"step {job_id}.{step_id} to be {state or 'listed'}",
+        describe=lambda states: ", ".join(states) or "not listed",
         **repeat_until_kwargs,
     )
 
@@ -64,9 +68,14 @@ def get_pending_async_step(job_id: int) -> str | None:
         pending.extend(
             name
             for name, step in get_steps(job_id, quiet=True).items()
-            if step.get("State") == "PENDING" and name.rpartition(".")[2] not in _ORDINARY_STEPS
+            if step.get("State") == "PENDING" and _step_of(name) not in _ORDINARY_STEPS
         )
         return pending
 
     reached(probe, wanted=f"a pending step of job {job_id}", timeout=_ASYNC_STEP_TIMEOUT)
     return next(iter(pending), None)
+
+
+def _step_of(name: str) -> str:
+    """``0`` for ``7.0``, and for its component ``7.0+1``."""
+    return name.rpartition(".")[2].partition("+")[0]
