@@ -216,6 +216,11 @@ class Daemons:
         """The crashes since the last call."""
         return self._control.crashes.new()
 
+    def _revive_later(self, crashed: Iterable[Daemon]) -> None:
+        """Have the end of this scope start crashed daemons, so that a crash fails only one test."""
+        ours = self._control.arguments.keys() - self._control.stopped
+        self._note_interruption(ours.intersection(crashed))
+
     def _revive(self) -> None:
         """Start what should run but died, whether by a crash or by a test's own ``kill``."""
         daemons = self._select(None, None, dormant=False)

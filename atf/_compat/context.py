@@ -25,6 +25,8 @@ class Context:
     module: Path | None = None
     #: Its directory. ``None`` during collection.
     module_tmp_path: Path | None = None
+    #: The SPEC given to ``--atf-upgrade-from``.
+    upgrade_from: str | None = None
 
 
 def current() -> Context:
