@@ -10,7 +10,8 @@ from pathlib import Path
 
 from atf._errors import UsageError
 
-_ATF = "import sys, atf._cli; sys.exit(atf._cli.main())"
+# Unlike `-m atf`, this cannot find an atf.py in the current directory.
+_ATF = "import sys; sys.path[:] = filter(None, sys.path); import atf.__main__"
 
 
 def module_files(checkout: Path, modules: Iterable[str]) -> list[Path]:
@@ -28,7 +29,7 @@ def run_modules(files: Sequence[Path], junit: Path, options: Sequence[str]) -> i
     """Run these files and import no other, write the report, and return pytest's exit status."""
     # Without the first, one module that cannot be imported would stop them all.
     ours = ["--continue-on-collection-errors", f"--junitxml={junit}"]
-    command = [sys.executable, "-c", _ATF, "run", *map(str, files), *options, *ours]
+    command = [sys.executable, "-c", _ATF, "run", *_selection(files), *options, *ours]
     # Ctrl-C reaches pytest too, which then needs time to take its clusters down.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
@@ -39,3 +40,10 @@ def run_modules(files: Sequence[Path], junit: Path, options: Sequence[str]) -> i
     finally:
         signal.signal(signal.SIGINT, previous)
     return status
+
+
+def _selection(files: Sequence[Path]) -> list[str]:
+    """The files' folder less all else, since pytest lists the folder anew for each named file."""
+    folder = files[0].parent
+    others = sorted(set(folder.iterdir()) - set(files))
+    return [str(folder), *(f"--ignore={other}" for other in others)]
