@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from atf._checkout import existing_targets, find_suite
+
 _RECOMMENDED = ("-ra", "-o", "xfail_strict=true")
 
 
@@ -17,21 +19,26 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def run_pytest(arguments: Sequence[str]) -> int:
     """Become pytest. The user's options come last, and so win."""
-    options = list(_RECOMMENDED)
-    if suite := _upstream_suite(arguments):
-        # Upstream's conftest.py would load upstream's atf. Those further down are the user's.
-        options += ["--confcutdir", str(suite / "tests")]
+    options = [*_RECOMMENDED, *_checkout_options(arguments)]
     # `-m pytest` would put the current directory, perhaps with upstream's atf.py, on the path.
-    script = "import sys; del sys.path[0]; import pytest; sys.exit(pytest.console_main())"
+    script = (
+        "import sys; sys.path[:] = filter(None, sys.path); "
+        "import pytest; sys.exit(pytest.console_main())"
+    )
     os.execv(sys.executable, [sys.executable, "-c", script, *options, *arguments])
 
 
-def _upstream_suite(arguments: Sequence[str]) -> Path | None:
-    """The ``testsuite/python`` of the Slurm checkout that the tests are in, if any."""
-    named = [Path(word.partition("::")[0]) for word in arguments if not word.startswith("-")]
-    for path in [*filter(os.path.exists, named), Path()]:
-        start = path.resolve()
-        for folder in (start / "testsuite/python", start / "python", start, *start.parents):
-            if folder.parts[-2:] == ("testsuite", "python") and (folder / "tests").is_dir():
-                return folder
-    return None
+def _checkout_options(arguments: Sequence[str]) -> list[str]:
+    suite = find_suite([*existing_targets(arguments), Path()])
+    if not suite:
+        return []
+    # Upstream's conftest.py would load upstream's atf. Those further down are the user's.
+    options = [f"--confcutdir={suite / 'tests'}"]
+    if Path.cwd() in suite.parents and not any(map(_may_be_target, arguments)):
+        options.append(str(suite))  # From above, pytest would miss the suite's tox.ini.
+    return options
+
+
+def _may_be_target(word: str) -> bool:
+    """A mistyped path counts too, and so does a file of arguments."""
+    return bool(existing_targets([word])) or word.startswith("@") or ".py" in word
