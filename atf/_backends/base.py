@@ -80,6 +80,8 @@ class Archive:
     user: str | None
     #: Tells this cluster from others on that host.
     cluster: str
+    #: The directory to use if /var/tmp, on which all runs agree, cannot be written.
+    spare: str = "/tmp"
 
 
 #: Whether a run's leftovers may go, given its owner and whether it had pinned them.

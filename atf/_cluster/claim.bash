@@ -1,4 +1,5 @@
-# The far side of claim.py. Arguments: a verb, a slot, a holder, and what the verb needs.
+# The far side of claim.py. Arguments: a spare directory, a verb, a slot, a holder, and what the
+# verb needs.
 #
 # A slot is two files: SLOT.holder says who has it, and was last touched when they last showed a
 # sign of life; SLOT.journal says what they have yet to undo. Each call has the folder to itself.
@@ -6,8 +7,10 @@
 set -eu
 umask 077
 shopt -s nullglob
-verb=$1 slot=$2 holder=$3
 folder=/var/tmp/slurm-atf-$EUID
+[ -w /var/tmp ] || [ -d "$folder" ] || folder=$1/slurm-atf-$EUID
+shift
+verb=$1 slot=$2 holder=$3
 NOT_OURS=75
 
 enter() {

@@ -189,7 +189,7 @@ class Claim:
 
     def _keep_renewing(self) -> None:
         while not (self._released.wait(self._holder.lease / _RENEWALS_PER_LEASE) or self._lost):
-            with suppress(AtfError):  # The link may be back in time.
+            with suppress(AtfError, OSError):  # The link may be back in time.
                 self._act("renew")
 
     def _act(self, verb: str, *arguments: str, input: bytes | None = None) -> bytes:
@@ -218,7 +218,7 @@ def _call(
 ) -> bytes | None:
     """What claim.bash printed, or ``None`` if the slot is not the caller's."""
     __tracebackhide__ = True
-    command = ["bash", "-c", _far_side(), "atf", verb, slot, holder, *arguments]
+    command = ["bash", "-c", _far_side(), "atf", archive.spare, verb, slot, holder, *arguments]
     host = archive.host
     try:
         result = host.run(command, user=archive.user, cwd="/", input=input, timeout=_TIMEOUT)

@@ -146,8 +146,9 @@ class Custody:
                     f"A run that may have changed the cluster has died ({owner}). "
                     "To undo its changes, run `atf restore` with `consent: modify`."
                 )
-            if pinned:  # It has had the lock, which we have now.
-                return unrestored is not None and owner.token not in unrestored
+            if pinned:  # It has had the lock. If we have that now, it is over wherever it ran.
+                alive = owner.is_in_sight() and not owner.is_dead() and owner != Owner.current()
+                return unrestored is not None and owner.token not in unrestored and not alive
             return owner.is_abandoned() or owner.token in self._lapsed
 
         outcome.done += backend.sweep(dry_run, is_over)

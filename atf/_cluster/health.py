@@ -129,6 +129,8 @@ class Health:
             c.path for c in (*lasting, *cluster._undo.disputed) if isinstance(c, ConfigChanged)
         }
         for place in {**was.files, **now.files}:
+            if place in was.unread or place in now.unread:
+                continue
             old, new = was.files.get(place), now.files.get(place)
             if old == new or place.path in meant or place.host not in seen:
                 continue

@@ -74,6 +74,8 @@ class State:
     running: set[Daemon] = field(default_factory=set)
     frozen: set[Daemon] = field(default_factory=set)
     files: dict[Place, File] = field(default_factory=dict)
+    #: Files that are there, but whose content is unknown.
+    unread: set[Place] = field(default_factory=set)
     #: What gres.conf names, with ``None`` for a device that is missing.
     devices: dict[Place, Device | None] = field(default_factory=dict)
     #: The hosts whose files and devices were seen.
@@ -145,10 +147,11 @@ class Observer:
 
     def _read_layout(self, fallback: _Layout) -> _Layout:
         try:
-            config, gres = (self._cluster.config._saved(n) for n in ("slurm.conf", "gres.conf"))
-            includes, daemons = [*config._paths(), *gres._paths()], called_for(config)
+            config = self._cluster.config._saved()
             if not self._visits:
-                return _Layout(includes=includes)
+                return _Layout(includes=config._paths())
+            gres = self._cluster.config._saved("gres.conf")
+            includes, daemons = [*config._paths(), *gres._paths()], called_for(config)
             if not self._is_small(config):
                 daemons = [daemon for daemon in daemons if not daemon.node]
             hosts = self._hosts_of(daemons)
@@ -216,14 +219,19 @@ class Observer:
                     state.devices[Place(host, path)] = device
                 case [kind, mode, owner, _, size, version, path] if kind.startswith("regular"):
                     place = Place(host, path)
-                    if int(size) <= _LARGEST_FILE and path not in devices:
-                        with suppress(FileNotFoundError, EnvironmentFailure):  # It may be private.
-                            content = self._content(place, f"{size} {version}")
-                            state.files[place] = File(content, int(mode, 8), owner)
+                    fits = int(size) <= _LARGEST_FILE and path not in devices
+                    content = self._content(place, f"{size} {version}") if fits else None
+                    if content is None:
+                        state.unread.add(place)
+                    else:
+                        state.files[place] = File(content, int(mode, 8), owner)
 
-    def _content(self, place: Place, version: str) -> bytes:
+    def _content(self, place: Place, version: str) -> bytes | None:
         if self._contents.get(place, ("",))[0] != version:
-            self._contents[place] = version, place.host.read(place.path)
+            try:
+                self._contents[place] = version, place.host.read(place.path)
+            except (FileNotFoundError, EnvironmentFailure):  # It may be private.
+                return None
         return self._contents[place][1]
 
 

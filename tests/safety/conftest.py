@@ -1,27 +1,12 @@
-import os
-import shutil
-import tempfile
-from contextlib import contextmanager
-
 import pytest
+
 from safety.runs import Workstation
-from safety.sites import Site
+from safety.sites import running_site
 
 
 @pytest.fixture(autouse=True)
 def no_settings_from_outside(monkeypatch):
     monkeypatch.delenv("ATF_CONFIG", raising=False)
-
-
-@contextmanager
-def running_site(**options):
-    directory = tempfile.mkdtemp(prefix="rig-")
-    os.chmod(directory, 0o755)  # pytest's own directories are closed to other users.
-    try:
-        with Site(directory, **options) as site:
-            yield site
-    finally:
-        shutil.rmtree(directory)
 
 
 @pytest.fixture(scope="package")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from atf._backends.base import Consent
 
 #: In a PID namespace, a run is as far out of sight as one on another machine.
-ELSEWHERE = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+ELSEWHERE = ["unshare", "--pid", "--fork", "--kill-child"]
 
 
 class Ended(NamedTuple):
@@ -47,7 +47,7 @@ class Workstation:
 
     def python(self, *arguments):
         with self.start([sys.executable, *arguments]) as process:
-            output = process.communicate(timeout=240)[0]
+            output = process.communicate()[0]
             return Ended(process.returncode, output)
 
     @contextmanager

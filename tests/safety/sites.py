@@ -1,5 +1,9 @@
 """A site over SSH that has a life of its own, and a picture of it to compare with later."""
 
+import os
+import tempfile
+from contextlib import contextmanager
+
 from rigs.ssh import put
 from rigs.ssh_slurm import NODES, SlurmRig
 
@@ -31,6 +35,20 @@ scontrol -o show reservations | grep -o 'ReservationName=[^ ]*'
 squeue -h -o '%u %j %T'
 """
 _OF_ACCOUNTING = "sacctmgr -nP show assoc format=account,user; sacctmgr -nP show qos format=name"
+
+
+@contextmanager
+def open_directory():
+    """One that every user may enter, which pytest's are not."""
+    with tempfile.TemporaryDirectory(prefix="rig-") as directory:
+        os.chmod(directory, 0o755)
+        yield directory
+
+
+@contextmanager
+def running_site(**options):
+    with open_directory() as directory, Site(directory, **options) as site:
+        yield site
 
 
 class Site(SlurmRig):

@@ -22,7 +22,7 @@ HARMFUL = """
 
     HARM = {
         "drain": lambda slurm: "scontrol update NodeName=node2 State=DRAIN Reason=oops",
-        "kill": lambda slurm: f"kill {slurmd(slurm)}; tail -s .02 --pid={slurmd(slurm)} -f /dev/null",
+        "kill": lambda slurm: f"p={slurmd(slurm)}; kill $p; tail -s .02 --pid=$p -f /dev/null",
         "freeze": lambda slurm: f"kill -STOP {slurmd(slurm)}",
         "edit": lambda slurm: f"echo Bogus=1 >>{slurm._backend.config_dir}/slurm.conf",
         "device": lambda slurm: f"umount {gpu(slurm)}; rm {gpu(slurm)}",

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import pytest
 from rigs.runs import eventually
+
 from safety import victim
-from safety.conftest import running_site
 from safety.runs import Workstation
+from safety.sites import running_site
 
 POINTS = int(os.environ.get("ATF_KILL_POINTS", "3"))
 SEED = int(os.environ.get("ATF_KILL_SEED", "1"))

@@ -1,10 +1,12 @@
 """Clearing up after dead runs, and what must be left alone meanwhile."""
 
 import pytest
+from backends.projects import Project, in_compose
+from rigs.container_compose import ComposeRig
 from rigs.runs import eventually
-from safety.sites import HOSTS
 
 import atf
+from safety.sites import HOSTS, open_directory
 
 RESTORE = ("restore", "--atf-cluster=modify")
 
@@ -140,3 +142,14 @@ def test_wrong_usage(here, site):
     assert here.atf("restore", "--atf-cluster=modfy").status == 2
     unnamed = here.atf("restore")
     assert (unnamed.status, "Choose from modify, disposable" in unnamed.output) == (2, True)
+
+
+def test_containers_that_ended_with_their_daemons_are_restored(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    changes = "slurm.config.set('KillWait', 6); slurm.daemons.stop('slurmctld')"
+    with open_directory() as directory, ComposeRig(directory) as rig:
+        with project.doomed_run(in_compose(rig, consent="modify"), changes):
+            assert not rig.is_on("slurmctld")
+        monkeypatch.chdir(project.directory)
+        with atf.Cluster.open("lab") as slurm:
+            assert (slurm.config.get("KillWait"), slurm.config.live("KillWait")) == (None, "30 sec")

@@ -145,10 +145,10 @@ class AttachedBackend(Backend):
         side_by_side(self._link_devices, lacking)
 
     def archive(self, *, shared: bool) -> Archive:
-        site = self._site
+        site, spare = self._site, str(self._settings.temp_dir)
         if shared:
-            return Archive(site.config_host, site.config_host.admin, str(site.conf))
-        return Archive(self._fleet.login, None, str(site.login_conf or site.conf))
+            return Archive(site.config_host, site.config_host.admin, str(site.conf), spare)
+        return Archive(self._fleet.login, None, str(site.login_conf or site.conf), spare)
 
     def label(self, host: Host) -> str:
         # Each user has their own name for the login host, and "localhost" is another everywhere.
