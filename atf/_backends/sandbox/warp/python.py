@@ -38,19 +38,35 @@ def install(clock: Clock, project: Iterable[Path]) -> None:
         vars(copy).update(vars(original), **members)
         replacements[id(original)] = copy
         replacements |= {id(getattr(original, name)): new for name, new in members.items()}
+    _keep_from_libraries(sys.modules["datetime"], "date", datetime.date)
     folders = tuple(f"{folder}/" for folder in project)
     for module in filter(lambda module: _is_users(module, folders), list(sys.modules.values())):
         namespace = vars(module)
         namespace |= {k: replacements[id(v)] for k, v in namespace.items() if id(v) in replacements}
 
 
+def _keep_from_libraries(module: ModuleType, name: str, real: type) -> None:
+    """Give libraries the real class. pydantic derives from it with a metaclass of its own."""
+    twin = vars(module).pop(name)
+
+    def attribute(wanted: str) -> object:
+        if wanted != name:
+            raise AttributeError(f"module {module.__name__!r} has no attribute {wanted!r}")
+        return real if _is_installed(sys._getframe(1).f_globals.get("__file__") or "") else twin
+
+    vars(module)["__getattr__"] = attribute
+
+
+def _is_installed(file: str) -> bool:
+    return "/site-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))
+
+
 def _is_users(module: object, folders: tuple[str, ...]) -> bool:
     if type(module) is not ModuleType:
         return False
     package, file = module.__name__.partition(".")[0], vars(module).get("__file__") or ""
-    installed = "/site-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))
     return package in _ALSO_WARPED or (
-        file.startswith(folders) and not installed and package != "atf"
+        file.startswith(folders) and not _is_installed(file) and package != "atf"
     )
 
 
