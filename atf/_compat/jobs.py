@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.job_records import ENDED, PURGED
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, execute, query
 from atf._compat.outcomes import flat, unexpected
@@ -18,10 +19,7 @@ from atf._formats.output import parse_records, split_records
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_DONE = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "NOT_FOUND"}
-    | {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-)
+_DONE = (ENDED - {PURGED}) | {"NOT_FOUND"}
 _UNKNOWN_ID = "Invalid job id"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from atf._backends.base import Consent
 from atf._backends.runtimes.build_tree import read_macros
 from atf._cluster import upgrades
+from atf._cluster.daemons_control import PROGRAMS
 from atf._compat import context, places, rest, state
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter
@@ -56,7 +57,7 @@ def get_version(component: str = "sbin/slurmctld", slurm_prefix: StrPath = "") -
     if slurm_prefix:
         return _ask_version(Path(slurm_prefix, component))
     version, program = current.cluster.version, os.path.basename(component)
-    if program in current.cluster._backend.build.programs:
+    if _is_installed(program):
         return tuple(version)
     if program == "swait" and version < (26, 5):
         raise Unavailable(f"Needs swait, which Slurm {version} lacks.")
@@ -76,7 +77,7 @@ def require_version(
     low, high = _bound(min_version), _bound(max_version)
     cluster = state.cluster()
     program = os.path.basename(component)
-    if not (slurm_prefix or component == "config.h" or program in cluster._backend.build.programs):
+    if not (slurm_prefix or component == "config.h" or _is_installed(program)):
         raise Unavailable(reason or f"Needs {program}, which this Slurm {cluster.version} lacks.")
     version = get_version(component, slurm_prefix)
     if cluster._ignore_version or (low <= version and (not high or version < high)):
@@ -178,6 +179,12 @@ def require_whereami() -> None:
     program = str(places.locate(directory / "whereami"))
     execute(["gcc", "-x", "c", "-", "-o", program], input=source.read_text(), fatal=True)
     properties["whereami"] = program
+
+
+def _is_installed(program: str) -> bool:
+    """A real cluster has its daemons even if the login host does not."""
+    backend = state.cluster()._backend
+    return program in backend.build.programs or (program in PROGRAMS and not backend.elastic)
 
 
 def _ask_version(program: Path) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -165,6 +166,8 @@ def _initial_properties(state: State, where: context.Context) -> dict[str, Any]:
         "influxdb_host": settings.get("influxdb_host", "localhost"),
         "influxdb_port": settings.get("influxdb_port", 8086),
         "influxdb_db": settings.get("influxdb_db", "slurm"),
+        "orig-environment": dict(os.environ),
+        "orig-pypath": list(sys.path),
         "submitted-jobs": [],
         "slurm-started": False,
         "slurmrestd-started": False,
@@ -180,13 +183,14 @@ def _initial_properties(state: State, where: context.Context) -> dict[str, Any]:
 def _installation(cluster: Cluster) -> dict[str, str]:
     backend, config = cluster._backend, cluster.config.read()
     prefix = backend.build.sbin_dir.parent
+    log_file = config.get("SlurmctldLogFile", "/var/log/slurm/slurmctld.log")
     paths = {
         "slurm-prefix": prefix,
         "slurm-bin-dir": backend.build.bin_dir,
         "slurm-sbin-dir": backend.build.sbin_dir,
         "slurm-config-dir": backend.config_dir,
         "slurm-config-orig-dir": prefix / "etc.orig",
-        "slurm-logs-dir": PurePosixPath(config.get("SlurmctldLogFile", "/var/log/slurm/")).parent,
+        "slurm-logs-dir": PurePosixPath(log_file).parent,
         "slurm-spool-dir": config.get("SlurmdSpoolDir", "/var/spool/slurmd"),
         "slurm-tmpfs": config.get("TmpFS", "/tmp"),
         "statesaveloc": config.get("StateSaveLocation", "/var/spool"),
