@@ -86,6 +86,11 @@ def let_login_host_reach_nodes(rig):
     )
 
 
+def sweep_dead(backend, **options):
+    """Sweep as after a restore, when a dead run's changes no longer hold on to its files."""
+    return backend.sweep(is_over=lambda owner, pinned: owner.is_dead(), **options)
+
+
 def outcome(output):
     """pytest's last line, less its frame and the time."""
     return output.strip().splitlines()[-1].strip("= ").rpartition(" in ")[0]

@@ -10,7 +10,7 @@ from atf import EnvironmentFailure, Unavailable, UsageError
 from atf._backends.attached import backend as attached
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._backends.choice import open_backend
-from backends.projects import outcome, over_ssh
+from backends.projects import outcome, over_ssh, sweep_dead
 
 NODE1, NODE2 = Daemon("slurmd", "node1"), Daemon("slurmd", "node2")
 
@@ -162,16 +162,16 @@ def test_another_process_brings_a_daemon_back_as_it_ran_and_then_sweeps(project,
     )
     with project.doomed_run(entry, statements) as run:
         backend = open_backend("lab", slurm=None, directory=project.directory)
-        assert backend.sweep() == [], "the run is alive"
+        assert sweep_dead(backend) == [], "the run is alive"
     left = leftovers(bare_site)
 
     try:
-        assert len(backend.sweep(dry_run=True)) == 3
+        assert len(sweep_dead(backend, dry_run=True)) == 3
         assert leftovers(bare_site) == left
-        assert "slurmd on node2 is still to be started" in backend.sweep()[-1]
+        assert "slurmd on node2 is still to be started" in sweep_dead(backend)[-1]
         assert backend.start([NODE2], None)[NODE2].ok
         assert slurmd_on(bare_site, "node2") == before
-        assert f"left by process {run.pid}" in backend.sweep()[-1]
+        assert f"left by process {run.pid}" in sweep_dead(backend)[-1]
     finally:
         backend.close()
 

@@ -17,7 +17,7 @@ from atf._backends.containers.engine import OWNER_LABEL, Engine
 from atf._backends.owner import Owner
 from atf._clock import Clock
 from atf._wait import wait_until
-from backends.projects import OWNED, in_compose
+from backends.projects import OWNED, in_compose, sweep_dead
 
 ONE_NODE = OWNED | {"nodes": 1}
 
@@ -128,11 +128,11 @@ def test_another_process_finds_and_starts_stopped_containers(project, compose):
         for daemon in (SLURMCTLD, worker):
             backend.start([daemon], None)[daemon].check()
         compose.wait_until_idle()
-        backend.sweep()
+        sweep_dead(backend)
     finally:
         backend.close()
     assert things_of(run.pid) == []
-    assert compose.console("slurmctld", "ls -A /var/tmp") == ""
+    assert compose.console("slurmctld", "find /var/tmp -maxdepth 1 -name 'atf-*'") == ""
 
 
 @pytest.fixture

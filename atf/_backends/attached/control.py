@@ -104,7 +104,9 @@ class Direct(Method):
     def start(self, arguments: Sequence[str]) -> Result:
         launch = self._target.launch
         variables = {**launch.environment, ADDED_ARGUMENTS: str(len(arguments))}
-        words = ["env", "-i", *map("=".join, variables.items()), *launch.argv, *arguments]
+        # A container's root may not read another user's environment. Then ours has to do.
+        fresh = ["-i"] if launch.environment else []
+        words = ["env", *fresh, *map("=".join, variables.items()), *launch.argv, *arguments]
         command = '"${become[@]}" ' + " ".join(map(quote, words))
         lines = [f"cd -- {quote(launch.directory)} 2>/dev/null", _BECOME.format(uid=launch.uid)]
         for option, (soft, hard) in launch.limits.items():

@@ -182,5 +182,5 @@ class Ledger:
     def _save(self) -> None:
         if not self.exists:
             self.exists = True
-            self.create_directory(self._login)
+            self._login.mkdir(self.entries.directory, mode=0o1777)
         self._login.write(self.entries.directory / _FILE, self.entries.encode(), mode=0o600)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from atf._backends.attached.backend import AttachedBackend
 from atf._backends.attached.fleet import Fleet, Place, where_reachable
@@ -83,7 +84,13 @@ class _Members(Fleet):
 
     def _create(self, name: str) -> Host:
         found = next(each for each in self._members if each.name == name)
-        return StoppableContainer(self._engine, found, self._environment)
+        return StoppableContainer(self._engine, found, self._environment, self._dismiss_stand_ins)
+
+    def _dismiss_stand_ins(self) -> None:
+        """Ours, and those of dead runs."""
+        for host in list(self._hosts.values()):
+            cast(StoppableContainer, host).dismiss_stand_in()
+        sweep_engine(self._engine)
 
     def _list(self) -> list[Container]:
         settings, engine = self._settings, self._engine

@@ -34,10 +34,17 @@ class StoppableContainer(ContainerHost, SwitchedHost):
     daemon of Slurm's. What file operations change outside the volumes is carried over.
     """
 
-    def __init__(self, engine: Engine, found: Container, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        found: Container,
+        environment: Mapping[str, str],
+        dismiss_all: Callable[[], None],
+    ) -> None:
         super().__init__(engine.command, found.name, environment=environment)
         self._cli = engine
         self._found = found
+        self._dismiss_all = dismiss_all
         self._switch_lock = RLock()
         self._stand_in: str | None = None
         self._to_repeat: list[Callable[[], object]] = []
@@ -50,16 +57,14 @@ class StoppableContainer(ContainerHost, SwitchedHost):
                 raise EnvironmentFailure(f"Container {self.name} no longer exists.")
             self._found = found[0]
             if self._found.is_on:
-                self._dismiss_stand_in()
+                self.dismiss_stand_in()
             return self._found.is_on
 
     def switch_on(self) -> Result:
-        with self._switch_lock:
-            self._dismiss_stand_in()  # It may hold the address that the container had.
-            result = self._cli.attempt("start", "--", self.name)
-            while result.ok and self._to_repeat and self.is_on():
-                self._to_repeat.pop(0)()
-            return result
+        if not (result := self._start()).ok:
+            self._dismiss_all()  # Another container's stand-in may have taken its address.
+            result = self._start()
+        return result
 
     def switch_off(self) -> None:
         self._cli.run("stop", "-t", str(_STOP_GRACE), "--", self.name)
@@ -106,9 +111,25 @@ class StoppableContainer(ContainerHost, SwitchedHost):
         return info
 
     def close(self) -> None:
-        with self._switch_lock:
-            self._dismiss_stand_in()
+        self.dismiss_stand_in()
         super().close()
+
+    def dismiss_stand_in(self) -> None:
+        """Remove the stand-in, if there is one. A later command makes another."""
+        with self._switch_lock:
+            if name := self._stand_in:
+                self._stand_in, self._container = None, self.name
+                super().close()
+                self._cli.remove([name])
+                self._cli.attempt("rmi", "--", name)
+
+    def _start(self) -> Result:
+        with self._switch_lock:
+            self.dismiss_stand_in()
+            result = self._cli.attempt("start", "--", self.name)
+            while result.ok and self._to_repeat and self.is_on():
+                self._to_repeat.pop(0)()
+            return result
 
     def _on_file(
         self, verb: str, script: str, path: StrPath, *arguments: str, input: bytes | None = None
@@ -148,12 +169,5 @@ class StoppableContainer(ContainerHost, SwitchedHost):
             self._cli.launch(name, options, name, "infinity")
             self.run(_START_MUNGE, user="root", cwd="/")
         except BaseException:
-            self._dismiss_stand_in()
+            self.dismiss_stand_in()
             raise
-
-    def _dismiss_stand_in(self) -> None:
-        if name := self._stand_in:
-            self._stand_in, self._container = None, self.name
-            super().close()
-            self._cli.remove([name])
-            self._cli.attempt("rmi", "--", name)
