@@ -70,7 +70,7 @@ from atf._compat.jobs import (
 )
 from atf._compat.libcheck import run_check_test
 from atf._compat.lmod import module_load, module_purge, module_unload, require_lmod
-from atf._compat.logger import TraceBackFilter, log_debug
+from atf._compat.logger import TraceBackFilter, log_debug, log_die
 from atf._compat.logger import extend_logging as _extend_logging
 from atf._compat.node_daemons import (
     get_slurmd_C,
@@ -261,6 +261,7 @@ __all__ = [
     "is_upgrade_setup",
     "list_to_range",
     "log_debug",
+    "log_die",
     "make_bash_script",
     "mask_to_list",
     "module_load",

@@ -57,6 +57,28 @@ def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
             _end_test(context, current, earlier_jobs)
 
 
+@contextmanager
+def nose_style(module: pytest.Module) -> Iterator[None]:
+    """Call a module's plain ``setup()`` and ``teardown()``, as pytest did before version 8."""
+    __tracebackhide__ = True
+    _call_plain(module, "setup")
+    try:
+        yield
+    finally:
+        _call_plain(module, "teardown")
+
+
+def _call_plain(module: pytest.Module, name: str) -> None:
+    __tracebackhide__ = True
+    names = vars(module.obj)
+    function = names.get(name)
+    if not inspect.isfunction(function) or f"{name}_module" in names:
+        return
+    # Before pytest 8.4 a fixture is a function too, which wraps the user's.
+    if not hasattr(function, "__wrapped__") and not inspect.signature(function).parameters:
+        function()
+
+
 def _describe(item: pytest.Item) -> None:
     if (owner := getattr(item, "cls", None)) and owner.__doc__:
         log.info("%s", inspect.cleandoc(owner.__doc__))

@@ -7,6 +7,9 @@ import sys
 import sysconfig
 from functools import partial
 from types import FrameType
+from typing import NoReturn
+
+import pytest
 
 TRACE = 5
 NOTE = 15
@@ -39,6 +42,12 @@ class TraceBackFilter(logging.Filter):
 def log_debug(msg: object) -> None:
     """Log at DEBUG."""
     log.debug("%s", msg)
+
+
+def log_die(message: object) -> NoReturn:
+    """Fail the test. Modules of Slurm 24.11 call this on their error paths."""
+    __tracebackhide__ = True
+    pytest.fail(str(message))
 
 
 def extend_logging() -> None:

@@ -20,7 +20,7 @@ from atf._cluster.undo import Scope
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
-from atf._plugin import evidence, marks
+from atf._plugin import detection, evidence, marks
 from atf._plugin.health import ModuleHealth, Ward
 from atf._plugin.summary import notes_of
 
@@ -71,6 +71,8 @@ class ModuleRun:
                 self.running_cluster()
             stack.enter_context(flat.around_module(self.context, self.node))
             stack.enter_context(_working_in(directory))
+            if detection.imports_flat_interface(self.node.path):
+                stack.enter_context(flat.nose_style(self.node))
             yield
 
     @contextmanager
