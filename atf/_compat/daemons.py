@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -43,11 +44,13 @@ def stop_slurm(fatal: bool = True, quiet: bool = False) -> bool:
     return not problems
 
 
+@flat
 def restart_slurm(clean: bool = False, quiet: bool = False) -> None:
     """``stop_slurm``, and then ``start_slurm``."""
     __tracebackhide__ = True
-    stop_slurm(quiet=quiet)
-    start_slurm(clean, quiet)
+    with _starting(clean):  # Skip before the stop, and not with the cluster down.
+        stop_slurm(quiet=quiet)
+        start_slurm(clean, quiet)
 
 
 def cycle_cluster() -> None:
@@ -96,8 +99,7 @@ def start_slurmctld(
     __tracebackhide__ = True
     if clean and full_recovery:
         raise UsageError("clean discards the state that full_recovery reads. Pass only one.")
-    action = "A clean start" if clean else "Starting slurmctld"
-    with state.changing(action, Consent.DISPOSABLE if clean else Consent.MODIFY) as cluster:
+    with _starting(clean) as cluster:
         services.start_supports(quiet, slurmdbd=False)
         daemons = cluster.daemons
         daemons._stop([SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())])
@@ -154,6 +156,12 @@ def get_log(daemon: str, fatal: bool = False) -> str:
     except (AtfError, OSError) as error:
         unexpected(SlurmError(f"Cannot read the log of {daemon}: {error}"), fatal=fatal)
         return ""
+
+
+def _starting(clean: bool) -> AbstractContextManager[Cluster]:
+    if clean:
+        return state.changing("A clean start", Consent.DISPOSABLE)
+    return state.changing("Starting slurmctld")
 
 
 def _start_slurmds(cluster: Cluster) -> None:
