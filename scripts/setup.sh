@@ -2,6 +2,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
+# Every pytest worker would otherwise compile the whole package again.
+unset PYTHONDONTWRITEBYTECODE
 
 # What it takes to fetch Slurm, to make a sandbox, and to build the warped clock.
 sandbox_packages=(
