@@ -131,6 +131,8 @@ def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: S
         daemons._control.halt(daemons._select(None, None))
     with config.batch():
         config.remove_node(present)
+        if present == ["node0"] and config.get("ReturnToService") == "1":
+            config.set("ReturnToService", 2)  # A restarted slurmd then needs no resume.
         if made.gres_lines:
             lines = config.text("gres.conf").splitlines(keepends=True)
             if kept := "".join(x for x in lines if x.strip() not in made.gres_lines):

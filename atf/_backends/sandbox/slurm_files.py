@@ -18,6 +18,8 @@ MUNGE_KEY = Path("/etc/munge/munge.key")
 _JWT_KEY = "jwt_hs256.key"
 
 # Existing tests take the cluster's name for the test user's, when they give that user rights.
+# TaskPlugin=task/none is left out: it would make Slurm ignore any plugin that a test adds.
+# With ReturnToService=2, a late answer to a ping would revive a node that a test has set DOWN.
 _SLURM_CONF = f"""\
 ClusterName={TEST_USER}
 SlurmctldHost={HOST_NAME}
@@ -26,10 +28,9 @@ AuthType=auth/munge
 AuthAltParameters=jwt_key={{config_dir}}/{_JWT_KEY}
 MpiDefault=none
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
-ReturnToService=2
+ReturnToService=1
 MailProg=/bin/true
 StateSaveLocation={SPOOL_DIR}/state
 SlurmdSpoolDir={SPOOL_DIR}/slurmd.%n
