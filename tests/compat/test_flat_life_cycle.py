@@ -132,3 +132,25 @@ def test_a_job_that_outlasts_the_module_fails_its_teardown(run, condition, outco
     result = run(source)
     result.assert_outcomes(passed=1, **{outcome: 1})
     result.stdout.fnmatch_lines(["XFAIL*Known" if condition else "Not all jobs were*cancelled*"])
+
+
+def test_plain_setup_and_teardown_run_once_around_the_module(run, pytester):
+    source = f"""
+        import atf, os
+
+        def note(text):
+            with open({str(pytester.path / "calls")!r}, "a") as file:
+                print(text, file=file)
+
+        def setup():
+            assert os.path.samefile(".", atf.module_tmp_path)
+            note("setup")
+
+        def teardown(): note("teardown")
+        def test_first(): note("first")
+        def test_second(): atf.log_die("no association")
+    """
+    result = run(source)
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*Failed: no association"])
+    assert (pytester.path / "calls").read_text().split() == ["setup", "first", "teardown"]
