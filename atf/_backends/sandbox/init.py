@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from atf._backends.sandbox import linux
@@ -79,22 +80,24 @@ def _watch(owner: Connection, tenant: int | None) -> int:
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGCHLD, signal.SIGTERM))
-    sources: list[Connection | int] = [signals, owner]
+    sources = select.poll()
+    for source in (signals, owner.fileno()):
+        sources.register(source, select.POLLIN)
     governor = Governor() if page.PATH.exists() else None
     while True:
         if (status := _reap(tenant)) is not None:
             return status
-        ready = wait(sources, governor.look() if governor else None)
+        ready = dict(sources.poll(1000 * governor.look() if governor else None))
         if signals in ready and signal.SIGTERM in os.read(signals, 4096):
             return 128 + signal.SIGTERM
-        if owner in ready:
+        if owner.fileno() in ready:
             try:
                 message = owner.recv()
             except (EOFError, OSError):
                 return 0
             if message == RELEASE:
                 tenant = None
-                sources.remove(owner)
+                sources.unregister(owner)
                 linux.name_process(_NAME_IF_KEPT)
                 owner.send(0)
             elif tenant:

@@ -23,11 +23,15 @@ class Governor:
         self._looked = monotonic()
         self._due = 0.0
         self._cpu_seconds: dict[int, float] = {}
+        #: The process that was last seen runnable. While it still is, no other needs a look.
+        self._suspect = 0
 
     def look(self) -> float:
         """Extend the lease if the sandbox is idle. Returns the seconds until the next look."""
         now = monotonic()
-        if now >= self._due:
+        if now >= self._due and self._suspect and _is_runnable(self._suspect):
+            self._due = now + _PERIOD
+        elif now >= self._due:
             effort = clock_gettime(_cpu_clock(1))
             idle = self._is_idle(now - self._looked)
             period = max((clock_gettime(_cpu_clock(1)) - effort) / _MOST_EFFORT, _PERIOD)
@@ -38,16 +42,17 @@ class Governor:
 
     def _is_idle(self, interval: float) -> bool:
         before, self._cpu_seconds = self._cpu_seconds, {}
-        used, runnable = 0.0, False
+        used, self._suspect = 0.0, 0
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
                 if pid != 1:
                     self._cpu_seconds[pid] = seconds = clock_gettime(_cpu_clock(pid))
                     used += seconds - before.get(pid, 0)
-                    runnable = runnable or _is_runnable(pid)
+                    if not self._suspect and _is_runnable(pid):
+                        self._suspect = pid
             except OSError:  # It ended meanwhile.
                 continue
-        return not runnable and used < _BUSY * interval
+        return not self._suspect and used < _BUSY * interval
 
 
 def _cpu_clock(pid: int) -> int:
@@ -57,8 +62,12 @@ def _cpu_clock(pid: int) -> int:
 
 def _is_runnable(pid: int) -> bool:
     """Whether a process's main thread is on a CPU, or waiting for one or for a disk."""
-    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
-        return os.read(descriptor, 64).rpartition(b") ")[2][:1] in (b"R", b"D")
-    finally:
-        os.close(descriptor)
+        # The process's own stat would add up the figures of all its threads.
+        descriptor = os.open(f"/proc/{pid}/task/{pid}/stat", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 64).rpartition(b") ")[2][:1] in (b"R", b"D")
+        finally:
+            os.close(descriptor)
+    except OSError:  # It has ended.
+        return False
