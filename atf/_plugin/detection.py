@@ -45,12 +45,20 @@ def imports_flat_interface(path: Path) -> bool:
 def _imports_flat_interface(source: bytes) -> bool:
     if b"atf" not in source or not _IMPORT.search(source):
         return False
+    # Parsing is slow, and the fixtures above a module's first test mostly settle the question.
+    head = source.partition(b"\ndef test_")[0].rpartition(b"\n\n")[0]
+    if _has_flat_name(_names_used(head) or set()):
+        return True
     names = _names_used(source)
-    if names is None:
+    return names is not None and (not names or _has_flat_name(names))
+
+
+def _has_flat_name(names: set[str]) -> bool:
+    if not names:
         return False
     from atf._api import __all__ as standalone
 
-    return not names or any(n not in _PURE and n not in standalone and n[0] != "_" for n in names)
+    return any(n not in _PURE and n not in standalone and n[0] != "_" for n in names)
 
 
 def likely_modules(paths: Iterable[Path]) -> list[Path]:
