@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from atf._plugin import detection, options, parallel
+import atf._plugin.plain_imports  # noqa: F401 (it must precede our other modules)
+from atf._plugin import checkout, detection, options, parallel
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
@@ -48,6 +49,7 @@ def pytest_load_initial_conftests(
 ) -> Generator[None]:
     _configs.append(early_config)
     early_config.add_cleanup(_configs.pop)  # type: ignore[arg-type]
+    checkout.prepare(early_config)
     yield
     options.add_upstream(parser)
 
@@ -64,7 +66,6 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     return parallel.worker_count(config)
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
     if option.atf_slurm and not option.atf_cluster:  # Download it once, ahead of xdist's workers.

@@ -15,7 +15,7 @@ def test_nothing_is_loaded_or_added(run):
             assert request.node.get_closest_marker("timeout") is None
             assert os.getcwd() == str(request.config.rootpath)
             loaded = {name.split(".")[1] for name in sys.modules if name.startswith("atf.")}
-            assert loaded == {"_plugin"}
+            assert loaded == {"_plugin", "_checkout"}
         """
     )
     result.assert_outcomes(passed=1)
@@ -77,3 +77,16 @@ def test_other_modules_of_a_mixed_suite_stay_on_the_host(pytester):
     pytester.makepyfile(**{"a/test_a": outside, "b/test_b": inside, "c/test_c": outside})
     pytester.runpytest_subprocess().assert_outcomes(passed=3)
     assert (pytester.path / "teardowns").read_text() == "x"
+
+
+def test_our_modules_load_from_plain_byte_code(pytester):
+    # As pytest does for an installed plugin, though not for an editable one.
+    pytester.makepyfile(as_installed="import pytest; pytest.register_assert_rewrite('atf')")
+    pytester.makepyfile("""
+        import sys
+
+        def test_it():
+            assert hasattr(sys.modules["atf._plugin"], "@pytest_ar")
+            assert not hasattr(sys.modules["atf._plugin.options"], "@pytest_ar")
+    """)
+    pytester.runpytest_subprocess("-p", "as_installed").assert_outcomes(passed=1)
