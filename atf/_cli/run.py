@@ -23,7 +23,7 @@ def run_pytest(arguments: Sequence[str]) -> int:
     # `-m pytest` would put the current directory, perhaps with upstream's atf.py, on the path.
     script = (
         "import sys; sys.path[:] = filter(None, sys.path); "
-        "import pytest; sys.exit(pytest.console_main())"
+        "import runpy; runpy.run_module('pytest', run_name='__main__')"
     )
     os.execv(sys.executable, [sys.executable, "-c", script, *options, *arguments])
 
