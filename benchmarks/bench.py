@@ -116,7 +116,7 @@ class Bench:
 
     @cached_property
     def all_warped(self) -> Timed:
-        return self.ours("all-warped", self.modules, *self.warped, "-n", "auto")
+        return self.everything("all-warped", *self.warped)
 
     def upstream(self, name: str, modules: Sequence[str]) -> Timed:
         junit = self._report(name)
@@ -129,6 +129,16 @@ class Bench:
     def ours(self, name: str, modules: Sequence[str], *options: str) -> Timed:
         command = [*ATF_RUN, "--continue-on-collection-errors", *options, *_files(modules)]
         return self.pytest(name, command, self.suite)
+
+    def everything(self, name: str, *options: str) -> Timed:
+        """Run all reference modules side by side.
+
+        They are given as their folder, since pytest lists that anew for each file it is given.
+        """
+        for file in (self.suite / "tests").glob("test_*.py"):
+            if file.stem not in self.modules:
+                file.unlink()
+        return self.ours(name, [], "tests", "-n", "auto", *options)
 
     def pytest(self, name: str, command: Sequence[str], cwd: Path = PROJECT) -> Timed:
         """Time a run on the chosen Slurm. It has no cache, and so no earlier run's durations."""

@@ -38,6 +38,8 @@ def run(runtime: Runtime, checkout: Path, suite: Path, arguments: Sequence[str])
             [sys.executable, "-m", "pytest", *options, *arguments],
             cwd=suite,
             env={
+                # It takes the first slurmctld on the path for that of the prefix.
+                "PATH": f"{runtime.bin_dir}:{runtime.sbin_dir}:{machine.search_path}",
                 "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
                 "PYTHONPATH": str(suite / "lib"),  # Ahead of our own atf.
                 "SLURM_TESTSUITE_CONF": str(suite.parent / "peer.conf"),

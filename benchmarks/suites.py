@@ -61,7 +61,7 @@ def outcomes(bench: Bench) -> Figure:
     if bench.normal_junit:
         normal = read_junit(bench.normal_junit)
     else:
-        normal = bench.ours("all", bench.modules, "-n", "auto").outcomes
+        normal = bench.everything("all").outcomes
     warped = bench.all_warped.outcomes
     pairs = {
         case: (normal.get(case, _ABSENT), warped.get(case, _ABSENT))
