@@ -25,6 +25,8 @@ _PROBES = {
 #: Cluster seconds after which a wait is slow enough to look for the cause.
 _PATIENCE = 0.3
 _SECONDS_PER_DAEMON = 0.2
+#: slurmdbd reads, and after an upgrade converts, its whole database before it answers.
+_TIMEOUTS = {"slurmdbd": 300.0}
 _MOST_QUOTED = 3
 
 _START_TIME = re.compile(r"^NodeName=(\S+) .*? SlurmdStartTime=(\d+)", re.MULTILINE)
@@ -136,7 +138,8 @@ class Readiness:
         when_slow: Callable[[Sequence[Daemon]], None] = lambda _: None,
     ) -> None:
         """Wait until each daemon is ready or has failed, so that none fails later unnoticed."""
-        timeout = DEFAULT_TIMEOUT + _SECONDS_PER_DAEMON * len(daemons)
+        timeout = _TIMEOUTS.get(daemons[0].program, DEFAULT_TIMEOUT) if daemons else 0.0
+        timeout += _SECONDS_PER_DAEMON * len(daemons)
         problems: dict[Daemon, str] = {}
         pending = list(daemons)
         suspects: set[Daemon] = set()
