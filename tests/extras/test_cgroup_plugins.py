@@ -21,7 +21,7 @@ def test_devices_cannot_be_constrained(slurm):
     slurm.config.set("ConstrainDevices", "yes", file="cgroup.conf")
     with pytest.raises(atf.Unavailable, match="ConstrainDevices takes a privilege"):
         slurm.config.set("TaskPlugin", "task/cgroup")
-    assert slurm.config.get("TaskPlugin") == "task/none"
+    assert slurm.config.get("TaskPlugin") is None
     assert slurm.run("srun true").ok
 
 

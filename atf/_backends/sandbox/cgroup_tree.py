@@ -40,7 +40,11 @@ _LINGERING = 5
 _ENTER_SCRIPT = f"""\
 #!/bin/bash -e
 [ ! /proc/self/ns/cgroup -ef {_NAMESPACE} ] || exec "$@" # A job stays in its own cgroup.
-echo 0 >{_ROOT}/init/cgroup.procs
+leaf={MOUNT_POINT}/system.slice/commands
+# slurmd 24.11 turns the cgroup that it starts in into one that can hold no process.
+[[ $* != *slurmd* && ! -d $leaf/system ]] || leaf+=-$$
+[ -d $leaf ] || mkdir -p $leaf
+echo 0 >$leaf/cgroup.procs
 exec nsenter --cgroup={_NAMESPACE} -- "$@"
 """
 
@@ -136,12 +140,11 @@ def _mount() -> frozenset[str]:
 
 
 def _remove(top: Path) -> bool:
-    """Remove a subtree unless its init lives. Returns whether it is gone."""
+    """Remove a subtree unless a process lives in it. Returns whether it is gone."""
     with suppress(OSError):
-        with suppress(FileNotFoundError):
-            (top / "init").rmdir()
-        for directory, _, _ in os.walk(top, topdown=False):
-            os.rmdir(directory)
+        if "populated 0" in (top / "cgroup.events").read_text():
+            for directory, _, _ in os.walk(top, topdown=False):
+                os.rmdir(directory)
     return not top.exists()
 
 
