@@ -30,6 +30,11 @@ class View:
         """Cover a directory with an empty one that lives in memory."""
         linux.mount("tmpfs", directory, f"mode={mode:o},uid=0,gid=0")
         self._own_devices.add(directory.stat().st_dev)
+        if directory == Path("/tmp"):
+            # findmnt names a bind mount's source by its path within the file system. As on a
+            # host whose /tmp is on the root disk, that should begin with /tmp.
+            self.directory(directory / directory.name, mode)
+            linux.bind(directory / directory.name, directory)
 
     def take_over(
         self, directory: Path, keep: Callable[[str], bool] = lambda _: True, mode: int = 0o755
