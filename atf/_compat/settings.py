@@ -12,7 +12,7 @@ from atf._errors import UsageError
 
 _VARIABLE = "SLURM_TESTSUITE_CONF"
 _MAX_BYTES = 2**20
-_SETTING = re.compile(r"^[ \t]*(\w+)[ \t]*=(.*)$", re.MULTILINE)
+_SETTING = re.compile(r"^[ \t]*(\w+)[ \t]*=(.*?)(?:[ \t]#.*)?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def read_settings(path: Path) -> dict[str, str]:
     if len(data) > _MAX_BYTES or b"\0" in data:
         raise UsageError(f"{path} is no testsuite.conf, which is UTF-8 text of at most 1 MiB.")
     text = "\n".join(data.decode("utf-8-sig", "surrogateescape").splitlines())
-    values = {key.lower(): value.strip() for key, value in _SETTING.findall(text)}
+    values = {key.lower(): value.strip().strip("\"'") for key, value in _SETTING.findall(text)}
     prefix = values.get("slurminstalldir", "/usr/local")
     return {key: value.replace("${prefix}", prefix) for key, value in values.items()}
 

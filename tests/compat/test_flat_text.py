@@ -87,7 +87,7 @@ def test_logging_gains_two_levels_and_the_callers(caplog):
 
 def test_settings_read_alike_however_they_were_saved(tmp_path):
     file = tmp_path / "testsuite.conf"
-    text = "SLURMINSTALLDIR = /opt/s\n\n#SlurmTestUser=x\nnonsense\nSlurmConfigDir=${prefix}/etc"
+    text = "SLURMINSTALLDIR = '/opt/s' # new\n\n#SlurmTestUser=x\nno\nSlurmConfigDir=${prefix}/etc"
     for data in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig")):
         file.write_bytes(data)
         assert read_settings(file) == {"slurminstalldir": "/opt/s", "slurmconfigdir": "/opt/s/etc"}
