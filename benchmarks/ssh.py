@@ -24,7 +24,11 @@ def ssh(_: Bench) -> Figure:
     if os.geteuid():
         raise Unavailable("Only root can make the host to connect to.")
     # Not the bench's directory, whose name may be too long for a socket's.
-    with tempfile.TemporaryDirectory() as folder, SshRig(folder, [_HOST]) as rig, rig.as_client():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        SshRig(folder, [_HOST]) as rig,  # type: ignore[no-untyped-call]
+        rig.as_client(),
+    ):
         ours, openssh = _compare(rig.ssh_config, Path(folder, "control"))
     return Figure(f"{ours * 1000:.1f} ms against {openssh * 1000:.1f} ms", ours <= openssh)
 
