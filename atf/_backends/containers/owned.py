@@ -29,7 +29,6 @@ AuthType=auth/munge
 MpiDefault=none
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 SelectType=select/cons_tres
 DefMemPerCPU=100
 GresTypes=gpu
