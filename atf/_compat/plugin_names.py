@@ -50,14 +50,11 @@ _TYPES = {
 }
 #: Old names that Slurm still accepts.
 _RENAMED = {"topology/default": "topology/flat", "job_container/tmpfs": "namespace/tmpfs"}
-_MAKES_DEVICES = "switch/nvidia_imex"
 
 
 def first_available(parameter: str, values: Sequence[T]) -> T:
     """The first value whose plugins this build has. ``Unavailable`` if there is none."""
     __tracebackhide__ = True
-    if state.cluster()._backend.elastic and _MAKES_DEVICES in values:
-        raise Unavailable(f"{_MAKES_DEVICES} creates device files, which no sandbox may do.")
     for value in values:
         if not _missing(parameter, value):
             return value

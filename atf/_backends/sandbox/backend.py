@@ -15,6 +15,7 @@ from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
 from atf._backends.sandbox.clock import SandboxClock
 from atf._backends.sandbox.database import Database
+from atf._backends.sandbox.devices import slurmd_environment
 from atf._backends.sandbox.host import InsideHost, OutsideHost
 from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
@@ -102,8 +103,9 @@ class SandboxBackend(Backend):
             command = [str(self.build.sbin_dir / daemon.program)]
             command += ["-N", daemon.node] if daemon.node else []
             user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
+            env = slurmd_environment(self, config) if daemon.program == "slurmd" else None
             processes[daemon] = self.login.spawn(
-                [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR
+                [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR, env=env
             )
         return {daemon: process.wait(_LAUNCH_TIMEOUT) for daemon, process in processes.items()}
 

@@ -1,4 +1,4 @@
-"""Builds preload.c once, and keeps the result in the cache."""
+"""Builds a library to preload once, and keeps the result in the cache."""
 
 from __future__ import annotations
 
@@ -18,26 +18,31 @@ _SOURCE = Path(__file__).with_name("preload.c")
 _FLAGS = ("-shared", "-fPIC", "-O2", "-U_FORTIFY_SOURCE", "-fno-stack-protector", "-fexceptions")
 
 
-@cache
 def preload_library() -> bytes:
+    return shared_library("warp", _SOURCE, "the warped clock", "--atf-warp")
+
+
+@cache
+def shared_library(kind: str, source: Path, purpose: str, feature: str) -> bytes:
+    """The compiled ``source``. An error says that ``purpose`` needs it, as part of ``feature``."""
     host = (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION") or "")
-    name = derived.name_for("warp", _SOURCE.read_text(), *_FLAGS, *host)
+    name = derived.name_for(kind, source.read_text(), *_FLAGS, *host)
     if stored := derived.load(name):
         return gzip.decompress(stored)
-    library = _compile()
+    library = _compile(source, purpose, feature)
     derived.store(name, gzip.compress(library))
     return library
 
 
-def _compile() -> bytes:
-    remedy = "Install gcc and libc6-dev (glibc-devel on RHEL), or run without --atf-warp."
+def _compile(source: Path, purpose: str, feature: str) -> bytes:
+    remedy = f"Install gcc and libc6-dev (glibc-devel on RHEL), or run without {feature}."
     compiler = shutil.which("cc") or shutil.which("gcc")
     if not compiler:
-        raise EnvironmentFailure(f"The warped clock needs a C compiler on first use. {remedy}")
+        raise EnvironmentFailure(f"On first use, {purpose} needs a C compiler. {remedy}")
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "warp.so")
-        command = [compiler, *_FLAGS, "-o", str(output), str(_SOURCE), "-ldl"]
+        output = Path(folder, "library.so")
+        command = [compiler, *_FLAGS, "-o", str(output), str(source), "-ldl"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode:
-            raise EnvironmentFailure(f"Cannot build the warped clock:\n{result.stderr}{remedy}")
+            raise EnvironmentFailure(f"Cannot build {purpose}:\n{result.stderr}{remedy}")
         return output.read_bytes()
