@@ -13,6 +13,9 @@ _PERIOD = 0.015
 _MOST_EFFORT = 0.05
 #: Idle daemons stay well below this share of a CPU, even with their timers sped up.
 _BUSY = 0.4
+#: With more runnable tasks than this for each core, any of a daemon's threads may be kept waiting
+#: for long. Otherwise their work shows as CPU time, and only main threads are looked at.
+_CROWD = 4
 
 
 class Governor:
@@ -23,7 +26,8 @@ class Governor:
         self._looked = monotonic()
         self._due = 0.0
         self._cpu_seconds: dict[int, float] = {}
-        #: The process that was last seen runnable. While it still is, no other needs a look.
+        self._crowd = _CROWD * (os.cpu_count() or 1)
+        #: The thread that was last seen runnable. While it still is, no other needs a look.
         self._suspect = 0
 
     def look(self) -> float:
@@ -43,13 +47,13 @@ class Governor:
     def _is_idle(self, interval: float) -> bool:
         before, self._cpu_seconds = self._cpu_seconds, {}
         used, self._suspect = 0.0, 0
+        crowded = _runnable_tasks() > self._crowd
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
                 if pid != 1:
                     self._cpu_seconds[pid] = seconds = clock_gettime(_cpu_clock(pid))
                     used += seconds - before.get(pid, 0)
-                    if not self._suspect and _is_runnable(pid):
-                        self._suspect = pid
+                    self._suspect = self._suspect or _runnable_thread(pid, every=crowded)
             except OSError:  # It ended meanwhile.
                 continue
         return not self._suspect and used < _BUSY * interval
@@ -60,14 +64,29 @@ def _cpu_clock(pid: int) -> int:
     return ~pid << 3 | 2
 
 
-def _is_runnable(pid: int) -> bool:
-    """Whether a process's main thread is on a CPU, or waiting for one or for a disk."""
+def _runnable_tasks() -> int:
+    """On the whole machine, at this moment."""
+    return int(_head("/proc/loadavg").split()[3].partition(b"/")[0])
+
+
+def _runnable_thread(pid: int, *, every: bool) -> int:
+    threads = map(int, os.listdir(f"/proc/{pid}/task")) if every else [pid]
+    return next(filter(_is_runnable, threads), 0)
+
+
+def _is_runnable(thread: int) -> bool:
+    """Whether a thread is on a CPU, or waiting for one or for a disk."""
     try:
-        # The process's own stat would add up the figures of all its threads.
-        descriptor = os.open(f"/proc/{pid}/task/{pid}/stat", os.O_RDONLY)
-        try:
-            return os.read(descriptor, 64).rpartition(b") ")[2][:1] in (b"R", b"D")
-        finally:
-            os.close(descriptor)
+        # /proc/ID/stat would add up the figures of all the process's threads.
+        status = _head(f"/proc/{thread}/task/{thread}/stat")
     except OSError:  # It has ended.
         return False
+    return status.rpartition(b") ")[2][:1] in (b"R", b"D")
+
+
+def _head(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 64)
+    finally:
+        os.close(descriptor)

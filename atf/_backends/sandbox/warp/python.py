@@ -109,7 +109,7 @@ def _datetime_classes(clock: Clock) -> dict[str, Any]:
     }
 
 
-def _twin(real: type, **constructors: Callable[..., object]) -> type:
+def _twin(real: type[Any], **constructors: Callable[..., object]) -> type:
     """A class that differs from ``real`` in these constructors, and whose instances are real."""
 
     class Twin(type):
@@ -123,7 +123,7 @@ def _twin(real: type, **constructors: Callable[..., object]) -> type:
     members = {name: staticmethod(function) for name, function in constructors.items()}
     twin = Twin(real.__name__, (real,), {**members, "__new__": new, "__module__": "datetime"})
     # pickle and copy look a class up by name, and would find the twin in place of the real one.
-    copyreg.pickle(real, lambda value: (twin, real.__reduce__(value)[1]))
+    copyreg.pickle(real, lambda value: (twin, value.__reduce__()[1]))
     return twin
 
 
