@@ -146,16 +146,19 @@ class Files:
         by_copy: dict[tuple[str, str], list[ConfigChanged]] = {}
         for change in changes:
             by_copy.setdefault((change.host, change.path), []).append(change)
-        paths, problems = [], []
+        paths, problems = list[str](), list[EnvironmentFailure]()
         for records in by_copy.values():
             try:
-                if self._restore_copy(records):
-                    paths.append(records[0].path)
+                changed, contested = self._restore_copy(records)
+                paths += [records[0].path] * changed
+                if contested:
+                    problems.append(self._dispute(contested))
             except EnvironmentFailure as problem:
                 problems.append(problem)
         return paths, problems
 
-    def _restore_copy(self, records: Sequence[ConfigChanged]) -> bool:
+    def _restore_copy(self, records: Sequence[ConfigChanged]) -> tuple[bool, list[ConfigChanged]]:
+        """Whether the copy changed, and the records that someone else's edit lies on top of."""
         oldest = records[-1]
         current = target = _read(self._host(oldest.host), oldest.path)
         history = self._history(oldest.host, oldest.path, current)
@@ -178,11 +181,13 @@ class Files:
         self._store(oldest, current, target)
         if history and not history.steps:
             del self._histories[oldest.host, oldest.path]
-        if rest and target != oldest.original:
-            name, original = posixpath.basename(oldest.path), oldest.original
-            kept = None if original is None else self._cluster._undo.keep(name, original)
-            raise Disputed(_conflict(rest, kept), rest)
-        return target != current
+        contested = [record for record in rest if record.original != target]
+        return target != current, contested if target != oldest.original else []
+
+    def _dispute(self, records: Sequence[ConfigChanged]) -> Disputed:
+        name, original = posixpath.basename(records[-1].path), records[-1].original
+        kept = None if original is None else self._cluster._undo.keep(name, original)
+        return Disputed(_conflict(records, kept), records)
 
     def _history(self, host: str, path: str, current: bytes | None) -> _History | None:
         """A copy's history, brought up to date with any edit that bypassed us."""

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
@@ -68,8 +69,8 @@ class Workstation:
         source += f"slurm = atf.Cluster.open({cluster!r})\n{dedent(statements)}\n"
         source += f"print('ready'); input()\n{dedent(then)}"
         with self.start([*ELSEWHERE * elsewhere, sys.executable, "-uc", source]) as process:
-            line = process.stdout.readline()
-            assert line == "ready\n", line + process.communicate("\n")[0]
+            said = list(takewhile("ready\n".__ne__, process.stdout))
+            assert process.poll() is None and "Traceback" not in "".join(said), "".join(said)
             yield process
 
     def killed_after(self, cluster, statements, **options):

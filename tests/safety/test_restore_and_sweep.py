@@ -55,8 +55,10 @@ def test_someone_elses_edit_is_reported_and_never_overwritten(here, own_site):
     assert site.config_text(name="notes.conf") == "# An administrator's.\n"
     assert (site.reason("node1"), site.reason("node2")) == ("bad fan", "")
 
+    here.killed_after("modify", "slurm.config.set('MinJobAge', 987)")
     ended = here.pytest("modify", "def test_it(slurm): pass")
     assert (ended.status, "Someone else has changed" in ended.output) == (0, True), ended
+    assert "987 sec" not in site.sh("scontrol show config")
     assert here.atf(*RESTORE, "--forget").status == 0
     assert (site.journals(), site.config_text()) == ([], theirs)
 
