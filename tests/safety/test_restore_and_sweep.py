@@ -107,10 +107,10 @@ def test_a_folder_that_another_user_has_made_is_not_trusted(here, site):
 
 
 def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
-    submit = "slurm.jobs.submit('sleep 600')"
+    submit = "slurm.jobs.submit('sleep 600').wait_for('RUNNING')"
     by_hand = site.sh("sbatch --parsable --hold -D /tmp --wrap true", user="atf")
     with atf.Cluster.open("read-only") as live:
-        ours = live.jobs.submit("sleep 600")
+        ours = live.jobs.submit("true", hold=True)
         here.killed_after("read-only", submit)
         before = site.picture()
 
