@@ -1,17 +1,17 @@
 """The public classes and exceptions. They work with or without pytest."""
 
-from atf._cluster.accounting import Accounting
+from atf._cluster.accounting.accounting import Accounting
 from atf._cluster.cluster import Cluster
-from atf._cluster.config import Config
-from atf._cluster.daemons import Daemons
-from atf._cluster.hooks import Hooks
-from atf._cluster.hooks_recorder import HookRecorder, HookRun
-from atf._cluster.job import Job
-from atf._cluster.job_steps import BackgroundStep, Step
-from atf._cluster.jobs import JobResult, Jobs
-from atf._cluster.logs import Logs
-from atf._cluster.logs_bookmark import Bookmark
-from atf._cluster.nodes import Node, Nodes
+from atf._cluster.config.config import Config
+from atf._cluster.daemons.daemons import Daemons
+from atf._cluster.hooks.hooks import Hooks
+from atf._cluster.hooks.recorder import HookRecorder, HookRun
+from atf._cluster.jobs.job import Job
+from atf._cluster.jobs.jobs import JobResult, Jobs
+from atf._cluster.jobs.steps import BackgroundStep, Step
+from atf._cluster.logs.bookmark import Bookmark
+from atf._cluster.logs.logs import Logs
+from atf._cluster.nodes.nodes import Node, Nodes
 from atf._cluster.reservations import Reservations
 from atf._errors import (
     AtfError,

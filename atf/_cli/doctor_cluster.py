@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from atf._cli.findings import Finding, Level
-from atf._cluster.checkup import Checkup
-from atf._cluster.custody import Custody, Locked
-from atf._cluster.health import treat
-from atf._cluster.health_drift import Drift
-from atf._cluster.journal_format import Unreadable
+from atf._cluster.health.checkup import Checkup
+from atf._cluster.health.drift import Drift
+from atf._cluster.health.health import treat
+from atf._cluster.safety.custody import Custody, Locked
+from atf._cluster.safety.journal_format import Unreadable
 
 
 def examine(custody: Custody, *, heal: bool) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from atf._cli import target
 from atf._errors import EnvironmentFailure, UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.custody import Outcome
+    from atf._cluster.safety.custody import Outcome
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -52,7 +52,7 @@ def _restore(options: argparse.Namespace) -> int:
 
 def _sweep(options: argparse.Namespace) -> int:
     from atf._backends.choice import sweep_containers
-    from atf._cluster.custody import Locked, Outcome
+    from atf._cluster.safety.custody import Locked, Outcome
 
     name, dry_run = options.atf_cluster, options.dry_run
     if target.is_attached(name):
@@ -98,7 +98,7 @@ def _sweep_this_machine(dry_run: bool) -> Outcome:
     from atf._backends.containers.engine import Engine
     from atf._backends.containers.sweeping import sweep_engine
     from atf._backends.settings import lookup
-    from atf._cluster.custody import Outcome
+    from atf._cluster.safety.custody import Outcome
 
     stated = [tuple(each.engine) for each in lookup.clusters(Path.cwd()).values() if each.engine]
     outcome = Outcome()

@@ -50,8 +50,8 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._backends.sandbox.backend import SandboxBackend
     from atf._backends.sandbox.machine import Machine
     from atf._backends.sandbox.namespaces import Sandbox
-    from atf._cluster import requirements
     from atf._cluster.cluster import Cluster
+    from atf._cluster.requirements import requirements
 
     if options.enter:
         _enter(options.enter, command)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from atf._cluster.custody import Custody, Outcome
+    from atf._cluster.safety.custody import Custody, Outcome
 
 FINE, PROBLEMS = 0, 1
 
@@ -36,7 +36,7 @@ def is_attached(name: str | None) -> bool:
 def visiting(name: str, slurm: str | None = None) -> Iterator[Custody]:
     """Open a cluster without taking its lock."""
     from atf._backends.choice import open_backend
-    from atf._cluster.custody import Custody
+    from atf._cluster.safety.custody import Custody
 
     custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd()))
     try:

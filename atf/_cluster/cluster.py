@@ -18,17 +18,17 @@ from atf._hosts.base import command_line
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from atf._cluster.accounting import Accounting
-    from atf._cluster.config import Config
-    from atf._cluster.daemons import Daemons
-    from atf._cluster.hooks import Hooks
-    from atf._cluster.jobs import Jobs
-    from atf._cluster.journal import Journal
-    from atf._cluster.logs import Logs
-    from atf._cluster.nodes import Nodes
-    from atf._cluster.requirements import Requirements
-    from atf._cluster.requirements_supply import Shape
+    from atf._cluster.accounting.accounting import Accounting
+    from atf._cluster.config.config import Config
+    from atf._cluster.daemons.daemons import Daemons
+    from atf._cluster.hooks.hooks import Hooks
+    from atf._cluster.jobs.jobs import Jobs
+    from atf._cluster.logs.logs import Logs
+    from atf._cluster.nodes.nodes import Nodes
+    from atf._cluster.requirements.requirements import Requirements
+    from atf._cluster.requirements.supply import Shape
     from atf._cluster.reservations import Reservations
+    from atf._cluster.safety.journal import Journal
     from atf._formats.version import Version
     from atf._hosts.base import Command, Host, Result, StrPath
 
@@ -60,7 +60,7 @@ class Cluster:
 
         ``name`` and ``slurm`` are as for ``--atf-cluster`` and ``--atf-slurm``.
         """
-        from atf._cluster.custody import Custody
+        from atf._cluster.safety.custody import Custody
 
         custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd()))
         for note in custody.begin("a script"):
@@ -76,25 +76,25 @@ class Cluster:
 
     @cached_property
     def config(self) -> Config:
-        from atf._cluster.config import Config
+        from atf._cluster.config.config import Config
 
         return Config(self)
 
     @cached_property
     def daemons(self) -> Daemons:
-        from atf._cluster.daemons import Daemons
+        from atf._cluster.daemons.daemons import Daemons
 
         return Daemons(self)
 
     @cached_property
     def jobs(self) -> Jobs:
-        from atf._cluster.jobs import Jobs
+        from atf._cluster.jobs.jobs import Jobs
 
         return Jobs(self)
 
     @cached_property
     def nodes(self) -> Nodes:
-        from atf._cluster.nodes import Nodes
+        from atf._cluster.nodes.nodes import Nodes
 
         return Nodes(self)
 
@@ -106,13 +106,13 @@ class Cluster:
 
     @cached_property
     def logs(self) -> Logs:
-        from atf._cluster.logs import Logs
+        from atf._cluster.logs.logs import Logs
 
         return Logs(self)
 
     @cached_property
     def hooks(self) -> Hooks:
-        from atf._cluster.hooks import Hooks
+        from atf._cluster.hooks.hooks import Hooks
 
         return Hooks(self)
 
@@ -120,7 +120,8 @@ class Cluster:
     def accounting(self) -> Accounting:
         """Turns accounting on in a sandbox. Raises ``Unavailable`` on a cluster without it."""
         __tracebackhide__ = True
-        from atf._cluster import accounting, accounting_setup
+        from atf._cluster.accounting import accounting
+        from atf._cluster.accounting import setup as accounting_setup
 
         accounting_setup.provide(self)
         return accounting.Accounting(self)
@@ -151,7 +152,7 @@ class Cluster:
         Raises ``Unavailable``, which skips a test, if the requirements cannot be met here.
         """
         __tracebackhide__ = True
-        from atf._cluster.requirements import meet
+        from atf._cluster.requirements.requirements import meet
 
         return meet(self, requirements)
 

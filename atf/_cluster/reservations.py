@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
-from atf._cluster.job_commands import OptionValue, as_text
+from atf._cluster.jobs.commands import OptionValue, as_text
 from atf._cluster.undo import Change, Stage
 from atf._errors import UsageError
 from atf._formats.output import parse_records

@@ -14,7 +14,7 @@ from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.journal import Journal
+    from atf._cluster.safety.journal import Journal
 
 
 class Stage(IntEnum):

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, overload
 
 from atf._backends.base import Consent
-from atf._cluster import accounting_setup
-from atf._cluster.accounting_database import DatabaseSaved
+from atf._cluster.accounting import setup as accounting_setup
+from atf._cluster.accounting.database import DatabaseSaved
 from atf._compat import context, state
 from atf._compat.commands import RunOptions, execute
 from atf._compat.config_requiring import require_config_parameter

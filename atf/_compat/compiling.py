@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.runtimes import Runtime
 from atf._backends.runtimes.build_tree import read_macros
-from atf._cluster import upgrades
+from atf._cluster.daemons import upgrades
 from atf._compat import state
 from atf._compat.commands import RunOptions, execute, judge, query
 from atf._compat.outcomes import flat

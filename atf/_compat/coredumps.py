@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from atf._cluster import cores
 from atf._cluster.cluster import Cluster
+from atf._cluster.daemons import cores
 from atf._compat import context, places, state
 from atf._compat.commands import execute
 from atf._compat.logger import log

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from atf._cluster.accounting_database import Database
+from atf._cluster.accounting.database import Database
 from atf._compat import context, places, state
 from atf._compat.outcomes import flat
 from atf._errors import EnvironmentFailure

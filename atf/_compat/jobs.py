@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.job_records import ENDED, PURGED
+from atf._cluster.jobs.records import ENDED, PURGED
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, execute, query
 from atf._compat.outcomes import flat, unexpected

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.daemons_control import dormant_nodes
+from atf._cluster.daemons.control import dormant_nodes
 from atf._compat import state
 from atf._compat.commands import ResultDict, execute, judge, result_dict
 from atf._compat.config_writing import write_file
@@ -23,7 +23,7 @@ from atf._formats.output import parse_one_line_records
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.daemons_ready import Roll
+    from atf._cluster.daemons.ready import Roll
 
 _WAITS = ("registered", "idle", "process", None)
 _FUTURE_OPTION = re.compile(r"-F.*")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from atf._backends.base import Consent
 from atf._backends.runtimes.build_tree import read_macros
-from atf._cluster import upgrades
-from atf._cluster.daemons_control import PROGRAMS
+from atf._cluster.daemons import upgrades
+from atf._cluster.daemons.control import PROGRAMS
 from atf._compat import context, places, rest, state
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter

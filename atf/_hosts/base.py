@@ -220,8 +220,8 @@ class Host(ABC):
         umask 022; mkdir -p -m "$mode" -- "$@"
         [ -z "$owner" ] || chown -- "$owner" "$@"
         """
-        if paths:
-            self._on_file("create", script, paths[0], f"{mode:o}", owner or "", *map(fspath, paths))
+        if names := [fspath(path) for path in paths]:
+            self._on_file("create", script, names[0], f"{mode:o}", owner or "", *names)
 
     def remove(self, path: StrPath, *, tree: bool = False) -> None:
         """Delete a file if it exists, or with ``tree`` a directory and all below it."""

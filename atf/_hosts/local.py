@@ -11,7 +11,6 @@ import threading
 from collections.abc import Iterable, Mapping
 
 from atf._clock import Clock
-from atf._clock import Clock
 from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
 from atf._hosts.processes import family_of, live_processes
 from atf._wait import polls
@@ -86,7 +85,9 @@ class LocalHost(Host):
 
 
 class _LocalProcess(Process):
-    def __init__(self, host: LocalHost, text: str, arguments: list[str], input: bytes | None) -> None:
+    def __init__(
+        self, host: LocalHost, text: str, arguments: list[str], input: bytes | None
+    ) -> None:
         self._host = host
         self._text = text
         self._started = host.clock.now()

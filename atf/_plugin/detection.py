@@ -63,7 +63,7 @@ def _has_flat_name(names: set[str]) -> bool:
 
 def likely_modules(paths: Iterable[Path]) -> list[Path]:
     """The test files that seem to use a cluster, for decisions that precede collection."""
-    found = []
+    found: list[Path] = []
     for count, file in enumerate(_test_files(paths)):
         if count == _PATIENCE and not found:
             break

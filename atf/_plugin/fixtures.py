@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from atf._cluster.accounting import Accounting
+    from atf._cluster.accounting.accounting import Accounting
     from atf._cluster.cluster import Cluster
-    from atf._cluster.config import Config
-    from atf._cluster.daemons import Daemons
-    from atf._cluster.hooks import Hooks
-    from atf._cluster.jobs import Jobs
-    from atf._cluster.logs import Logs
-    from atf._cluster.nodes import Nodes
+    from atf._cluster.config.config import Config
+    from atf._cluster.daemons.daemons import Daemons
+    from atf._cluster.hooks.hooks import Hooks
+    from atf._cluster.jobs.jobs import Jobs
+    from atf._cluster.logs.logs import Logs
+    from atf._cluster.nodes.nodes import Nodes
     from atf._plugin.lifecycle import ModuleRun
 
 __all__ = [

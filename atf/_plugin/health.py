@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from atf._cluster.cluster import Cluster
-from atf._cluster.health import Baseline, Health, Treatment
-from atf._cluster.health_drift import Drift
+from atf._cluster.health.drift import Drift
+from atf._cluster.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
 from atf._plugin import detection

@@ -14,8 +14,8 @@ import pytest
 
 from atf._backends.base import Sharing
 from atf._backends.choice import SANDBOX
-from atf._cluster import requirements
 from atf._cluster.cluster import Cluster
+from atf._cluster.requirements import requirements
 from atf._cluster.undo import Scope
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context

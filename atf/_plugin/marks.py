@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from atf._cluster import requirements
+from atf._cluster.requirements import requirements
 from atf._errors import EnvironmentFailure, UsageError
 from atf._formats.version import Version
 

@@ -12,7 +12,7 @@ from atf._backends.base import Backend, Consent
 from atf._backends.choice import SANDBOX, open_backend
 from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
-from atf._cluster.custody import Custody
+from atf._cluster.safety.custody import Custody
 from atf._compat.context import Context
 from atf._plugin import marks, parallel, stand_ins
 from atf._plugin.delegation import Delegation

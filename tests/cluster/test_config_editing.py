@@ -6,8 +6,8 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.config_files import ConfigChanged
-from atf._cluster.config_merge import replay
+from atf._cluster.config.files import ConfigChanged
+from atf._cluster.config.merge import replay
 from atf._cluster.undo import Scope
 from atf._hosts.base import Host
 

@@ -4,8 +4,8 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.requirements import validate
-from atf._cluster.requirements_nodes import Wanted
+from atf._cluster.requirements.nodes import Wanted
+from atf._cluster.requirements.requirements import validate
 
 
 def listing(slurm, form="%N %c %m %G %f %t"):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import atf
-from atf._cluster import journal_format
-from atf._cluster.config_files import ConfigChanged
-from atf._cluster.journal_format import HEADER, Entry, Unreadable, decode, encode
-from atf._cluster.nodes import NodeWas
+from atf._cluster.config.files import ConfigChanged
+from atf._cluster.nodes.nodes import NodeWas
+from atf._cluster.safety import journal_format
+from atf._cluster.safety.journal_format import HEADER, Entry, Unreadable, decode, encode
 from atf._cluster.undo import Change
 
 ENTRIES = [

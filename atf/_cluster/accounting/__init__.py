@@ -1,0 +1,1 @@
+"""Accounts, users, QOS and job records, and the database behind them."""

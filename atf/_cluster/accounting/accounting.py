@@ -1,0 +1,202 @@
+"""``Accounting``: accounts, users and QOS, and the records of jobs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.accounting import clients
+from atf._cluster.accounting.clients import Record, Value
+from atf._cluster.accounting.undo import EntityAdded
+from atf._cluster.jobs.records import ENDED, PURGED
+from atf._errors import UsageError
+from atf._wait import DEFAULT_TIMEOUT, wait_until
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.jobs.job import Job
+
+#: What a job's record holds, besides the fields that were asked for.
+_JOB_FIELDS = (
+    *("JobID", "JobName", "User", "Account", "QOS", "Partition", "State", "ExitCode"),
+    *("NodeList", "AllocTRES", "Submit", "Start", "End", "Elapsed"),
+)
+_LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
+_JOB_ID = re.compile(r"\d+([_+]\d+)?(\.\w+)?", re.ASCII)
+
+#: Settings that would widen what is added beyond what is recorded for the undo.
+_SELECTORS = ("names", "accounts", "acct", "clusters", "users")
+#: Settings that belong to the user, and not to the new association.
+_OF_THE_USER = ("adminlevel", "defaultwckey", "wckeys")
+
+
+class Accounting:
+    """The cluster's accounting database. What is added is deleted when its scope ends.
+
+    ``settings`` are those of ``sacctmgr add``, as in ``MaxJobs=1``, ``max_jobs=1``,
+    ``QOS=["normal", "high"]`` or ``GrpTRES={"cpu": 4}``. Each ``add_`` method returns once the
+    controller knows of the addition, and refuses a name that is taken.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def add_account(self, name: str, /, **settings: Value) -> str:
+        """Add an account to this cluster, and return its name as Slurm spells it."""
+        __tracebackhide__ = True
+        name, words = clients.name(name, "account").lower(), _words(settings)
+        self._permit(f"Adding account {name}")
+        if self.show("account", "Account", name=name):
+            raise _taken(f"Account {name}")
+        self._add(EntityAdded("account", name, self._cluster_name()), words)
+        self._await_controller(f"Account={name} UserName= ", "flags=assoc", f"accounts={name}")
+        return name
+
+    def add_user(self, name: str, /, account: str, **settings: Value) -> str:
+        """Let a user, new to the database or not, use an account. Returns the user's name."""
+        __tracebackhide__ = True
+        name, account = clients.name(name, "user"), clients.name(account, "account").lower()
+        words, cluster = _words(settings), self._cluster_name()
+        self._permit(f"Adding user {name} to account {account}")
+        if self.show("association", "ID", user=name, account=account, cluster=cluster):
+            raise _taken(f"The association of user {name} with account {account}")
+        known = self.show("user", "DefaultAccount", name=name)
+        if known and (setting := clients.among(words, _OF_THE_USER)):
+            raise UsageError(f"User {name} exists, so {setting} could not be undone. Leave it out.")
+        default = known[0]["DefaultAccount"] if known else None
+        self._add(EntityAdded("user", name, cluster, account, default), words)
+        self._await_controller(
+            f"Account={account} UserName={name}(", "flags=assoc", f"accounts={account}"
+        )
+        return name
+
+    def add_qos(self, name: str, /, **settings: Value) -> str:
+        """Add a QOS, and return its name as Slurm spells it."""
+        __tracebackhide__ = True
+        name, words = clients.name(name, "QOS").lower(), _words(settings)
+        self._permit(f"Adding QOS {name}")
+        if self.show("qos", "Name", name=name):
+            raise _taken(f"QOS {name}")
+        self._add(EntityAdded("qos", name), words)
+        self._await_controller(f"QOS={name}(", "flags=qos", f"qos={name}")
+        return name
+
+    def accounts(self) -> list[str]:
+        """The names of all accounts."""
+        return [record["Account"] for record in self.show("account", "Account")]
+
+    def users(self) -> list[str]:
+        """The names of all users."""
+        return [record["User"] for record in self.show("user", "User")]
+
+    def qos(self) -> list[str]:
+        """The names of all QOS."""
+        return [record["Name"] for record in self.show("qos", "Name")]
+
+    def show(self, entity: str, /, *fields: str, **conditions: Value) -> list[Record]:
+        """Fields of ``sacctmgr show``: ``show("association", "User", "MaxJobs", account="a")``."""
+        __tracebackhide__ = True
+        return clients.show(self._cluster, entity, fields, clients.words(conditions))
+
+    def records(self, job: Job | int | str, /, *fields: str) -> list[Record]:
+        """What sacct has now of a job and its steps: the usual fields, and those that are named."""
+        __tracebackhide__ = True
+        return clients.sacct(self._cluster, _job_id(job), [*_JOB_FIELDS, *fields])
+
+    def wait_for(
+        self,
+        job: Job | int | str,
+        /,
+        *states: str,
+        step: int | str | None = None,
+        fields: Sequence[str] = (),
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> Record:
+        """The record of a job or of its ``step``, once sacct shows one of ``states``, or any end.
+
+        For an array or a heterogeneous job, every part must, and the first is returned.
+        Raises ``WaitError`` at once if the record ends in another state.
+        """
+        __tracebackhide__ = True
+        wanted = _states(states)
+        name = _job_id(job if step is None else f"{_job_id(job)}.{step}")
+        job_id, _, step_id = name.partition(".")
+        more = [fields] if isinstance(fields, str) else fields
+
+        def probe() -> list[Record]:
+            found = self.records(job_id, *more)
+            return [each for each in found if each["JobID"].partition(".")[2] == step_id]
+
+        def hopeless(found: list[Record]) -> str | None:
+            wrong = [state for state in map(_state, found) if state in ENDED - wanted]
+            return f"it ended as {wrong[0]}" if wrong else None
+
+        return wait_until(
+            self._cluster._clock,
+            probe,
+            lambda found: found and wanted.issuperset(map(_state, found)),
+            wanted=f"sacct to show {name} as {' or '.join(states) or 'ended'}",
+            timeout=timeout,
+            describe=lambda found: ", ".join(sorted(set(map(_state, found)))) or "no record",
+            hopeless=hopeless,
+        )[0]
+
+    def _permit(self, action: str) -> None:
+        __tracebackhide__ = True
+        self._cluster._require_consent(Consent.MODIFY, action)
+
+    def _cluster_name(self) -> str:
+        config = self._cluster.config
+        return (config.get("ClusterName") or config.live("ClusterName") or "").lower()
+
+    def _add(self, change: EntityAdded, words: Sequence[str]) -> None:
+        __tracebackhide__ = True
+        self._cluster._undo.record(change)
+        clients.sacctmgr(self._cluster, "add", change.entity, *change.selector(), *words).check()
+
+    def _await_controller(self, entry: str, *selector: str) -> None:
+        """slurmdbd tells the controller in its own time, and a job that came first would fail."""
+        __tracebackhide__ = True
+        if self._cluster.daemons._control.responsive([SLURMCTLD]):
+            wait_until(
+                self._cluster._clock,
+                lambda: self._cluster._as_admin("scontrol", "show", "assoc_mgr", *selector).stdout,
+                lambda listing: entry.lower() in listing.lower(),
+                wanted=f"slurmctld to learn of {entry.rstrip('( ')}",
+                describe=lambda _: "`scontrol show assoc_mgr` lacks it",
+            )
+
+
+def _words(settings: dict[str, Value]) -> list[str]:
+    __tracebackhide__ = True
+    words = clients.words(settings)
+    if setting := clients.among(words, _SELECTORS):
+        raise UsageError(f"{setting} is no setting. Each call adds one thing, to this cluster.")
+    return words
+
+
+def _taken(what: str) -> UsageError:
+    return UsageError(f"{what} exists already, and is left as it is. Choose another name.")
+
+
+def _job_id(job: Job | int | str) -> str:
+    __tracebackhide__ = True
+    text = str(job)
+    if not _JOB_ID.fullmatch(text):
+        raise UsageError(f"{job!r} is no job. Give a Job, or an id such as 12, '12_3' or '12.0'.")
+    return text
+
+
+def _states(states: Sequence[str]) -> frozenset[str]:
+    __tracebackhide__ = True
+    known = sorted({*ENDED, *_LIVE} - {PURGED})
+    for state in states:
+        if str(state).upper() not in known:
+            raise UsageError(f"sacct has no state {state!r}. Choose from: {', '.join(known)}.")
+    return frozenset(map(str.upper, states) if states else ENDED)
+
+
+def _state(record: Record) -> str:
+    return record["State"].partition(" ")[0]  # As in "CANCELLED by 1000".

@@ -1,0 +1,1 @@
+"""Editing a cluster's config files, and bringing the changes into force."""

@@ -1,0 +1,301 @@
+"""``Config``: read and change a cluster's config files."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar, overload
+
+from atf._backends.base import Consent
+from atf._cluster.config.apply import Rollout, Settings
+from atf._cluster.config.files import DBD_CONF, ConfigChanged, Edit, Files
+from atf._cluster.undo import Disputed
+from atf._errors import EnvironmentFailure, UsageError
+from atf._formats import hostlist
+from atf._formats.config import ConfigFile
+from atf._formats.config_keys import is_default
+from atf._formats.output import parse_show_config
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._formats.config_syntax import Value
+
+T = TypeVar("T")
+
+MAIN = "slurm.conf"
+#: Megabytes on a sandbox's node. With Slurm's default of 1, no job would fit.
+NODE_MEMORY = 4096
+
+#: Clear of Slurm's other ports, of those that tests like to pick, and of ephemeral ones.
+_FIRST_NODE_PORT = 17001
+
+
+class Config:
+    """The files in a cluster's config directory. Changes are undone when their scope ends.
+
+    A change returns once the running daemons have it. If Slurm refuses it, it is rolled back and
+    ``ConfigRejected`` is raised. The editing methods do what those of ``ConfigFile`` do.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._files = Files(cluster)
+        #: The edits of the open batch, by path.
+        self._draft: dict[str, Edit] | None = None
+
+    # Reading
+
+    def read(self, file: str = MAIN) -> ConfigFile:
+        """A file as it is now, empty if it is missing. To change it, use ``edit``."""
+        __tracebackhide__ = True
+        return self._load(file, self._draft or {})
+
+    @overload
+    def get(self, key: str, *, file: str = MAIN) -> str | None: ...
+    @overload
+    def get(self, key: str, default: T, *, file: str = MAIN) -> str | T: ...
+    def get(self, key: str, default: object = None, *, file: str = MAIN) -> object:
+        """The value that the file gives a key, or ``default``."""
+        __tracebackhide__ = True
+        return self.read(file).get(key, default)
+
+    @overload
+    def live(self, key: None = None, *, file: str = MAIN) -> dict[str, str]: ...
+    @overload
+    def live(self, key: str, *, file: str = MAIN) -> str | None: ...
+    def live(self, key: str | None = None, *, file: str = MAIN) -> dict[str, str] | str | None:
+        """What slurmctld reports, or slurmdbd for its file: everything, or one key in any case.
+
+        A value is as Slurm prints it, such as ``"30 sec"``. One key that is not set gives ``None``.
+        """
+        __tracebackhide__ = True
+        client = "sacctmgr" if file == DBD_CONF else "scontrol"
+        values = parse_show_config(self._cluster._as_admin(client, "show", "config").stdout)
+        if key is None:
+            return values
+        names = (key.lower(), f"{key.lower()}[0]")  # Slurm numbers the keys that accumulate.
+        value = next((text for name, text in values.items() if name.lower() in names), None)
+        return None if value == "(null)" else value
+
+    def text(self, file: str = MAIN) -> str:
+        """The whole of a file, or ``""`` if it is missing."""
+        __tracebackhide__ = True
+        content = self._content(self._path(file), file, self._draft or {})
+        return (content or b"").decode(errors="surrogateescape")
+
+    # Editing
+
+    def set(self, key: str, value: Value | None, *, file: str = MAIN) -> None:
+        """Give a key a value. ``None`` unsets it."""
+        __tracebackhide__ = True
+        self.update({key: value}, file=file)
+
+    def update(self, values: Mapping[str, Value | None], *, file: str = MAIN) -> None:
+        """Set several keys at once."""
+        __tracebackhide__ = True
+        with self.edit(file) as config:
+            for key, value in values.items():
+                config.set(key, value)
+
+    def unset(self, key: str, *, file: str = MAIN) -> None:
+        """Remove every line that starts with a key."""
+        __tracebackhide__ = True
+        with self.edit(file) as config:
+            config.unset(key)
+
+    def add(self, key: str, item: Value, *, file: str = MAIN) -> None:
+        """Put an item in a comma list. ``name=value`` replaces the item of that name."""
+        __tracebackhide__ = True
+        with self.edit(file) as config:
+            config.add(key, item)
+
+    def remove(self, key: str, item: Value, *, file: str = MAIN) -> None:
+        """Take an item out of a comma list."""
+        __tracebackhide__ = True
+        with self.edit(file) as config:
+            config.remove(key, item)
+
+    def set_node(self, names: str | Iterable[str], /, **fields: Value | None) -> None:
+        """Set fields of some nodes, or remove those given as ``None``."""
+        __tracebackhide__ = True
+        with self.edit() as config:
+            config.set_node(names, **fields)
+
+    def add_node(self, names: str | Iterable[str], /, **fields: Value | None) -> None:
+        """Define nodes and start their slurmds. In a sandbox, each gets a port and memory."""
+        __tracebackhide__ = True
+        names = names if isinstance(names, str) else ",".join(names)
+        with self.edit() as config:
+            if self._cluster._backend.elastic and not self._cluster._backend.nodes_apart:
+                given = {key.lower() for key in fields}
+                defaults = _sandbox_fields(config, len({*hostlist.expand(names)}))
+                fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields
+            config.add_node(names, **fields)
+
+    def remove_node(self, names: str | Iterable[str], /) -> None:
+        """Remove nodes and stop their slurmds. No partition may still name them."""
+        __tracebackhide__ = True
+        with self.edit() as config:
+            config.remove_node(names)
+
+    def set_partition(self, name: str, /, **fields: Value | None) -> None:
+        """Create a partition or set its fields. ``None`` removes a field."""
+        __tracebackhide__ = True
+        with self.edit() as config:
+            config.set_partition(name, **fields)
+
+    def remove_partition(self, name: str, /) -> None:
+        """Remove a partition."""
+        __tracebackhide__ = True
+        with self.edit() as config:
+            config.remove_partition(name)
+
+    def write(self, file: str, text: str) -> None:
+        """Create or replace a file, such as ``job_submit.lua``, with exactly this text."""
+        __tracebackhide__ = True
+        if not isinstance(text, str):
+            raise UsageError(f"The content of {file} must be text, not {type(text).__name__}.")
+        self._replace(file, text.encode(errors="surrogateescape"))
+
+    def delete(self, file: str) -> None:
+        """Delete a file, if it exists."""
+        __tracebackhide__ = True
+        host = self._cluster._backend.config_hosts()[0]
+        if host.run(["test", "-L", self._path(file)], user=host.admin, cwd="/").ok:
+            raise UsageError(f"{file} is a symbolic link, which undo cannot restore. Empty it.")
+        self._replace(file, None)
+
+    @contextmanager
+    def edit(self, file: str = MAIN) -> Iterator[ConfigFile]:
+        """Yield a file, and save and apply it when the ``with`` block ends without an error."""
+        __tracebackhide__ = True
+        with self._batch() as draft:
+            loaded: dict[str, bytes | None] = {}
+            config = self._load(file, draft, loaded)
+            yield config
+            for path, data in config._changes().items():
+                self._stage(draft, path, file, Edit(loaded.get(path), data))
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Save and apply all edits of a ``with`` block at its end, or none if it raises.
+
+        Batches nest. Inside one, ``read``, ``get`` and ``text`` show the edits so far.
+        """
+        __tracebackhide__ = True
+        with self._batch():
+            yield
+
+    @contextmanager
+    def _batch(self, *, apply: bool = True) -> Iterator[dict[str, Edit]]:
+        """A batch. Unless the outermost is to ``apply``, the daemons are left alone."""
+        __tracebackhide__ = True
+        outer = self._draft
+        self._draft = draft = dict(outer or {})
+        try:
+            yield draft
+        finally:
+            self._draft = outer
+        if outer is not None:
+            outer.update(draft)
+        elif edits := {path: edit for path, edit in draft.items() if edit.before != edit.after}:
+            self._commit(edits, apply)
+
+    def _commit(self, edits: Mapping[str, Edit], apply: bool) -> None:
+        __tracebackhide__ = True
+        names = ", ".join(map(posixpath.basename, edits))
+        self._cluster._require_consent(Consent.MODIFY, f"Changing {names}")
+        if apply:  # Slurm would hang on a missing Include, or run out of memory on a huge range.
+            for name in {MAIN, *(posixpath.basename(p) for p in edits if p.endswith(".conf"))}:
+                for key, value, _ in self._load(name, edits).statements():
+                    if key.lower() == "nodename":
+                        hostlist.count(value)
+        rollout = Rollout(self._cluster)
+        records = self._files.write(edits, f"{rollout.old.last('SlurmUser', 'root')}:")
+        if apply:
+            rollout.apply(edits, lambda: self._files.revoke(records))
+
+    def _take_back(self, changes: Sequence[ConfigChanged]) -> None:
+        outer, self._draft = self._draft, None
+        try:
+            inherited = self._files.inherited(changes)
+            self._files.remove_drafts(inherited)
+            rollout = Rollout(self._cluster, self._versions(inherited))
+            paths, problems = self._files.restore(changes)
+            disputes = [problem for problem in problems if isinstance(problem, Disputed)]
+            left = [change for dispute in disputes for change in dispute.left]
+            # An undo that was cut short may have restored a file without applying it.
+            rollout.apply_undo({*paths, *(c.path for c in inherited if c not in left)})
+        finally:
+            self._draft = outer
+        if problems:
+            text = "\n".join(map(str, problems))
+            raise Disputed(text, left) if disputes == problems else EnvironmentFailure(text)
+
+    def _versions(self, changes: Sequence[ConfigChanged]) -> list[Settings]:
+        """The settings after each of these changes. The daemons may be running with any."""
+        drafts: list[dict[str, Edit]] = [{}]
+        for path, content in dict.fromkeys((c.path, c.content) for c in reversed(changes)):
+            drafts.append({**drafts[-1], path: Edit(None, content)})
+        return [Settings.read(partial(self._load, draft=draft)) for draft in drafts[1:]]
+
+    def _saved(self, file: str = MAIN) -> ConfigFile:
+        """A file as the daemons would read it, without the edits of an open batch."""
+        return self._load(file, {})
+
+    def _replace(self, file: str, content: bytes | None) -> None:
+        __tracebackhide__ = True
+        with self._batch() as draft:
+            self._stage(draft, self._path(file), file, Edit(None, content, whole=True))
+
+    def _stage(self, draft: dict[str, Edit], path: str, file: str, edit: Edit) -> None:
+        """Add an edit of ``file``, or of a ``path`` that it includes, to the batch."""
+        path = posixpath.normpath(path)
+        current = self._content(path, file, draft)
+        earlier = draft.get(path, Edit(current, current))
+        whole = edit.whole or earlier.whole
+        draft[path] = Edit(earlier.before, edit.onto(current), whole, private=file == DBD_CONF)
+
+    def _load(
+        self, file: str, draft: Mapping[str, Edit], loaded: dict[str, bytes | None] | None = None
+    ) -> ConfigFile:
+        def read(path: str) -> bytes:
+            content = self._content(path, file, draft)
+            if loaded is not None:
+                loaded[path] = content
+            if content is None:
+                raise FileNotFoundError("No such file or directory")
+            return content
+
+        return ConfigFile._load(
+            self._path(file), read, missing_ok=True, version=self._cluster.version
+        )
+
+    def _content(self, path: str, file: str, draft: Mapping[str, Edit]) -> bytes | None:
+        if edit := draft.get(posixpath.normpath(path)):
+            return edit.after
+        return self._files.read(path, private=file == DBD_CONF)
+
+    def _path(self, file: str) -> str:
+        __tracebackhide__ = True
+        directory = self._cluster._backend.config_dir
+        parts = file.split("/") if isinstance(file, str) and "\0" not in file else [""]
+        if {"", ".", ".."}.intersection(parts):
+            raise UsageError(f"Name a file inside {directory}, such as 'gres.conf', not {file!r}.")
+        return str(directory / file)
+
+
+def _sandbox_fields(config: ConfigFile, count: int) -> dict[str, Value]:
+    """The fields that let ``count`` more nodes share the one host, and run jobs."""
+    ports = (fields.get("port", "") for fields in config.nodes().values())
+    taken = {int(port) for port in ports if port.isdecimal()}
+    free = (port for port in itertools.count(_FIRST_NODE_PORT) if port not in taken)
+    own = hostlist.compress_numbers(itertools.islice(free, count))
+    address: dict[str, Value] = {"NodeHostname": "localhost", "Port": own}
+    defaults = (line.fields for line in config.records("NodeName") if is_default(line.name))
+    if any(key.lower() == "realmemory" for fields in defaults for key in fields):
+        return address
+    return address | {"RealMemory": NODE_MEMORY}

@@ -1,0 +1,1 @@
+"""Slurm's daemons: their control, readiness, crashes and upgrades."""

@@ -1,0 +1,1 @@
+"""Finding and healing drift from a known state."""

@@ -1,0 +1,190 @@
+"""The ways in which a cluster can drift from an earlier state, and the cure for each."""
+
+from __future__ import annotations
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._cluster.config.apply import Rollout
+from atf._cluster.health.state import Device, File, Place
+from atf._cluster.nodes.nodes import Node, NodeWas, describe_nodes
+from atf._cluster.scripts import run_script
+from atf._errors import EnvironmentFailure
+from atf._wait import wait_until
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+#: Outlasts the default KillWait of 30 s and UnkillableStepTimeout of 60 s.
+_END_TIMEOUT = 100
+# Arguments: the path, a link's target, the numbers, the mode and the owner.
+_MAKE_DEVICE = """
+set -e
+[ ! -L "$1" ] || rm -- "$1"
+if [ -n "$2" ]; then ln -sT -- "$2" "$1"; else mknod -m "$4" -- "$1" c $3; chown -- "$5" "$1"; fi
+"""
+
+
+@dataclass(frozen=True)
+class Drift(ABC):
+    """One difference. Its text is a clause, such as "slurmd on n1 is down"."""
+
+    #: Why it is not ours to heal, if it is not.
+    spared: str = field(default="", kw_only=True, compare=False)
+
+    @classmethod
+    @abstractmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[Any]) -> list[str]:
+        """Cure all drifts of this class, and return anything more that the user should know."""
+
+
+@dataclass(frozen=True)
+class DaemonFrozen(Drift):
+    daemon: Daemon
+
+    def __str__(self) -> str:
+        return f"{self.daemon} is frozen"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[DaemonFrozen]) -> list[str]:
+        cluster.daemons._control.signal([drift.daemon for drift in drifts], "CONT")
+        return []
+
+
+@dataclass(frozen=True)
+class DeviceGone(Drift):
+    place: Place
+    was: Device
+
+    def __str__(self) -> str:
+        return f"{self.place.path} is missing on {self.place.host.name}"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[DeviceGone]) -> list[str]:
+        for (host, path), was in ((drift.place, drift.was) for drift in drifts):
+            facts = was.target, was.numbers, f"{was.mode:o}", was.owner
+            try:
+                run_script(host, f"make {path} on {host.name}", _MAKE_DEVICE, path, *facts)
+            except EnvironmentFailure:
+                if not cluster._backend.throwaway:
+                    raise
+                cluster._backend.stand_in_devices([path])
+        return []
+
+
+@dataclass(frozen=True)
+class FileChanged(Drift):
+    place: Place
+    was: File | None
+    now: File | None
+
+    def __str__(self) -> str:
+        what = "has changed" if self.was and self.now else "is missing" if self.was else "is new"
+        return f"{self.place.path} {what} on {self.place.host.name}"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[FileChanged]) -> list[str]:
+        rollout, notes = Rollout(cluster), []
+        for drift in drifts:
+            host, path = drift.place
+            name = posixpath.basename(path)
+            if drift.now and (kept := cluster._undo.keep(name, drift.now.content)):
+                notes.append(f"the changed {name} is kept as {kept}")
+            if drift.was:
+                host.write(path, drift.was.content, mode=drift.was.mode, owner=drift.was.owner)
+            else:
+                host.remove(path)
+        rollout.apply_undo({drift.place.path for drift in drifts})
+        return notes
+
+
+@dataclass(frozen=True)
+class DaemonDown(Drift):
+    daemon: Daemon
+
+    def __str__(self) -> str:
+        return f"{self.daemon} is down"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[DaemonDown]) -> list[str]:
+        cluster.daemons._control.launch([drift.daemon for drift in drifts])
+        return []
+
+
+@dataclass(frozen=True)
+class ControllerSilent(Drift):
+    why: str = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"the controller does not answer ({self.why})"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[ControllerSilent]) -> list[str]:
+        """Elsewhere it may only be busy, and gets more time."""
+        daemons, backend = cluster.daemons, cluster._backend
+        if backend.consent >= Consent.DISPOSABLE and not daemons._control.readiness.answers(
+            SLURMCTLD
+        ):
+            daemons.restart("slurmctld")
+        return []
+
+
+@dataclass(frozen=True)
+class StrayJob(Drift):
+    id: int
+
+    def __str__(self) -> str:
+        return f"job {self.id} is still queued or running"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[StrayJob]) -> list[str]:
+        ids = [str(drift.id) for drift in drifts]
+        cluster._as_admin("scancel", *ids, check=False)  # One may have just ended.
+        squeue = ["squeue", "--all", "--noheader", "--format=%i", f"--jobs={','.join(ids)}"]
+        wait_until(
+            cluster._clock,
+            lambda: not cluster._as_admin(*squeue, check=False).stdout.strip(),
+            wanted="the stray jobs to end",
+            timeout=_END_TIMEOUT,
+        )
+        return []
+
+
+@dataclass(frozen=True)
+class NodeChanged(Drift):
+    name: str
+    #: Each is ``None`` for a node in service.
+    was: Node | None = field(compare=False)
+    now: Node | None = field(compare=False)
+
+    def __str__(self) -> str:
+        if self.now is None:
+            return f"{self.name} is back in service"
+        return describe_nodes([self.now]).replace(" ", " is ", 1)
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[NodeChanged]) -> list[str]:
+        former = [
+            NodeWas(each.name, each.was._outage, each.was.reason or "")
+            if each.was
+            else NodeWas(each.name, (), "")
+            for each in drifts
+        ]
+        NodeWas.put_back(cluster, former)
+        return []
+
+
+#: The order of healing. Each kind may be the cause of those after it.
+KINDS: tuple[type[Drift], ...] = (
+    DaemonFrozen,
+    DeviceGone,
+    FileChanged,
+    DaemonDown,
+    ControllerSilent,
+    StrayJob,
+    NodeChanged,
+)

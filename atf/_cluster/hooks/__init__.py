@@ -1,0 +1,1 @@
+"""Prologs and Epilogs, and recorders of what they see."""

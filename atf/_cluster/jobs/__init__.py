@@ -1,0 +1,1 @@
+"""Submitting, watching and cleaning up jobs and their steps."""

@@ -1,0 +1,1 @@
+"""Node states: reading, awaiting and changing them."""

@@ -1,0 +1,1 @@
+"""What a test asks of a cluster, and how that is met."""
