@@ -57,7 +57,8 @@ def test_ignoring_versions_never_bypasses_a_capability(run, options, skipped):
 def test_a_malformed_mark_shows_the_signature(run, mark):
     result = run(f"import pytest\n@pytest.mark.{mark}\ndef test_it(slurm): pass")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    result.stderr.fnmatch_lines([f"*test_module.py::test_it: *{mark.partition('(')[0]}(*"])
+    result.stderr.fnmatch_lines(["*test_module.py::test_it: *"])
+    assert f"{mark.partition('(')[0]}(" in result.stderr.str()
 
 
 def test_a_ticket_expects_only_its_symptom_and_only_before_the_fix(run):

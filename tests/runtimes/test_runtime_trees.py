@@ -78,7 +78,8 @@ def test_tree_looks_like_a_build_from_source(runtime):
 
 def test_plugins_get_the_type_that_they_declare(runtime):
     assert {"burst_buffer/lua", "select/cons_tres", "auth/jwt"} <= runtime.plugins
-    for plugin in runtime.plugins - {"spank/pbs"}:  # a SPANK plugin has no type
+    # A SPANK plugin has no type, and cred/slurm is in the file of auth/slurm.
+    for plugin in runtime.plugins - {"spank/pbs", "cred/slurm"}:
         file = runtime.root / "lib/slurm" / f"{re.sub('[/.]', '_', plugin)}.so"
         assert f"{plugin.partition('/')[0]}/".encode() in file.read_bytes(), plugin
 
