@@ -282,7 +282,7 @@ class Daemons:
         changes: list[Change] = [
             DaemonInterrupted(d.program, d.node, self._control.arguments.get(d, ())) for d in new
         ]
-        # A sandbox has ReturnToService=2, unless the test is about that.
+        # A sandbox's ReturnToService revives such nodes, unless the test is about that.
         if (nodes := [d.node for d in new if d.node]) and not self._cluster._backend.throwaway:
             changes.append(NodesUnattended(nodes))
         self._cluster._undo.record(*changes)
