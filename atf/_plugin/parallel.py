@@ -108,7 +108,7 @@ class Controller:
         measured = cache.get(DURATIONS, {}) if cache else {}
         seconds = {module: measured.get(module, guess) for module, guess in seconds.items()}
         session: Any = self._config.pluginmanager.getplugin("dsession")
-        scheduler = ModuleScheduling(self._config, seconds)
+        scheduler = ModuleScheduling(self._config, session.log, seconds)
         for node in session.sched.nodes:
             scheduler.add_node(node)
         session.sched = scheduler

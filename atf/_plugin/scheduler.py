@@ -17,8 +17,8 @@ _LONG_TEST = 5
 class ModuleScheduling(LoadScopeScheduling):  # type: ignore[misc]
     """``seconds`` has the expected length of each module that uses a cluster."""
 
-    def __init__(self, config: pytest.Config, seconds: Mapping[str, float]) -> None:
-        super().__init__(config)
+    def __init__(self, config: pytest.Config, log: Any, seconds: Mapping[str, float]) -> None:
+        super().__init__(config, log)
         self._seconds = seconds
         self._by_test = config.getoption("dist") in ("load", "worksteal")
 

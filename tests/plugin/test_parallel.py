@@ -32,6 +32,7 @@ def test_modules_stay_whole(pytester):
     result = pytester.runpytest_subprocess("-n2")
     result.assert_outcomes(passed=12)
     result.stdout.fnmatch_lines(["slurm-atf: Slurm *"])
+    assert result.stderr.lines == []
 
 
 def test_the_longest_starts_first_by_guess_and_then_by_measurement(pytester):
