@@ -36,6 +36,7 @@ class Connection:
         self._relayed = len(route) > 1 or bool(route[0].get("proxycommand"))
         self._lock = Lock()
         self._resources = ExitStack()
+        self._socket: socket.socket | None = None
         self._proxy_errors: IO[bytes] | None = None
         #: In the order of the route. Each but the first runs over a channel of the one before.
         self._transports: list[paramiko.Transport] = []
@@ -71,10 +72,14 @@ class Connection:
 
     def close(self) -> None:
         with self._lock:
-            self._resources.close()  # The socket goes first, so that nothing can block on it.
+            # First, so that nothing blocks on it. To close it under paramiko's reader is an error.
+            if self._socket:
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
             for transport in self._transports:
                 with suppress(*_LINK_ERRORS):
                     transport.close()
+            self._resources.close()
 
     def _extend(self, hop: Hop, known: KnownHost | None) -> None:
         timeout = float(hop.get("connecttimeout") or 0) or self._timeout
@@ -108,7 +113,7 @@ class Connection:
             link = socket.create_connection(hop.address, timeout)
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._resources.callback(_hang_up, link)
+        self._socket = self._resources.enter_context(link)
         return link
 
     def _start_proxy(self, command: str) -> socket.socket:
@@ -172,11 +177,6 @@ def _negotiate(transport: paramiko.Transport, timeout: float) -> None:
         raise TimeoutError(f"no answer for {timeout:g} s")
     if not transport.is_active():
         raise transport.get_exception() or EOFError()
-
-
-def _hang_up(link: socket.socket) -> None:
-    with link, suppress(OSError):
-        link.shutdown(socket.SHUT_RDWR)
 
 
 def _end_proxy(proxy: subprocess.Popen[bytes]) -> None:

@@ -1,5 +1,6 @@
 """What happens to commands when an SSH link fails. Hosts are examined on their consoles."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -148,3 +149,12 @@ def test_killed_client_leaves_nothing_behind(rig, number):
         lambda processes: not processes,
         wanted="the login's processes to end",
     )
+
+
+def test_closing_logs_no_error(connect, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("atf.ssh"), "propagate", True)
+    for name in ("login", "inner") * 3:
+        host = connect(name)
+        host.run("true")
+        host.close()
+    assert [r.getMessage() for r in caplog.records if r.levelno >= logging.ERROR] == []
