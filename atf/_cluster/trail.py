@@ -47,9 +47,11 @@ class Trail:
                 self.jobs.update(map(int, _PARSABLE.findall(result.stdout)))
 
     def explains_reason(self, reason: str | None) -> bool:
-        """Whether a node's reason is Slurm's own, or was in one of our calls of scontrol."""
-        ours = (text for text in self._commands if "scontrol" in text)
-        return not reason or is_slurms(reason) or any(reason in text for text in ours)
+        """Whether a node's reason is Slurm's own, or one that we have given to scontrol."""
+        if not reason or is_slurms(reason):
+            return True
+        given = re.compile(rf"""(?i:\breason)=[\\"']*{re.escape(reason)}(?![^\s\\"';&|)])""")
+        return any(given.search(text) for text in self._commands if "scontrol" in text)
 
     def has_resumed(self, since: int) -> bool:
         """Whether a command after the first ``since`` has returned any node to service."""
