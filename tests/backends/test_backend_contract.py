@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from rigs.rights import require_root
 
 from backends.projects import (
     OWNED,
@@ -52,6 +53,7 @@ def test_ssh(project, site):
 
 @pytest.mark.slow
 def test_own_containers(project):
+    require_root("podman")
     output = run_on(project, OWNED, CONTRACT)
     assert outcome(output) == ALL_PASSED, output
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from rigs.container_compose import PODMAN
+from rigs.rights import require_root
 
 from atf import EnvironmentFailure, Unavailable
 from atf._backends.base import SLURMCTLD, Daemon
@@ -20,6 +21,11 @@ from atf._wait import wait_until
 from backends.projects import OWNED, in_compose, sweep_dead
 
 ONE_NODE = OWNED | {"nodes": 1}
+
+
+@pytest.fixture(autouse=True)
+def _root():
+    require_root("podman")
 
 
 def things_of(pid):

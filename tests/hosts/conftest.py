@@ -3,6 +3,7 @@ import subprocess
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
+from rigs.rights import require_root
 from rigs.ssh import SshRig
 
 from atf._hosts.container import ContainerHost
@@ -53,6 +54,7 @@ def host(request):
 
 @contextmanager
 def _podman(directory):
+    require_root("podman")
     root = directory / "root"
     for name, mode in {".": 0o755, "etc": 0o755, "usr": 0o755, "tmp": 0o1777}.items():
         (root / name).mkdir(exist_ok=True)

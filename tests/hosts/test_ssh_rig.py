@@ -6,6 +6,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
+from rigs.rights import require_root
 from rigs.ssh_slurm import SlurmRig
 
 from atf._clock import Clock
@@ -29,6 +30,7 @@ def test_openssh_reaches_this_python_on_a_host(rig):
 
 
 def test_nothing_outlives_sigkill(tmp_path):
+    require_root("hosts in network namespaces")
     script = """if True:
         import sys
         from rigs.ssh import SshRig

@@ -10,6 +10,8 @@ import secrets
 from contextlib import ExitStack
 from pathlib import Path
 
+from rigs.rights import require_root
+
 from atf._backends.attached.fleet import side_by_side
 from atf._backends.containers import image
 from atf._backends.containers.engine import Engine, owner_label
@@ -60,6 +62,7 @@ exec slurmd -Z -Dv --conf 'CPUs=4 RealMemory=1000 Gres=gpu:2'
 
 class ComposeRig:
     def __init__(self, directory, slurm="24.11"):
+        require_root("podman")
         self.directory = Path(directory)
         self.engine = Engine(PODMAN)
         self.runtime = resolve(slurm)

@@ -20,6 +20,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from rigs.rights import require_root
+
 from atf._clock import Clock
 from atf._wait import wait_until
 
@@ -107,6 +109,7 @@ class SshRig:
         binds=None,
         read_only=None,
     ):
+        require_root("hosts in network namespaces")
         self.directory = Path(directory)
         #: By host name.
         self.addresses = {name: f"{_SUBNET}.{10 + index}" for index, name in enumerate(hosts)}

@@ -9,6 +9,7 @@ import os
 import secrets
 from pathlib import Path
 
+from rigs.rights import require_root
 from rigs.ssh import USERS, SshRig, put
 
 from atf._backends.runtimes import resolve
@@ -50,6 +51,7 @@ class SlurmRig(SshRig):
 
     def __init__(self, directory, *, config="shared", shared_dir="all", slurm="24.11"):
         assert config in ("shared", "copied", "configless")
+        require_root("hosts in network namespaces")  # Before Slurm is fetched in vain.
         directory = Path(directory)
         self.config = config
         self.runtime = resolve(slurm)
