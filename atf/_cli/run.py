@@ -6,11 +6,13 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from atf._checkout import existing_targets, find_suite
 
 _RECOMMENDED = ("-ra", "-o", "xfail_strict=true")
+_FOLDER_OPTIONS = ("--atf-slurm", "--atf-upgrade-from", "--atf-artifacts")
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -29,12 +31,13 @@ def run_pytest(arguments: Sequence[str]) -> int:
 
 
 def _checkout_options(arguments: Sequence[str]) -> list[str]:
-    suite = find_suite([*existing_targets(arguments), Path()])
+    words = [word for before, word in pairwise(["", *arguments]) if before not in _FOLDER_OPTIONS]
+    suite = find_suite([*existing_targets(words), Path()])
     if not suite:
         return []
     # Upstream's conftest.py would load upstream's atf. Those further down are the user's.
     options = [f"--confcutdir={suite / 'tests'}"]
-    if Path.cwd() in suite.parents and not any(map(_may_be_target, arguments)):
+    if Path.cwd() in suite.parents and not any(map(_may_be_target, words)):
         options.append(str(suite))  # From above, pytest would miss the suite's tox.ini.
     return options
 

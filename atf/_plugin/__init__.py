@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 import atf._plugin.plain_imports  # noqa: F401 (it must precede our other modules)
-from atf._plugin import checkout, detection, options, parallel
+from atf._plugin import checkout, detection, options, parallel, restart
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
@@ -45,11 +45,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(
-    early_config: pytest.Config, parser: pytest.Parser
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
     _configs.append(early_config)
     early_config.add_cleanup(_configs.pop)  # type: ignore[arg-type]
-    checkout.prepare(early_config)
+    if not restart.arrange(early_config, args):
+        checkout.prepare(early_config)
     yield
     options.add_upstream(parser)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ _UPSTREAM = (
     ("--no-color", None, "no colour from expect tests"),
     ("--collect-file", "PATH", "with --collect-only, write each module's marks there as JSON"),
 )
+FLAGS_WITH_VALUE = frozenset(flag for flag, value_name, _ in _OWN if value_name)
 
 
 def add_own(parser: pytest.Parser) -> None:
@@ -55,7 +57,7 @@ class Settings:
 
     @property
     def slurm(self) -> str | None:
-        return self._text("atf_slurm")
+        return self._spec("atf_slurm")
 
     @property
     def cluster(self) -> str:
@@ -63,7 +65,7 @@ class Settings:
 
     @property
     def upgrade_from(self) -> str | None:
-        return self._text("atf_upgrade_from")
+        return self._spec("atf_upgrade_from")
 
     @property
     def warp(self) -> float:
@@ -116,6 +118,13 @@ class Settings:
             if auto or local:
                 return bool(auto)
         return self.cluster == "sandbox"
+
+    def _spec(self, key: str) -> str | None:
+        """A relative path in the ini file means the same from whichever folder pytest is run."""
+        text = self._text(key)
+        if text and "/" in text and not self._flag(key):
+            return str(self._config.rootpath / os.path.expanduser(text))
+        return text
 
     def _text(self, key: str) -> str | None:
         value = self._value(key)

@@ -42,6 +42,7 @@ def checkout(pytester):
         (".", ["testsuite/python/tests"]),
         (".", ["testsuite/python/tests", "-n", "2"]),
         (".", []),
+        (".", ["--atf-artifacts", ".."]),
         ("..", ["my slurm/testsuite/python/tests/test_1_1.py::test_ours"]),
         ("testsuite/python", ["tests"]),
         ("testsuite/python", []),
