@@ -68,7 +68,8 @@ class Tenant:
             finalizers.clear()  # What the host set up is the host's to tear down.
         for name in _REPORTING_HOOKS:
             for implementation in getattr(config.hook, name).get_hookimpls():
-                if not (implementation.wrapper or implementation.hookwrapper):
+                wraps = implementation.wrapper or implementation.hookwrapper
+                if not wraps and implementation.plugin_name != "logging-plugin":  # For log_cli.
                     implementation.function = lambda *_: None
         self._forwarding = False
         config.pluginmanager.register(self, "atf-tenant")  # Replays the warnings so far.

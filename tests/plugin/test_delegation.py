@@ -253,3 +253,18 @@ def test_forbidden_namespaces_are_explained(pytester):
         output, _ = child.communicate("\n")
     assert child.returncode == 3
     assert "user.max_user_namespaces is 0" in output
+
+
+def test_each_live_log_starts_on_its_own_line(run):
+    result = run(
+        """
+        import logging, atf, pytest
+
+        @pytest.mark.parametrize("number", [1, 2])
+        def test_logs(number):
+            logging.warning("hello")
+        """,
+        "-olog_cli=true",
+    )
+    result.assert_outcomes(passed=2)
+    result.stdout.no_fnmatch_line("*::test_logs* live log call *")
