@@ -13,6 +13,7 @@ from multiprocessing.connection import Pipe
 from typing import TYPE_CHECKING, Any, Literal
 
 import pytest
+from _pytest.junitxml import xml_key
 
 from atf._backends.sandbox.machine import WORKSPACE, Machine
 from atf._backends.sandbox.namespaces import Sandbox
@@ -122,6 +123,9 @@ class Lease:
         self._config.hook.pytest_warning_recorded.call_historic(
             kwargs={"warning_message": message, "when": when, "nodeid": nodeid, "location": None}
         )
+
+    def recorded_for_suite(self, name: str, value: str) -> None:
+        self._config.stash[xml_key].add_global_property(name, value)
 
     def call(self, function: Callable[[], object]) -> object:
         return function()

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import pytest
+from _pytest.junitxml import xml_key
 
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._backends.sandbox.machine import WORKSPACE, Machine
@@ -71,6 +72,8 @@ class Tenant:
                 wraps = implementation.wrapper or implementation.hookwrapper
                 if not wraps and implementation.plugin_name != "logging-plugin":  # For log_cli.
                     implementation.function = lambda *_: None
+        if junit := config.stash.get(xml_key, None):
+            junit.add_global_property = self._record_for_suite  # type: ignore[method-assign]
         self._forwarding = False
         config.pluginmanager.register(self, "atf-tenant")  # Replays the warnings so far.
         self._forwarding = True
@@ -182,6 +185,9 @@ class Tenant:
         )
         data.pop("call", None)
         return data
+
+    def _record_for_suite(self, name: str, value: object) -> None:
+        self._tell("recorded_for_suite", name, str(value))
 
     def _call_outside(self, function: Callable[[], object]) -> Any:
         return self._tell("call", function)

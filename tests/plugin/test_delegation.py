@@ -268,3 +268,14 @@ def test_each_live_log_starts_on_its_own_line(run):
     )
     result.assert_outcomes(passed=2)
     result.stdout.no_fnmatch_line("*::test_logs* live log call *")
+
+
+def test_a_property_of_the_suite_reaches_the_junit_file(pytester, run):
+    source = """
+        import atf
+
+        def test_records(record_testsuite_property):
+            record_testsuite_property("build", 7)
+        """
+    run(source, "--junitxml=report.xml").assert_outcomes(passed=1)
+    assert '<property name="build" value="7"' in (pytester.path / "report.xml").read_text()
