@@ -126,6 +126,19 @@ def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
     site.sh(f"scancel {by_hand}")
 
 
+def test_a_job_that_no_journal_names_is_known_by_its_directory(here, site):
+    submit = "sbatch --parsable --hold --array=1-2 --wrap true"
+    with atf.Cluster.open("read-only") as live:
+        live._backend.sharing()  # As pytest does, so that commands run in the run's directory.
+        ours = live.run(submit).stdout.strip()
+        here.killed_after("read-only", f"slurm._backend.sharing(); slurm.run({submit!r})")
+        listed = here.atf("sweep", "--dry-run", "--atf-cluster=read-only")
+        assert (f"Would clear job {int(ours) + 1}" in listed.output, len(site.jobs())) == (True, 2)
+        assert here.atf("sweep", "--atf-cluster=read-only").status == 0
+        assert site.jobs() == [f"{ours}_[1-2]"]
+    site.sh(f"scancel {ours}")
+
+
 def test_a_read_only_run_out_of_sight_is_swept_once_it_has_been_silent(here, site):
     with here.script("read-only", "slurm.jobs.submit('sleep 600')", elsewhere=True, lease=5):
         atf.Cluster.open("read-only").close()

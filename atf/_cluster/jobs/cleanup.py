@@ -17,6 +17,7 @@ from atf._cluster.undo import Change, Stage
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
+    from atf._backends.owner import Owner
     from atf._cluster.cluster import Cluster
 
 #: Outlasts the default KillWait of 30 s and UnkillableStepTimeout of 60 s.
@@ -114,6 +115,16 @@ def find_unfinished(changes: Sequence[OurJob], queue: Sequence[QueueRow]) -> dic
         if row.state not in ENDED
         and (job_id in labelled or (job_id in by_id and row.is_from(by_id[job_id])))
     }
+
+
+def find_left_by(cluster: Cluster, owner: Owner, known: Sequence[OurJob]) -> list[OurJob]:
+    """The test user's jobs that work in a run's directories, less those that are ``known``."""
+    command = ["squeue", "--all", "--noheader", "--format=%F %Z", f"--user={cluster.user}"]
+    listing = cluster.run(command, cwd="/").stdout
+    ids = set(map(int, re.findall(rf"^(\d+) .*/atf-{owner.token}\.", listing, re.MULTILINE)))
+    queue = read_queue(cluster, None, uids=[cluster.jobs._uid(None)]) if ids else []
+    ids -= find_unfinished(known, queue).keys()
+    return list({row.group: row.as_ours(row.group) for row in queue if row.group in ids}.values())
 
 
 def read_queue(

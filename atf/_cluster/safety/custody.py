@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Backend, Consent
 from atf._backends.owner import Owner
 from atf._clock import Clock
-from atf._cluster.jobs.cleanup import OurJob
+from atf._cluster.jobs.cleanup import OurJob, find_left_by
 from atf._cluster.safety import claim
 from atf._cluster.safety.claim import Claim, Holder, Slot
 from atf._cluster.safety.journal import Journal
@@ -53,6 +53,12 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
     #: Whether changes are still in the cluster's journal.
     is_pending: bool = False
+    #: The journalled changes that a dry run has listed.
+    listed: list[Change] = field(default_factory=list)
+
+    def foresee(self, entries: Sequence[Entry]) -> None:
+        self.done += _described(entries)
+        self.listed += [entry.change for entry in entries]
 
 
 class Custody:
@@ -134,7 +140,7 @@ class Custody:
             unrestored = {entry.owner for entry in self.journal.entries}
             outcome.is_pending = bool(unrestored)
         elif dry_run and self.is_exclusive and (slot := self._lock_slot()).is_vacant():
-            outcome.done += _described(decode(slot.read(), slot.path))
+            outcome.foresee(decode(slot.read(), slot.path))
             unrestored = set()
         for slot in Slot.of_readers(backend.archive(shared=False)):
             if slot.is_vacant():
@@ -151,7 +157,14 @@ class Custody:
                 return unrestored is not None and owner.token not in unrestored and not alive
             return owner.is_abandoned() or owner.token in self._lapsed
 
-        outcome.done += backend.sweep(dry_run, is_over)
+        def vacate(owner: Owner, pinned: bool) -> bool:
+            # Jobs go before their directory, which is the last trace of their run.
+            if (over := is_over(owner, pinned)) and owner != Owner.current():
+                self._cancel_unrecorded_jobs(owner, outcome, dry_run)
+            return over
+
+        swept = backend.sweep(dry_run, vacate)
+        outcome.done += swept
         return outcome
 
     def require_no_live_holder(self) -> None:
@@ -218,7 +231,7 @@ class Custody:
         # Its user needs no rights to write such a journal, so nothing else in it counts.
         entries = [entry for entry in entries if isinstance(entry.change, OurJob)]
         if dry_run:
-            outcome.done += _described(entries)
+            outcome.foresee(entries)
         elif held := slot.take(Holder.current("a sweep", claim.LOCK_LEASE, brief=True)):
             with closing(Journal(held, entries)) as journal:
                 self._undo(journal, entries, outcome)
@@ -226,6 +239,20 @@ class Custody:
             return
         if slot.holder and slot.holder.is_alive() is None:
             self._lapsed.add(slot.holder.owner)
+
+    def _cancel_unrecorded_jobs(self, owner: Owner, outcome: Outcome, dry_run: bool) -> None:
+        """Those of a dead run's raw commands, or of a flat function that never saw the id."""
+        cluster = self.cluster()
+        try:
+            jobs = find_left_by(
+                cluster, owner, [c for c in outcome.listed if isinstance(c, OurJob)]
+            )
+            if jobs and not dry_run:
+                OurJob.undo(cluster, jobs)
+        except AtfError as problem:
+            outcome.failures.append(f"Cannot clear the jobs of {owner}: {problem}")
+        else:
+            outcome.done += [job.describe() for job in jobs]
 
     def _claim_new_slot(self, purpose: str) -> Claim:
         slot = Slot.for_new_reader(self.backend.archive(shared=False))
