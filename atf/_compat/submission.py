@@ -46,7 +46,7 @@ def submit_job_srun(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) ->
     __tracebackhide__ = True
     if not run_command_kwargs.get("background"):
         result = run_command(f"srun -v {srun_args}", **run_command_kwargs)
-        return _record(_SRUN_ID, result["stderr"])
+        return _record(_SRUN_ID, result["stderr"], result["command"])
     # Before 25.11, only a job that has to wait is sure to print its id while srun runs.
     option = "-v" if state.cluster().version >= (25, 11) else "--begin=now+1"
     return _submit_in_background(f"srun {option} {srun_args}", _SRUN_ID, run_command_kwargs)
@@ -125,11 +125,12 @@ def run_job_nodes(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> l
 _SUBMITTERS = {"sbatch": submit_job_sbatch, "srun": submit_job_srun, "salloc": submit_job_salloc}
 
 
-def _record(pattern: re.Pattern[str], output: str) -> int:
-    """The job id in a command's output, noted for the clean-up."""
+def _record(pattern: re.Pattern[str], output: str, command: str = "") -> int:
+    """The job id in a command's output, noted for the clean-up if the command made that job."""
     match = pattern.search(output)
     job_id = int(match[1]) if match else 0
-    if job_id:
+    joined = re.search(rf"(--jobid[= ]+|JOB_?ID=)\W?{job_id}\b", command)
+    if job_id and (not joined or state.cluster()._backend.throwaway):
         state.current().record_job(job_id)
     return job_id
 
@@ -137,7 +138,8 @@ def _record(pattern: re.Pattern[str], output: str) -> int:
 def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOptions) -> int:
     __tracebackhide__ = True
     fatal, xfail, quiet = (bool(options.get(key)) for key in ("fatal", "xfail", "quiet"))
-    process = Launch.prepare(command, quiet, options).spawn()
+    launch = Launch.prepare(command, quiet, options)
+    process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
 
     def stderr() -> str:
@@ -149,7 +151,7 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
         timeout=options.get("timeout", _BACKGROUND_TIMEOUT),
         quiet=True,
     )
-    job_id = _record(pattern, stderr())
+    job_id = _record(pattern, stderr(), launch.text)
     if bool(job_id) == xfail:
         outcome = f"unexpectedly made job {job_id}" if job_id else "reported no job"
         unexpected(SlurmError(f"`{command}` {outcome}.\n{stderr()}"), fatal=fatal, quiet=quiet)

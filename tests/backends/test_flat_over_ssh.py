@@ -19,6 +19,8 @@ def test_commands_and_jobs():
     atf.make_bash_script("job.sh", "echo ran; sleep 99")
     assert atf.submit_job_sbatch("-J ours -o out job.sh", fatal=True)
     atf.assert_file_contents("out", "ran")
+    theirs = int(atf.run_command_output("squeue -h -n theirs -o %i"))
+    assert atf.submit_job_srun(f"--jobid={theirs} true", xfail=True) == theirs
     assert atf.cancel_all_jobs(fatal=True)
     assert atf.submit_job_sbatch("-J ours --hold job.sh", fatal=True)
     assert atf.stop_slurmd("node2")
