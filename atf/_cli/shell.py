@@ -53,7 +53,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._cluster.cluster import Cluster
     from atf._cluster.requirements import requirements
 
-    if options.enter:
+    if options.enter is not None:
         _enter(options.enter, command)
     shape = {"nodes": options.nodes, "gres": options.gres}
     requirements.validate(shape)

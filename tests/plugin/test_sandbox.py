@@ -149,3 +149,9 @@ def test_a_private_home_folder(tmp_path, uid):
     subprocess.run(
         ["unshare", "--mount", *script, tmp_path, str(uid), *places, interpreter], check=True
     )
+
+
+def test_entering_process_zero_starts_no_new_sandbox(pytester):
+    result = pytester.run(sys.executable, "-m", "atf", "exec", "--enter=0", "--", "true")
+    assert result.ret == 2
+    result.stderr.fnmatch_lines(["atf: Process 0 is no sandbox*"])
