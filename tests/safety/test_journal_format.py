@@ -74,3 +74,9 @@ def test_another_process_knows_every_kind_of_change():
     for kind in journal_format.kinds().values():
         assert dataclasses.is_dataclass(kind)
         assert issubclass(kind, Change)
+
+
+def test_an_edited_header_is_read_or_else_asked_for():
+    assert decode(JOURNAL.replace(b"\n", b"  \n"), "here") == ENTRIES
+    with pytest.raises(Unreadable, match="Begin it with the line `slurm-atf journal 1`"):
+        decode(encode(ENTRIES), "here")

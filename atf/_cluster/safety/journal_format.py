@@ -25,7 +25,7 @@ from atf._errors import EnvironmentFailure
 FORMAT = 1
 HEADER = b"slurm-atf journal %d\n" % FORMAT
 
-_ANY_HEADER = re.compile(rb"slurm-atf journal (\d{1,9})\r?")
+_ANY_HEADER = re.compile(rb"slurm-atf journal (\d{1,9})\s*")
 
 
 class Entry(NamedTuple):
@@ -117,9 +117,10 @@ def _checksum(text: bytes) -> bytes:
 
 
 def _damaged(place: str, number: int) -> Unreadable:
+    cure = "Delete that line" if number > 1 else f"Begin it with the line `{HEADER.decode()[:-1]}`"
     return Unreadable(
-        f"The journal {place} is damaged at line {number}, so nothing was undone. Delete that "
-        "line to have the rest undone, or put things right by hand and delete the file."
+        f"The journal {place} is damaged at line {number}, so nothing was undone. {cure} "
+        "to have the rest undone, or put things right by hand and delete the file."
     )
 
 
