@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from rigs.rights import require_root
 
 from atf import UsageError
 from atf._backends.base import Consent
@@ -181,6 +182,7 @@ def test_the_nearest_file_upwards_is_used_unless_one_is_named(load, tmp_path, mo
 
 
 def test_a_file_that_a_stranger_put_in_an_open_folder_is_not_trusted(load, tmp_path):
+    require_root("giving a file away")
     load(FULL)
     tmp_path.chmod(0o1777)
     os.chown(tmp_path / "atf.yaml", 4242, -1)

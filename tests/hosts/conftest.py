@@ -42,6 +42,7 @@ def container(tmp_path_factory):
 def host(request):
     environment = {"SITE": "a 'b' $c"}
     if request.param == "local":
+        require_root("acting as other users")
         host = LocalHost(environment=environment)
     elif request.param == "ssh":
         config = request.getfixturevalue("rig").ssh_config
