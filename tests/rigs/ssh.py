@@ -20,10 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rigs.rights import require_root
-
 from atf._clock import Clock
 from atf._wait import wait_until
+
+from .rights import require_root
 
 USERS = {"atf": 61001, "guest": 61002, "slurm": 61003, "munge": 61004}
 SSHD_LOG = "/var/log/sshd.log"
