@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,8 @@ class Run:
             config.pluginmanager.register(run.lifecycle, "atf-lifecycle")
             config.pluginmanager.register(run.ward, "atf-health")
             config.pluginmanager.register(Delegation(run), "atf-delegation")
+            # What is loaded by now stays. Sparing it every collection saves a tenth of a short run.
+            gc.freeze()
         return config.stash[_KEY]
 
     @cached_property
