@@ -48,4 +48,4 @@ def _compare(ssh_config: Path, control: Path) -> list[float]:
             wait_until(Clock(), control.exists, wanted="OpenSSH's master connection")
             return medians(ways, rounds=200)
         finally:
-            master.terminate()
+            master.kill()  # OpenSSH may miss a SIGTERM that comes as a session closes.

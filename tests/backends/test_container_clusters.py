@@ -113,9 +113,18 @@ def test_files_outside_volumes_stay_reachable_while_a_container_is_stopped(proje
         assert (host.read("/etc/first"), host.stat("/etc/first")) == (b"1", identity)
         host.remove("/etc/first")
         host.write("/etc/second", b"2", mode=0o640, owner="slurm")
-        with pytest.raises(Unavailable, match="cannot be given the arguments -c"):
-            slurm.daemons.start("slurmd", "c2", clean=True)
+        with pytest.raises(Unavailable, match="cannot be given the arguments -b"):
+            slurm.daemons.start("slurmd", "c2", arguments=["-b"])
     assert compose.console("c2", "ls /etc/first || stat -c '%s %a %U' /etc/second") == "1 640 slurm"
+
+
+@pytest.mark.slow
+def test_a_daemon_that_is_its_container_can_start_clean(project, compose):
+    with project.open(in_compose(compose, consent="disposable")) as slurm:
+        slurm.jobs.submit("true", hold=True)
+        slurm.daemons.restart(clean=True)
+        assert slurm.run("squeue --noheader --states=all").stdout == ""
+        assert slurm.run("srun -N2 echo ran").stdout == "ran\nran\n"
 
 
 @pytest.mark.slow

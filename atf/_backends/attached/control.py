@@ -22,6 +22,7 @@ from atf._wait import polls
 
 #: Real seconds for a command that starts or stops a daemon. systemd allows a unit 90.
 _TIMEOUT = 120
+_CLEAN_START = frozenset({"-c", "-i"})
 
 _BECOME = """
 become=()
@@ -58,6 +59,8 @@ class Target:
     launch: Launch
     seen: bool
     pids: Callable[[], list[int]]
+    #: The files that it recovers its jobs and the like from.
+    state_files: Sequence[str] = ()
 
 
 class Method(ABC):
@@ -151,12 +154,15 @@ class WithContainer(Method):
     _host: SwitchedHost
 
     def start(self, arguments: Sequence[str]) -> Result:
-        if arguments:
+        if not _CLEAN_START.issuperset(arguments):
             raise Unavailable(
                 f"{self._target.daemon} starts with container {self._host.name}, "
                 f"which cannot be given the arguments {shlex.join(arguments)}."
             )
         self._host.switch_off()  # It may be on its way out.
+        # Slurm takes an empty state file for none, and a stopped container cannot lose a file.
+        for path in filter(self._host.stat, self._target.state_files if "-c" in arguments else ()):
+            self._host.write(path, b"")
         result = self._await_process(self._host.switch_on(), lambda: not self._host.is_on())
         if result.ok and not self._target.pids():
             return replace(result, exit_code=1, stderr_bytes=self._host.last_words().encode())

@@ -71,6 +71,7 @@ class SiteDaemons:
             launch=seen.launch if seen else self._default_launch(daemon, host, config),
             seen=seen is not None,
             pids=lambda: self.pids([daemon])[daemon],
+            state_files=_state_files(daemon, config) if config else (),
         )
         return method_for(target)
 
@@ -131,3 +132,13 @@ def _survey(host: Host) -> list[Running]:
         if host.is_on():
             raise
         return []  # It ended while we looked.
+
+
+def _state_files(daemon: Daemon, config: ConfigFile) -> list[str]:
+    if daemon.node:
+        spool = config.get("SlurmdSpoolDir", "/var/spool/slurmd").replace("%n", daemon.node, 1)
+        stems = [f"{spool}/cred_state"]
+    else:  # Not node_state, without which dynamic nodes would be forgotten for good.
+        folder = config.get("StateSaveLocation", "/var/spool")
+        stems = [f"{folder}/{kind}_state" for kind in ("job", "resv", "trigger")]
+    return [stem + suffix for stem in stems for suffix in ("", ".old")]

@@ -155,7 +155,7 @@ class Health:
                 if not (reconfigured and self._is_configured_so(name)):
                     yield kinds.NodeChanged(name, old, new, spared=self._spare_node(new))
             elif old and "DOWN" not in old._outage and not reconfigured:
-                ours = self._owns_all or self._cluster._trail.has_resumed(before.commands)
+                ours = self._owns_all or self._cluster._trail.has_resumed(name, before.commands)
                 yield kinds.NodeChanged(name, old, None, spared="" if ours else _NOT_OURS)
 
     def _jobs(self, was: State, now: State, lasting: Sequence[Change]) -> list[Drift]:
