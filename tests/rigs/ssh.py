@@ -30,7 +30,11 @@ SSHD_LOG = "/var/log/sshd.log"
 
 _SUBNET = "10.77.0"
 _ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
-_PYTHON_TREES = (Path(sys.base_prefix), Path(sys.prefix), Path(__file__).parents[2])
+# Not the project as a whole, which would cover the opened way to a virtual environment in it.
+_PYTHON_TREES = (
+    *map(Path, (sys.base_prefix, sys.prefix)),
+    *(Path(__file__).parents[2] / name for name in ("atf", "tests", "testsuite")),
+)
 
 _MOUNT_ROOT = """
 mount -t tmpfs tmpfs "$stage"; cd "$stage"; mkdir upper work root
