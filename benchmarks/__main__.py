@@ -63,9 +63,9 @@ ROWS = {
     "bystander": Row(
         "The plugin's cost to a suite that does not use it", "30 ms", suites.bystander
     ),
-    "accounting": Row("Starting a cluster with accounting", "none", sandbox.accounting),
+    "accounting": Row("Starting a cluster with accounting", "3 s", sandbox.accounting),
 }
-_VERDICTS = {True: "met", False: "missed", None: ""}
+_VERDICTS = {True: "met", False: "missed"}
 
 
 def main() -> int:

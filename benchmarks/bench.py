@@ -32,8 +32,7 @@ class Figure:
     """A row's result."""
 
     measured: str
-    #: ``None`` for a row without a target.
-    met: bool | None
+    met: bool
     #: Lines to print under the table.
     notes: Sequence[str] = ()
 

@@ -32,7 +32,8 @@ def nodes(bench: Bench) -> Figure:
 
 def accounting(bench: Bench) -> Figure:
     _probe(bench, "test_accounting")  # This one may have to fetch MariaDB.
-    return Figure(f"{_probe(bench, 'test_accounting')['seconds']:.1f} s", None)
+    seconds = _probe(bench, "test_accounting")["seconds"]
+    return Figure(f"{seconds:.1f} s", seconds <= 3)
 
 
 def _probe(bench: Bench, test: str) -> dict[str, float]:
