@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Backend, Consent, Daemon
 from atf._backends.choice import open_backend
+from atf._cluster.events import Events
 from atf._cluster.trail import Trail
 from atf._cluster.undo import Scope, UndoStack
 from atf._hosts.base import command_line
@@ -41,6 +42,7 @@ class Cluster:
         self._clock = backend.clock
         self._undo = UndoStack(self, journal)
         self._trail = Trail()
+        self._events = Events(self._clock)
         self._release: Callable[[], None] = backend.close
         #: Set by ``--atf-ignore-version``.
         self._ignore_version = False
@@ -185,6 +187,7 @@ class Cluster:
             timeout=timeout,
         )
         self._trail.note_result(result)
+        self._events.ran(result, user, host)
         return result.check() if check else result
 
     @contextmanager

@@ -94,8 +94,9 @@ def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run_command() has no keyword argument {min(unknown)!r}")
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
-    process = Launch.prepare(command, quiet, options).spawn()
-    result = process.wait(timeout)
+    launch = Launch.prepare(command, quiet, options)
+    result = launch.spawn().wait(timeout)
+    state.cluster()._events.ran(result, launch.user, options.get("host"))
     state.cluster()._trail.note_result(result)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
     judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)
@@ -200,6 +201,7 @@ def _in_background(launch: Launch) -> ResultDict:
         launch.host, launch.text, user=launch.user, cwd=launch.cwd, env=env, input=launch.input
     )
     state.current().cleanup.callback(process.discard)
+    state.cluster()._events.started(launch.text, launch.user)
     nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), state.cluster()._clock.time())
     return nothing_yet | {"exit_code": None, "process": process}
 

@@ -141,6 +141,7 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
     launch = Launch.prepare(command, quiet, options)
     process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
+    state.cluster()._events.started(launch.text, launch.user)
 
     def stderr() -> str:
         return process.output()[1].decode(errors="replace")

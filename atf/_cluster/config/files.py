@@ -237,6 +237,9 @@ class Files:
             host.write(record.path, content, mode=record.mode, owner=record.owner)
         else:
             host.write(record.path, content)
+        what = "deleted" if content is None else "created" if current is None else "changed"
+        diff = "\n".join(_difference(current, content))
+        self._cluster._events.add("config", record.path, f"{what} on {host.name}", diff)
         if history := self._histories.get((record.host, record.path)):
             history.content = content
 
@@ -254,13 +257,14 @@ def _read(host: Host, path: str) -> bytes | None:
         return None
 
 
+def _difference(before: bytes | None, after: bytes | None) -> list[str]:
+    old, new = ((data or b"").decode(errors="replace").splitlines() for data in (before, after))
+    return list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+
+
 def _conflict(records: Sequence[ConfigChanged], kept: str | None) -> str:
     newest, oldest = records[0], records[-1]
-    old, new = (
-        (data or b"").decode(errors="replace").splitlines()
-        for data in (oldest.original, newest.content)
-    )
-    difference = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+    difference = _difference(oldest.original, newest.content)
     return "\n".join(
         [
             f"Someone else has changed {newest.path} on {newest.host}, so it was left as it is. "

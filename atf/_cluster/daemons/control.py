@@ -137,6 +137,7 @@ class Control:
                 if not name:  # Before 23.11, a slurmd that is reconfiguring misses the signal.
                     told.clear()
         self.frozen -= set(daemons).difference(left)
+        self._note(sorted({daemon for daemon, _ in told}.difference(left)), "stopped")
         return left
 
     def signal(self, daemons: Sequence[Daemon], name: str) -> None:
@@ -144,6 +145,7 @@ class Control:
         pids = self._backend.pids(daemons)
         self.crashes.note_signal(pids, signal.Signals[f"SIG{name}"])
         self._backend.signal(daemons, name)
+        self._note((daemon for daemon in daemons if pids.get(daemon)), f"sent SIG{name}")
         if name in _FREEZING:
             self.frozen.update(daemon for daemon in daemons if pids.get(daemon))
         elif name in ("CONT", "KILL"):
@@ -162,6 +164,7 @@ class Control:
                 before = replace(before, registrations=0)
             else:  # Each slurmd keeps its start time, and registers once more.
                 before = replace(before, repeating=before.start_times, in_place=True)
+            self._note([SLURMCTLD], "told to reconfigure")
             result = self.readiness.ask("scontrol", "reconfigure")
             if not result.ok:
                 report = self.readiness.error({SLURMCTLD: "did not reconfigure"}, mark)
@@ -175,6 +178,10 @@ class Control:
             self.readiness.await_registration(reached, before, (), mark)
         self.outdated.difference_update(reached)
 
+    def _note(self, daemons: Iterable[Daemon], what: str) -> None:
+        for daemon in daemons:
+            self._cluster._events.add("daemon", daemon, what)
+
     def _roll(self, new_controller: bool) -> Roll | None:
         """What to compare registrations with, or ``None`` if no controller can take them."""
         if new_controller:
@@ -186,6 +193,7 @@ class Control:
         for daemon in daemons:
             options = _CLEAN_OPTIONS.get(daemon.program, ()) if clean else ()
             batches.setdefault(options + self.arguments.setdefault(daemon, ()), []).append(daemon)
+        self._note(daemons, "started")
         failed = {
             daemon: result
             for options, batch in batches.items()
@@ -193,6 +201,7 @@ class Control:
             if not result.ok
         }
         if failed:
+            self._note(failed, "would not start")
             daemon, result = next(iter(failed.items()))
             what = f"would not start: exit status {result.exit_code}"
             report = self.readiness.error({daemon: what})

@@ -71,6 +71,7 @@ class Crashes:
     def _report(self, end: Exit) -> Failure:
         from atf._cluster.daemons.cores import post_mortem
 
+        self._cluster._events.add("daemon", end.daemon, "crashed", _describe(end.status))
         report = failure(self._cluster, end.daemon, "crashed", end.status)
         return replace(report, post_mortem=post_mortem(self._cluster, end))
 

@@ -75,6 +75,7 @@ class Readiness:
                     break
         finally:
             result = client.wait(0)
+        self._cluster._events.ran(result, backend.login.admin)
         return result
 
     def answers(self, daemon: Daemon) -> bool:

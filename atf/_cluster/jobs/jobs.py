@@ -15,7 +15,7 @@ from atf._cluster.jobs.commands import OptionValue, arguments, labelled, new_lab
 from atf._cluster.jobs.job import Job
 from atf._cluster.jobs.records import read_records
 from atf._errors import CommandError, SlurmError, UsageError
-from atf._hosts.base import Command, Result
+from atf._hosts.base import Command, Result, command_line
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ class Jobs:
         words = labelled(label, arguments(options, srun_options, components))
         srun = self._spawn(label, ["srun", *words, *program(command)], user, env)
         result = srun.wait(timeout)
+        self._cluster._events.ran(result, user)
         if check:
             result.check()
         return JobResult(**vars(result), _job=self._find(label, user, srun))
@@ -209,7 +210,9 @@ class Jobs:
     ) -> Job:
         __tracebackhide__ = True
         label = new_label()
-        client = self._spawn(label, [name, *labelled(label, words), *command], user, env)
+        line = [name, *labelled(label, words), *command]
+        client = self._spawn(label, line, user, env)
+        self._cluster._events.started(command_line(line), user)
         _, job = wait_until(
             self._cluster._clock,
             lambda: (client.poll() is not None, self._find(label, user, client)),

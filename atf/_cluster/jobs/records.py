@@ -94,7 +94,10 @@ def read_records(cluster: Cluster, job_id: int, user: str | None) -> list[JobRec
     if not result.ok and UNKNOWN_JOB in result.stderr:
         return []
     texts = split_records(result.check().stdout)
-    return [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+    records = [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+    for record in records:
+        cluster._events.saw("job", record.id, record.state, record.reason)
+    return records
 
 
 def read_output(cluster: Cluster, record: JobRecord) -> str:

@@ -47,6 +47,10 @@ class Node:
         return {self.state, *self.flags}
 
     @property
+    def _full_state(self) -> str:
+        return "+".join([self.state, *sorted(self.flags)])
+
+    @property
     def _outage(self) -> tuple[str, ...]:
         return tuple(state for state in _OUT_OF_SERVICE if state in self._states)
 
@@ -74,7 +78,7 @@ class Nodes:
         return self._read(names)[0]
 
     def __iter__(self) -> Iterator[Node]:
-        return iter(_parse(self._show().check().stdout))
+        return iter(self._seen(self._show().check()))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -218,10 +222,16 @@ class Nodes:
         command = ["scontrol", "--all", "--future", "show", "node", *names]
         return self._cluster.run(command, cwd="/", check=False)
 
+    def _seen(self, shown: Result) -> list[Node]:
+        nodes = _parse(shown.stdout)
+        for node in nodes:
+            self._cluster._events.saw("node", node.name, node._full_state, node.reason)
+        return nodes
+
     def _read(self, names: Sequence[str]) -> list[Node]:
         __tracebackhide__ = True
         result = self._show(hostlist.compress(names))
-        found = {node.name: node for node in _parse(result.stdout)}
+        found = {node.name: node for node in self._seen(result)}
         if missing := [name for name in names if name not in found]:
             if "not found" not in result.stdout:
                 result.check()
@@ -295,7 +305,7 @@ def describe_nodes(nodes: Iterable[Node]) -> str:
     """Such as ``n[1,3] IDLE; n2 IDLE+DRAIN, reason 'Prolog error'``."""
     kinds: dict[str, list[str]] = {}
     for node in nodes:
-        state = "+".join([node.state, *sorted(node.flags)])
+        state = node._full_state
         kind = f"{state}, reason {node.reason!r}" if node.reason else state
         kinds.setdefault(kind, []).append(node.name)
     parts = [f"{hostlist.compress(names)} {kind}" for kind, names in kinds.items()]
