@@ -1,0 +1,1 @@
+"""Run records, their HTML report, and verdicts. Nothing here imports pytest."""
