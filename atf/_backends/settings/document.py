@@ -155,8 +155,24 @@ def read(file: Path) -> Value:
         line = data.count(b"\n", 0, error.position) + 1
         raise UsageError(f"{file}:{line}: {error.reason}. Save the file as UTF-8 text.") from None
     if node is None:
-        raise UsageError(f"{file}:1: The file is empty. It needs `version: 1` and `clusters:`.")
+        raise UsageError(f"{file}:1: The file is empty. Begin it with `version: 1`.")
     return Value(file, node)
+
+
+def read_versioned(file: Path, newest: int, keys: Collection[str]) -> dict[str, Value]:
+    """The top-level fields of a file that must state a ``version`` of at most ``newest``."""
+    top = read(file)
+    # The version comes first, since a later format's keys would only confuse.
+    for key, value in top.entries():
+        if key.text() == "version" and (version := value.number(1, 999_999)) > newest:
+            raise value.error(
+                f"This file has version {version}, and this slurm-atf reads version {newest}. "
+                "Upgrade slurm-atf."
+            )
+    fields = top.fields(("version", *keys))
+    if "version" not in fields:
+        raise top.error(f"The file does not state its format. Add the line `version: {newest}`.")
+    return fields
 
 
 class _BoundedLoader(yaml.SafeLoader):

@@ -27,17 +27,7 @@ _PLACEHOLDERS = re.compile(r"\{(node|hostname|address)\}")
 
 def load(file: Path) -> dict[str, Attached | Owned]:
     """Every cluster in the file. A mistake in any of them is a ``UsageError``."""
-    top = document.read(file)
-    # The version comes first, since a later format's keys would only confuse.
-    for key, value in top.entries():
-        if key.text() == "version" and (version := value.number(1, 999_999)) > FORMAT:
-            raise value.error(
-                f"This file has version {version}, and this slurm-atf reads version {FORMAT}. "
-                "Upgrade slurm-atf."
-            )
-    fields = top.fields(("version", "clusters"))
-    if "version" not in fields:
-        raise top.error(f"The file does not state its format. Add the line `version: {FORMAT}`.")
+    fields = document.read_versioned(file, FORMAT, ("clusters",))
     entries = fields["clusters"].entries() if "clusters" in fields else []
     return {key.text(): _cluster(key, value) for key, value in entries}
 
