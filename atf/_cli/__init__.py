@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from atf._cli import doctor, recovery, run, shell, slurm
+from atf._cli import doctor, gate, new, recovery, repro, run, shell, slurm
 from atf._errors import AtfError, UsageError
 
 _USAGE = 2
@@ -17,14 +17,19 @@ _ENVIRONMENT = 3
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Our own errors exit 2 for wrong usage and 3 for anything else."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
-    parser = argparse.ArgumentParser(prog="atf", description="Integration tests of Slurm clusters.")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (run, shell, slurm, doctor, recovery):
-        module.register(commands)
+    status = _dispatch(arguments)
+    is_bisecting = arguments[:1] == ["repro"] and "--bisect" in arguments
+    return repro.for_git(status) if is_bisecting else status
+
+
+def _dispatch(arguments: list[str]) -> int:
     try:
         if arguments[:1] == ["run"]:  # All that follows is pytest's, --help included.
             return run.run_pytest(arguments[1:])
-        options = parser.parse_args(arguments)
+        try:
+            options = _parse(arguments)
+        except SystemExit as end:  # argparse has printed the help, or the mistake.
+            return _USAGE if end.code else 0
         status: int = options.handler(options)
     except AtfError as error:
         print(f"atf: {error}", file=sys.stderr)
@@ -32,3 +37,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return status
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="atf", description="Integration tests of Slurm clusters.")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (run, gate, repro, new, shell, slurm, doctor, recovery):
+        module.register(commands)
+    options, rest = parser.parse_known_args(arguments, argparse.Namespace(words=arguments))
+    if "pytest_arguments" in options:
+        options.pytest_arguments = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return options
+
+
+class _ShowVersion(argparse.Action):
+    """Unlike argparse's own, this looks the version up only when it is asked for."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"slurm-atf {version('slurm-atf')}")
+        parser.exit()

@@ -60,6 +60,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", mark)
     config.pluginmanager.register(Summary(config), "atf-summary")
     config.pluginmanager.register(parallel.Controller(config), "atf-parallel")
+    if file := config.getoption("atf_selection"):
+        from atf._plugin.selection import Selector
+
+        config.pluginmanager.register(Selector(config, Path(file)), "atf-selection")
 
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)

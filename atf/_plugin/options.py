@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from argparse import SUPPRESS
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ FLAGS_WITH_VALUE = frozenset(flag for flag, value_name, _ in _OWN if value_name)
 def add_own(parser: pytest.Parser) -> None:
     for option in _OWN:
         _add(parser, *option)
+    parser.addoption("--atf-selection", help=SUPPRESS)  # Only for `atf gate` and `atf repro`.
 
 
 def add_upstream(parser: pytest.Parser) -> None:

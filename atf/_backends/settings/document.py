@@ -32,16 +32,24 @@ class Value:
     #: The keys that lead to it, as in ``clusters.lab.consent``.
     name: str = ""
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.node.start_mark.line + 1}"
+
     def error(self, problem: str) -> UsageError:
-        return UsageError(f"{self.file}:{self.node.start_mark.line + 1}: {problem}")
+        return UsageError(f"{self.place}: {problem}")
 
     def wrong(self, wanted: str) -> UsageError:
         """The error for a value that is not ``wanted``."""
         if isinstance(self.node, yaml.ScalarNode):
-            found = "empty" if self._is_null else brief(self.node.value)
+            found = "empty" if self.is_null else brief(self.node.value)
         else:
             found = "a mapping" if self.is_mapping else "a list"
         return self.error(f"{self.name or 'The file'} must be {wanted}, but it is {found}.")
+
+    @property
+    def is_null(self) -> bool:
+        return self.node.tag.endswith(":null")
 
     @property
     def is_mapping(self) -> bool:
@@ -53,7 +61,7 @@ class Value:
 
     def text(self, wanted: str = "text", *, empty_ok: bool = False) -> str:
         """As it is spelled, so that 24.10 does not become 24.1, nor a host named ``no`` false."""
-        if not isinstance(self.node, yaml.ScalarNode) or self._is_null:
+        if not isinstance(self.node, yaml.ScalarNode) or self.is_null:
             raise self.wrong(wanted)
         if "\0" in self.node.value or not (empty_ok or self.node.value.strip()):
             raise self.wrong(wanted)
@@ -88,7 +96,7 @@ class Value:
 
     def entries(self) -> list[tuple[Value, Value]]:
         """A mapping's keys and values, followed by those that ``<<`` adds."""
-        if self._is_null:
+        if self.is_null:
             return []
         if not self.is_mapping:
             raise self.wrong("a mapping of keys to values")
@@ -116,10 +124,6 @@ class Value:
                     f"{nearest(key.text(), keys)} The valid keys are {', '.join(keys)}."
                 )
         return {key.text(): value for key, value in entries}
-
-    @property
-    def _is_null(self) -> bool:
-        return self.node.tag.endswith(":null")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -1,0 +1,73 @@
+"""The folder that a verdict is written to. Only a verdict's own files are ever replaced."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from atf._errors import UsageError
+from atf._report import renderings, storage
+from atf._report.record import Run
+
+_HEAD = 2048
+
+
+class Artifacts:
+    """The latest verdict is at the top. Each command keeps its evidence in a new subfolder."""
+
+    def __init__(self, directory: Path, junit_file: Path | None) -> None:
+        self.directory = directory
+        self._junit_file = junit_file
+
+    def begin(self, command: str) -> str:
+        """Make this command's subfolder, which no earlier run can have left anything in."""
+        with self._explaining():
+            self._refuse_strangers()
+            self.directory.mkdir(parents=True, exist_ok=True)
+            names = (path.name for path in self.directory.iterdir())
+            taken = (re.fullmatch(rf"{command}-([0-9]{{1,9}})", name) for name in names)
+            number = max((int(match[1]) for match in taken if match), default=0)
+            while True:
+                number += 1
+                try:
+                    (self.directory / f"{command}-{number}").mkdir()
+                except FileExistsError:  # Another command began meanwhile.
+                    continue
+                return f"{command}-{number}"
+
+    def publish(self, run: Run) -> None:
+        with self._explaining():
+            for name, render in renderings.FILES.values():
+                storage.replace_file(self.directory / name, render(run))
+            storage.write(run, self.directory)
+            if self._junit_file:
+                self._junit_file.parent.mkdir(parents=True, exist_ok=True)
+                self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
+
+    def _refuse_strangers(self) -> None:
+        folder = self.directory
+        signatures = {folder / name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}
+        signatures[folder / storage.RECORD] = r'^\{\s*"format": \d+,\s*"builds"'
+        signatures[folder / storage.REPORT] = "slurm-atf"
+        if self._junit_file:
+            signatures[self._junit_file] = "<testsuite"
+        for file, signature in signatures.items():
+            if file.is_file() and file.stat().st_size:
+                with file.open(encoding="utf-8", errors="replace") as stream:
+                    if not re.search(signature, stream.read(_HEAD)):
+                        raise UsageError(
+                            f"{file} is not from an earlier run, and would be overwritten. "
+                            "Move it, or write the results elsewhere."
+                        )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write {error.filename or self.directory}: {error.strerror}. "
+                "Give another place with --atf-artifacts or --junitxml."
+            ) from None

@@ -1,0 +1,197 @@
+"""``atf repro --bundle``: the test, its settings, versions and evidence, to run elsewhere."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator
+from importlib.metadata import version
+from itertools import pairwise
+from pathlib import Path
+
+from atf._checkout import find_suite
+from atf._cli.series import Series
+from atf._errors import EnvironmentFailure, UsageError
+from atf._report import renderings, sources, storage
+
+FORMAT = 1
+MOST_FILES, MOST_BYTES = 2000, 50 << 20
+
+_ARCHIVES = {".tar.gz": "gztar", ".tgz": "gztar", ".tar": "tar", ".zip": "zip"}
+#: pytest's options that name a place on this machine. The bundle has its own.
+_LOCAL_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp")
+_SCRIPT = """\
+#!/bin/sh
+# Runs the test again. Arguments are added, and win: sh run.sh --bad /opt/slurm-rc
+here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 2
+exec atf repro --atf-artifacts "$here/atf-artifacts" \\
+    {words} "$@"
+"""
+_README = """\
+# A test for a Slurm ticket
+
+With slurm-atf {version} or later installed, run it from any folder:
+
+    sh run.sh
+    sh run.sh --bad BUILD --good BUILD
+
+A build is a version such as 24.11, or the prefix of your own. The exit status is 0 if the test
+shows the bug on the bad build and passes on the good one, 1 if not, and 3 if that is unclear.
+
+| Path | Holds |
+|---|---|
+| `suite/` | The test, the files that it uses, and pytest's settings |
+| `versions.json` | The versions that were tested, and those of the tools |
+| `evidence/` | `report.html`, and each failure's logs and Slurm config |
+
+"""
+
+
+def check(options: argparse.Namespace) -> None:
+    """Refuse now what could not be written after the tests."""
+    target: Path | None = options.bundle
+    if target is None:
+        if options.bundle_add:
+            raise UsageError("--bundle-add needs --bundle PATH.")
+        return
+    if options.bisect:
+        raise UsageError("A bundle compares two builds. Use --bundle without --bisect.")
+    if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
+        raise UsageError(f"{target} exists, and is never overwritten. Give --bundle a new name.")
+    if options.atf_artifacts.resolve().is_relative_to(target.resolve()):
+        raise UsageError(f"The bundle {target} cannot hold --atf-artifacts. Give it another name.")
+    for path in options.bundle_add:
+        if not path.exists():
+            raise UsageError(f"--bundle-add names {path}, which does not exist.")
+
+
+def write(series: Series, options: argparse.Namespace) -> str:
+    """Returns what to tell the user."""
+    target: Path = options.bundle
+    if not any(build.tests for build in series.run.builds):
+        return f"No test ran, so {target} was not written."
+    suite = _Suite(series, options)
+    suffix = next((end for end in _ARCHIVES if target.name.lower().endswith(end)), "")
+    try:
+        with tempfile.TemporaryDirectory(prefix="atf-bundle-") as staging:
+            folder = Path(staging, target.name[: len(target.name) - len(suffix)] or "bundle")
+            suite.copy_to(folder / "suite")
+            _copy_evidence(series, options.atf_artifacts, folder / "evidence")
+            _write_notes(series, [*suite.arguments(), *_verdict_options(options)], folder)
+            _deliver(folder, target, _ARCHIVES.get(suffix))
+    except OSError as error:
+        raise EnvironmentFailure(f"Cannot write the bundle {target}: {error}.") from None
+    return (
+        f"The bundle is {target}. Its `sh run.sh` gives the verdict again. Before you share it, "
+        "look through its suite/, which is not redacted."
+    )
+
+
+class _Suite:
+    """The tests that ran, and their files, laid out as they are here."""
+
+    def __init__(self, series: Series, options: argparse.Namespace) -> None:
+        selection = self._selection = series.selection
+        self._given: list[str] = options.pytest_arguments
+        root = self._root = Path(selection.root)
+        tests = dict.fromkeys(case.id for build in series.run.builds for case in build.tests)
+        self._modules = list(dict.fromkeys(root / test.partition("::")[0] for test in tests))
+        self._targets = self._whole_targets() or [f"{root}/{test}" for test in tests]
+        if lost := [module for module in self._modules if not module.is_file()]:
+            raise UsageError(f"{lost[0]} is outside pytest's rootdir. Give --rootdir to bundle it.")
+
+        top, import_path = root, [*map(Path, selection.import_path)]
+        if checkout := find_suite(self._modules):  # Its own conftest.py is upstream's harness.
+            top, import_path = checkout / "tests", [*import_path, checkout / "lib"]
+        self._files = sources.needed_by(self._modules, top, import_path)
+        for path in options.bundle_add:
+            self._files.update(sources.files_under(Path(os.path.abspath(path)), private=True))
+        if selection.config_file:
+            self._files.add(Path(selection.config_file))
+        # A checkout is known by the names of its folders.
+        anchors = [root, *([checkout.parent.parent] if checkout else [])]
+        self._base = Path(os.path.commonpath([*anchors, *(file.parent for file in self._files)]))
+        self._refuse_excess()
+
+    def copy_to(self, folder: Path) -> None:
+        for file in self._files:
+            copy = folder / file.relative_to(self._base)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+        if not self._selection.config_file:  # Keeps out the settings of wherever it is unpacked.
+            (folder / self._root.relative_to(self._base) / "pytest.ini").write_text("[pytest]\n")
+
+    def arguments(self) -> Iterator[str]:
+        """As shell words."""
+        yield from map(self._there, self._targets)
+        yield f"-c {self._there(self._selection.config_file or f'{self._root}/pytest.ini')}"
+        yield f"--rootdir={self._there(str(self._root))}"
+        for before, word in pairwise(["", *self._given]):
+            is_local = before in _LOCAL_OPTIONS or word.partition("=")[0] in _LOCAL_OPTIONS
+            is_target = word in self._selection.targets and before not in ("-k", "-m")
+            if not (is_local or is_target):
+                yield shlex.quote(word)
+
+    def _whole_targets(self) -> list[str]:
+        """The modules, if each was run whole. Ids may depend on the build or the machine."""
+        narrowed = {self._root / node.partition("::")[0] for node in self._selection.deselected}
+        return [] if narrowed.intersection(self._modules) else list(map(str, self._modules))
+
+    def _there(self, target: str) -> str:
+        path, separator, test = target.partition("::")
+        inside = Path("suite") / Path(path).relative_to(self._base)
+        return '"$here"' + shlex.quote(f"/{inside}{separator}{test}")
+
+    def _refuse_excess(self) -> None:
+        size = sum(file.stat().st_size for file in self._files)
+        if len(self._files) > MOST_FILES or size > MOST_BYTES:
+            raise UsageError(
+                f"The tests use {len(self._files):,} files of {size >> 20} MiB, and a bundle takes "
+                f"{MOST_FILES:,} files and {MOST_BYTES >> 20} MiB. Move the test to its own folder."
+            )
+
+
+def _verdict_options(options: argparse.Namespace) -> Iterator[str]:
+    for key in ("bad", "good", "atf_slurm", "atf_cluster", "expect", "repeat"):
+        if (value := getattr(options, key)) not in (None, 1):
+            yield shlex.quote(f"--{key.replace('_', '-')}={value}")
+
+
+def _copy_evidence(series: Series, artifacts: Path, folder: Path) -> None:
+    shutil.copytree(artifacts / series.folder, folder / series.folder)
+    storage.write(series.run, folder)
+
+
+def _write_notes(series: Series, words: list[str], folder: Path) -> None:
+    script = folder / "run.sh"
+    script.write_bytes(os.fsencode(_SCRIPT.format(words=" \\\n    ".join(words))))
+    script.chmod(0o755)
+    introduction = _README.format(version=version("slurm-atf"))
+    storage.replace_file(folder / "README.md", introduction + renderings.markdown(series.run))
+    facts = ("name", "version", "origin", "cluster", "backend", "warp")
+    versions = {
+        "format": FORMAT,
+        "builds": [{fact: getattr(build, fact) for fact in facts} for build in series.run.builds],
+        **{package: version(package) for package in ("slurm-atf", "pytest")},
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+    }
+    storage.replace_file(folder / "versions.json", json.dumps(versions, indent=1) + "\n")
+
+
+def _deliver(folder: Path, target: Path, archive_format: str | None) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if not archive_format:
+        target.mkdir(exist_ok=True)
+        if any(target.iterdir()):
+            raise FileExistsError("it was filled while the tests ran")
+        shutil.copytree(folder, target, dirs_exist_ok=True)
+        return
+    archive = shutil.make_archive(str(folder), archive_format, folder.parent, folder.name)
+    with open(archive, "rb") as source, target.open("xb") as destination:
+        shutil.copyfileobj(source, destination)

@@ -1,0 +1,60 @@
+"""A child of ``atf gate`` or ``atf repro``: run only what is asked, and tell what was left out."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from atf._report import storage
+from atf._report.selection import Selection
+
+_KEY = "atf_deselected"
+
+
+class Selector:
+    """Reads a ``Selection`` from a file, and writes it back completed."""
+
+    def __init__(self, config: pytest.Config, file: Path) -> None:
+        self._config = config
+        self._file = file
+        # An xdist worker on another machine has no such file.
+        self._selection = Selection.read(file) if file.exists() else Selection()
+        #: Tests, modules and classes that pytest came across, and those that it looked into.
+        self._seen: dict[str, None] = {}
+        self._opened: set[str] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        """``pytest_deselected`` would miss the neighbours of a test or file that is named."""
+        report = yield
+        self._opened.add(report.nodeid)
+        nodes = (node for node in report.result if not isinstance(node, pytest.Directory))
+        self._seen.update(dict.fromkeys(node.nodeid for node in nodes))
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        found = {item: item.nodeid for item in items}  # xdist's loadgroup changes the ids.
+        yield  # The whole suite is needed to tell what a shard holds.
+        if only := set(self._selection.only):
+            items[:] = [item for item in items if item.nodeid in only]
+        kept = self._opened | {found.get(item) for item in items}
+        self._selection.deselected = [node for node in self._seen if node not in kept]
+        getattr(self._config, "workeroutput", {})[_KEY] = self._selection.deselected
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if deselected := getattr(node, "workeroutput", {}).get(_KEY):
+            self._selection.deselected = deselected
+
+    def pytest_sessionfinish(self) -> None:
+        config, selection = self._config, self._selection
+        if not hasattr(config, "workerinput"):
+            selection.root = str(config.rootpath)
+            selection.config_file = str(config.inipath) if config.inipath else None
+            selection.targets = list(config.args)
+            selection.import_path = [str(folder) for folder in config.getini("pythonpath")]
+            storage.replace_file(self._file, storage.dumps(selection))

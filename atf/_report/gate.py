@@ -1,0 +1,245 @@
+"""May this build ship? Pure functions from a record, a policy and a baseline to a verdict.
+
+A judgement's tone is also its weight: one that is bad fails the gate, and one that is doubtful
+keeps it from passing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+
+from atf._backends.settings.document import nearest
+from atf._formats.version import Version
+from atf._report.policy import Policy, Rule, naming
+from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Tone, Verdict
+from atf._report.soundness import CANCELLED, listing, tally, troubles
+
+PASSED, NOW_PASSES, FLAKY = "passed", "now passing", "flaky"
+KNOWN, EXPECTED, SKIPPED = "known to fail", "expected to fail", "skipped"
+FAILED, REGRESSED, BROKEN, MISSING = "failed", "regressed", "broken", "missing"
+
+_RESULTS: dict[Tone, str] = {"good": "pass", "bad": "fail", "doubtful": "inconclusive"}
+#: Outside a test's body, only these speak of Slurm. Any other says that the fixture is broken.
+_OF_SLURM = frozenset(
+    "AssertionError Failed SlurmError CommandError WaitError ConfigRejected DaemonError".split()  # noqa: SIM905
+)
+
+
+def judge(run: Run, policy: Policy, baseline: Run | None = None) -> Run:
+    """A copy of the record with its verdict, and a judgement of each test."""
+    run = deepcopy(run)
+    tones: set[Tone] = set()
+    reasons = [CANCELLED] if run.interrupted else []
+    for build in run.builds:
+        problems = _Court(build, policy, baseline).sit(run.interrupted)
+        cases = [*build.uncollected, *build.tests]
+        blocking = [case for case in cases if case.judgement and case.judgement.tone != "good"]
+        tones |= {case.judgement.tone for case in blocking if case.judgement}
+        if problems:
+            tones.add("doubtful")
+        if blocking:
+            problems.insert(0, f"{listing(tally(blocking))}.")
+        reasons += [f"{build.name}: {problem}" for problem in problems]
+    tone: Tone = "bad" if "bad" in tones else "doubtful" if tones - {"good"} else "good"
+    if run.interrupted or not run.builds:
+        tone = "doubtful"
+    run.verdict = Verdict(_RESULTS[tone], tone, [*reasons, *_remarks(run, policy)])
+    return run
+
+
+def worth_rerunning(build: Build, policy: Policy) -> list[str]:
+    """The tests whose last attempt went wrong in a way that the policy does not accept."""
+    court = _Court(build, policy, None)
+    return [
+        case.id
+        for case in build.tests
+        if case.attempts
+        and case.attempts[-1].is_bad
+        and court.weigh(case, case.attempts[-1]).tone != "good"
+    ]
+
+
+def counterpart(build: Build, baseline: Run) -> Build:
+    """The baseline's build of the same name, or else the same series, or else the newest."""
+    ours = Version.parse(build.version or "0.0")
+
+    def closeness(other: Build) -> tuple[object, ...]:
+        theirs = Version.parse(other.version or "0.0")
+        same = other.name == build.name, theirs.series == ours.series
+        return bool(other.tests), *same, other.cluster == build.cluster, theirs
+
+    return max(baseline.builds, key=closeness)
+
+
+class _Court:
+    """Judges one build."""
+
+    def __init__(self, build: Build, policy: Policy, baseline: Run | None) -> None:
+        self._build = build
+        self._policy = policy
+        # Where the version is not known, a range neither lifts a requirement nor excuses anything.
+        self._required = self._in_force(policy.required, in_doubt=True)
+        self._known = self._in_force(policy.known_failures)
+        self._allowed = self._in_force(policy.allowed_skips or ())
+        earlier = counterpart(build, baseline).tests if baseline else []
+        self._before = {case.id: case.outcome for case in earlier}
+
+    def sit(self, interrupted: bool) -> list[str]:
+        """Give each test its judgement, add those that are missing, and return other problems."""
+        build = self._build
+        for case in (*build.uncollected, *build.tests):
+            case.judgement = self._judge(case)
+        problems = list(build.problems) if interrupted else troubles(build)
+        if build.tests or not (problems or interrupted):
+            build.tests += list(self._missing())
+        if not (problems or interrupted or any(map(_reached_its_body, build.tests))):
+            problems.append("No test ran.")
+        return problems
+
+    def weigh(self, case: Case, attempt: Attempt) -> Judgement:
+        """What one attempt means by itself."""
+        if attempt.outcome == "interrupted":
+            return Judgement(NOT_RUN, "doubtful", "It was interrupted.")
+        known = naming(self._known, case.id)
+        faults = [failure for failure in attempt.failures if not _excusing(known, failure)]
+        if unexpected := [f for f in faults if not f.expected or f.cause == "environment"]:
+            blamed = next(filter(_blames_slurm, unexpected), None)
+            if blamed:
+                return self._failed(case, blamed.text)
+            return Judgement(BROKEN, "doubtful", f"In {unexpected[0].phase}: {unexpected[0].text}")
+        if len(faults) < len(attempt.failures):
+            return Judgement(KNOWN, "good", _tickets(known))
+        if attempt.outcome == "passed" and known:
+            return Judgement(NOW_PASSES, "good", f"{_tickets(known)} Update {known[0].place}.")
+        if attempt.outcome == "passed":
+            had_failed = self._before.get(case.id) in ("failed", "error", "xfailed")
+            reason = "It failed in the baseline." if had_failed else ""
+            return Judgement(NOW_PASSES if had_failed else PASSED, "good", reason)
+        if attempt.outcome == "xpassed":
+            return Judgement(NOW_PASSES, "good", attempt.reason or "It is marked to fail.")
+        if attempt.outcome == "skipped" or attempt.failure_in("setup"):
+            return self._skipped(case, attempt.reason)
+        if attempt.outcome == "xfailed":
+            return self._expected(case, attempt, known)
+        return self._failed(case, "The record does not say why.")
+
+    def _judge(self, case: Case) -> Judgement:
+        if not case.attempts:
+            return Judgement(NOT_RUN, "doubtful", "The run ended before its turn.")
+        *earlier, last = (self.weigh(case, attempt) for attempt in case.attempts)
+        setbacks = [judgement for judgement in earlier if judgement.tone != "good"]
+        if setbacks and last.label in (PASSED, NOW_PASSES):
+            reason = f"It passed only on attempt {len(case.attempts)}. {setbacks[0].reason}"
+            return Judgement(FLAKY, self._policy.flaky, reason)
+        # Only a pass makes up for a failure. A rerun that skips or breaks does not.
+        return next((judgement for judgement in (last, *earlier) if judgement.tone == "bad"), last)
+
+    def _failed(self, case: Case, reason: str) -> Judgement:
+        if self._before.get(case.id) == "passed":
+            return Judgement(REGRESSED, "bad", f"It passed in the baseline. {reason}")
+        if self._before.get(case.id) in ("failed", "error"):
+            reason = f"It failed in the baseline too. {reason}"
+        return Judgement(FAILED, "bad", reason)
+
+    def _expected(self, case: Case, attempt: Attempt, known: list[Rule]) -> Judgement:
+        """A mark in the suite cannot waive what the policy or the baseline demands."""
+        if any(rule.text is None for rule in known):
+            return Judgement(KNOWN, "good", _tickets(known))
+        if naming(self._required, case.id) or self._before.get(case.id) == "passed":
+            return self._failed(
+                case, f"It must pass, or be under known_failures, but xfailed: {attempt.reason}"
+            )
+        return Judgement(EXPECTED, "good", attempt.reason)
+
+    def _skipped(self, case: Case, reason: str) -> Judgement:
+        if naming(self._required, case.id):
+            objection = "It is required."
+        elif any(rule.accepts(reason) for rule in naming(self._allowed, case.id)):
+            objection = ""
+        elif any(self._passed_before_in(case.id)):
+            objection = "It passed in the baseline."
+        else:
+            objection = "" if self._policy.allowed_skips is None else "It is not in allowed_skips."
+        tone: Tone = "doubtful" if objection else "good"
+        return Judgement(SKIPPED, tone, f"{objection} {reason}".strip())
+
+    def _missing(self) -> Iterator[Case]:
+        build = self._build
+        present = dict.fromkeys(case.id for case in (*build.uncollected, *build.tests))
+        reasons = {
+            test: "It is required, but was deselected."
+            for test in build.deselected
+            if naming(self._required, test)
+        }
+        for rule in self._required:
+            if not any(map(rule.names, [*present, *reasons])):
+                hint = nearest(rule.test, _comparable(rule, present))
+                reasons[rule.test] = f"{rule.place} requires it, but no test has this name.{hint}"
+        accounted = {test for case in build.uncollected for test in self._passed_before_in(case.id)}
+        for test, outcome in self._before.items():
+            excused = any(rule.text is None for rule in naming(self._allowed, test))
+            if outcome == "passed" and test not in accounted and not excused:
+                reasons.setdefault(test, "It passed in the baseline, but is not in this run.")
+        for test, reason in reasons.items():
+            if test not in present:
+                yield Case(test, judgement=Judgement(MISSING, "doubtful", reason))
+
+    def _passed_before_in(self, node: str) -> Iterator[str]:
+        """The test itself, or those of a folder, module or class."""
+        for test, outcome in self._before.items():
+            if outcome == "passed" and f"{test}::".startswith((f"{node}::", f"{node}/")):
+                yield test
+
+    def _in_force(self, rules: Iterable[Rule], *, in_doubt: bool = False) -> list[Rule]:
+        if version := self._build.version:
+            return [rule for rule in rules if rule.holds_on(version)]
+        return [rule for rule in rules if in_doubt or rule.versions is None]
+
+
+def _excusing(known: list[Rule], failure: Failure) -> bool:
+    """Without a symptom, an entry covers only a failure of the body, and not a time-out."""
+    if failure.cause == "environment" or failure.phase == "collect":
+        return False
+    is_plain = failure.phase == "call" and failure.cause == "test"
+    return any(rule.accepts(failure.text) if rule.text else is_plain for rule in known)
+
+
+def _blames_slurm(failure: Failure) -> bool:
+    if failure.cause == "environment" or failure.phase == "collect":
+        return False
+    return failure.phase == "call" or (failure.cause == "test" and failure.exception in _OF_SLURM)
+
+
+def _reached_its_body(case: Case) -> bool:
+    """``pytest.xfail()`` gives up as a skip does, so it does not count."""
+    for attempt in case.attempts:
+        failure = attempt.failure_in("call")
+        if attempt.outcome in ("passed", "xpassed") or (failure and failure.exception != "XFailed"):
+            return True
+    return False
+
+
+def _tickets(known: list[Rule]) -> str:
+    return f"Ticket {', '.join(dict.fromkeys(rule.ticket for rule in known))}."
+
+
+def _comparable(rule: Rule, tests: Iterable[str]) -> set[str]:
+    """Names of the shape that a mistyped entry has: modules, functions or whole ids."""
+    if "::" in rule.test:
+        return set(tests)
+    modules = "/" in rule.test or "." in rule.test
+    return {test.partition("::")[0] if modules else test.rpartition("::")[2] for test in tests}
+
+
+def _remarks(run: Run, policy: Policy) -> Iterator[str]:
+    """What deserves a look, but leaves the verdict as it is."""
+    cases = [case for build in run.builds for case in (*build.uncollected, *build.tests)]
+    accepted = tally(case for case in cases if case.judgement and case.judgement.tone == "good")
+    del accepted[PASSED]
+    if accepted:
+        yield f"Accepted: {listing(accepted)}."
+    tests = {case.id for case in cases} | {t for build in run.builds for t in build.deselected}
+    for rule in policy.known_failures if tests else ():
+        if not any(map(rule.names, tests)):
+            yield f"{rule.place}: the known failure {rule.test} names no test of this run."

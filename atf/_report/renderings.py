@@ -1,0 +1,216 @@
+"""A judged record as text, JSON, JUnit XML and Markdown, and the files that hold those."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from xml.etree import ElementTree
+
+from atf._report.record import Build, Case, Judgement, Run, Verdict
+from atf._report.soundness import listing, tally
+
+FORMAT = 1
+#: Stands near the top of each file, which tells it from one of the user's.
+SIGNATURE = "slurm-atf verdict"
+
+#: Of each build, the tests that are listed and the lines of each one's reason.
+_TEXT_TESTS, _TEXT_LINES = 15, 8
+_MARKDOWN_TESTS, _MARKDOWN_LINES = 100, 30
+_LONGEST_LINE = 300
+_WEIGHT = {"bad": 0, "doubtful": 1, "good": 2}
+#: Accepted results that the text only counts.
+_ROUTINE = ("skipped", "expected to fail")
+_PASSES = ("passed", "now passing", "flaky")
+#: Terminals obey these, and XML cannot hold most of them.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def text(run: Run, directory: Path) -> str:
+    """For a terminal, where the end is seen first. Evidence is under ``directory``."""
+    lines = []
+    for build in run.builds:
+        lines.append(f"{_title(build)}: {listing(tally(_cases(build))) or 'no tests'}")
+        findings = [
+            (case, judgement)
+            for case, judgement in _findings(build)
+            if judgement.tone != "good" or judgement.label not in _ROUTINE
+        ]
+        for case, judgement in findings[:_TEXT_TESTS]:
+            details = [
+                *_excerpt(judgement.reason, _TEXT_LINES),
+                *(f"evidence: {directory / folder}" for folder in _evidence(case)[:1]),
+            ]
+            lines += [f"  {judgement.label}: {case.id}", *(f"      {line}" for line in details)]
+        if findings[_TEXT_TESTS:]:
+            lines.append(f"  and {len(findings) - _TEXT_TESTS} more")
+    verdict = _verdict(run)
+    lines += ["", f"Verdict: {verdict.result.upper()}"]
+    lines += [f"  {line}" for reason in verdict.reasons for line in _excerpt(reason, _TEXT_LINES)]
+    return _printable("\n".join(lines)) + "\n"
+
+
+def as_json(run: Run) -> str:
+    verdict = _verdict(run)
+    document = {
+        "kind": SIGNATURE,
+        "format": FORMAT,
+        "verdict": verdict.result,
+        "reasons": verdict.reasons,
+        "cancelled": run.interrupted,
+        "builds": [
+            {
+                "name": build.name,
+                "version": build.version,
+                "cluster": build.cluster,
+                "counts": tally(_cases(build)),
+                "tests": [
+                    {
+                        "id": case.id,
+                        **vars(judgement),
+                        "attempts": [attempt.outcome for attempt in case.attempts],
+                        "evidence": _evidence(case),
+                    }
+                    for case, judgement in _judged(build)
+                ],
+            }
+            for build in run.builds
+        ],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def junit(run: Run) -> str:
+    """A suite for each build, after one for the verdict, so that no empty run looks green."""
+    verdict = _verdict(run)
+    root = ElementTree.Element("testsuites", name=SIGNATURE)
+    summary = "\n".join([verdict.result, *verdict.reasons])
+    overall = Case("atf::verdict", judgement=Judgement("passed", verdict.tone, summary))
+    _add_suite(root, Build("verdict", tests=[overall]), {"verdict": verdict.result})
+    for build in run.builds:
+        properties = {
+            "slurm_version": build.version or "",
+            "cluster": build.cluster,
+            "backend": build.backend,
+            "warp": f"{build.warp:g}",
+        }
+        _add_suite(root, build, properties)
+    ElementTree.indent(root)
+    body = ElementTree.tostring(root, encoding="unicode")
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{_printable(body)}\n'
+
+
+def markdown(run: Run) -> str:
+    """All text of tests and users is in code blocks and spans, where nothing is markup."""
+    verdict = _verdict(run)
+    blocks = [f"<!-- {SIGNATURE} -->", f"# Verdict: {verdict.result}"]
+    if verdict.reasons:
+        blocks.append(_fenced("\n".join(verdict.reasons)))
+    for build in run.builds:
+        blocks += [f"## {_code(_title(build))}", f"{listing(tally(_cases(build))) or 'No tests'}."]
+        findings = _findings(build)
+        for case, judgement in findings[:_MARKDOWN_TESTS]:
+            blocks.append(f"**{judgement.label}**: {_code(case.id)}")
+            if judgement.reason:
+                blocks.append(_fenced(judgement.reason))
+        if findings[_MARKDOWN_TESTS:]:
+            blocks.append(f"And {len(findings) - _MARKDOWN_TESTS} more, in report.html.")
+    return _printable("\n\n".join(blocks)) + "\n"
+
+
+#: By the name of each format but text: its file, and what makes it.
+FILES: dict[str, tuple[str, Callable[[Run], str]]] = {
+    "json": ("verdict.json", as_json),
+    "junit": ("verdict.xml", junit),
+    "markdown": ("verdict.md", markdown),
+}
+
+
+def _add_suite(root: ElementTree.Element, build: Build, properties: dict[str, str]) -> None:
+    suite = ElementTree.SubElement(root, "testsuite", name=build.name)
+    _add_properties(suite, properties)
+    for case, judgement in _judged(build):
+        module, _, name = case.id.partition("::")
+        element = ElementTree.SubElement(
+            suite,
+            "testcase",
+            classname=f"{build.name}.{module.removesuffix('.py').replace('/', '.')}",
+            name=name or module,
+            time=f"{sum(attempt.duration for attempt in case.attempts):.3f}",
+        )
+        tickets = ", ".join(str(ticket.id) for ticket in case.tickets)
+        own = {"ticket": tickets, "evidence": " ".join(_evidence(case))}
+        _add_properties(element, own | {"judgement": judgement.label if case.attempts else ""})
+        kind = {"bad": "failure", "doubtful": "error", "good": "skipped"}[judgement.tone]
+        if kind != "skipped" or judgement.label not in _PASSES:
+            message = judgement.reason.partition("\n")[0][:_LONGEST_LINE]
+            tracebacks = [f.traceback for attempt in case.attempts for f in attempt.failures]
+            outcome = ElementTree.SubElement(element, kind, message=message)
+            outcome.text = "\n\n".join([judgement.reason, *tracebacks])
+    for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(key, str(len(suite.findall(f"testcase/{tag}"))))
+    suite.set("tests", str(len(suite.findall("testcase"))))
+
+
+def _add_properties(parent: ElementTree.Element, properties: dict[str, str]) -> None:
+    if given := {name: value for name, value in properties.items() if value}:
+        holder = ElementTree.SubElement(parent, "properties")
+        for name, value in given.items():
+            ElementTree.SubElement(holder, "property", name=name, value=value)
+
+
+def _verdict(run: Run) -> Verdict:
+    assert run.verdict
+    return run.verdict
+
+
+def _title(build: Build) -> str:
+    slurm = f"Slurm {build.version}" if build.version else "no Slurm was reached"
+    return f"{build.name} ({slurm})"
+
+
+def _cases(build: Build) -> list[Case]:
+    return [*build.uncollected, *build.tests]
+
+
+def _judged(build: Build) -> Iterator[tuple[Case, Judgement]]:
+    return ((case, case.judgement) for case in _cases(build) if case.judgement)
+
+
+def _findings(build: Build) -> list[tuple[Case, Judgement]]:
+    """All but plain passes, the gravest first."""
+    notable = [pair for pair in _judged(build) if pair[1].label != "passed" or pair[1].reason]
+    return sorted(notable, key=lambda pair: (_WEIGHT[pair[1].tone], pair[1].label in _ROUTINE))
+
+
+def _evidence(case: Case) -> list[str]:
+    return [attempt.evidence for attempt in case.attempts if attempt.evidence]
+
+
+def _excerpt(reason: str, most: int) -> list[str]:
+    lines = reason.splitlines()
+    shown = [
+        line[:_LONGEST_LINE] + ("..." if line[_LONGEST_LINE:] else "") for line in lines[:most]
+    ]
+    return shown + (["..."] if lines[most:] else [])
+
+
+def _printable(content: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], content)
+
+
+def _fenced(content: str) -> str:
+    fence = _backticks(content, 3)
+    return "\n".join([f"{fence}text", *_excerpt(content, _MARKDOWN_LINES), fence])
+
+
+def _code(content: str) -> str:
+    ticks = _backticks(content, 1)
+    padding = " " if "`" in content else ""
+    return f"{ticks}{padding}{' '.join(content.split())}{padding}{ticks}"
+
+
+def _backticks(content: str, least: int) -> str:
+    """More in a row than the content has."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", content))])

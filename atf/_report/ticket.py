@@ -1,0 +1,175 @@
+"""Does this build have that bug? Pure functions from a record to a verdict."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from math import comb
+
+from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Verdict
+from atf._report.soundness import CANCELLED, troubles
+
+BUG, PASSED, UNCLEAR = "showed the bug", "passed", "unclear"
+
+#: These are slips in the test, whatever Slurm did.
+_MISTAKES = frozenset(
+    "NameError UnboundLocalError ImportError ModuleNotFoundError UsageError".split()  # noqa: SIM905
+)
+
+
+def compare(run: Run, expect: str | None = None, repeat: int = 1) -> Run:
+    """A judged copy of a record whose builds are the bad one and the good one.
+
+    ``expect`` replaces the symptoms of the ``ticket`` marks.
+    """
+    run = deepcopy(run)
+    bad = _Hearing(run.builds[0], expect, repeat)
+    good = _Hearing(run.builds[1], expect, repeat, after=bad)
+    facts = [*bad.facts(), *good.facts()]
+    if run.interrupted:
+        run.verdict = Verdict("inconclusive", "doubtful", [CANCELLED])
+    elif doubts := [*bad.doubts(), *good.doubts()] or list(_mismatches(bad, good)):
+        run.verdict = Verdict("inconclusive", "doubtful", doubts + facts)
+    elif not bad.sightings:
+        swapped = ["Only the good build failed. Are the two swapped?"] if good.sightings else []
+        run.verdict = Verdict("not reproduced", "bad", facts + swapped)
+    elif good.sightings:
+        run.verdict = Verdict("not fixed", "bad", facts)
+    else:
+        run.verdict = Verdict("reproduced", "good", [*facts, *_luck(len(bad.sightings), repeat)])
+    return run
+
+
+def examine(run: Run, expect: str | None = None, repeat: int = 1) -> Run:
+    """A judged copy of the record of one build, as a step of a bisection needs it."""
+    run = deepcopy(run)
+    hearing = _Hearing(run.builds[0], expect, repeat)
+    facts = list(hearing.facts())
+    if run.interrupted:
+        run.verdict = Verdict("untestable", "doubtful", [CANCELLED])
+    elif doubts := list(hearing.doubts()):
+        run.verdict = Verdict("untestable", "doubtful", doubts + facts)
+    elif hearing.sightings:
+        run.verdict = Verdict("bug present", "bad", facts)
+    else:
+        run.verdict = Verdict("bug absent", "good", facts)
+    return run
+
+
+class _Hearing:
+    """Judges each test of one build. The good build's hearing comes ``after`` the bad one's."""
+
+    def __init__(
+        self, build: Build, expect: str | None, repeat: int, after: _Hearing | None = None
+    ) -> None:
+        self.build = build
+        self._expect = expect
+        self._repeat = repeat
+        self._has_tickets = any(case.tickets for case in build.tests)
+        #: The rounds in which some test showed the bug, and those tests.
+        self.sightings: set[int] = set()
+        self.witnesses: set[str] = set()
+        #: Each test and exception of a teardown that failed after the bug.
+        self._aftermath: set[tuple[str, str]] = set()
+        self._shared_aftermath = after._aftermath if after else set()
+        for case in (*build.uncollected, *build.tests):
+            case.judgement = self._judge(case)
+
+    def doubts(self) -> Iterator[str]:
+        build = self.build
+        unclear = [
+            f"{case.id}: {case.judgement.reason}"
+            for case in (*build.uncollected, *build.tests)
+            if case.judgement and case.judgement.tone == "doubtful"
+        ]
+        more = f" (and {len(unclear) - 1} more)" if unclear[1:] else ""
+        for doubt in troubles(build) or [text.partition("\n")[0] + more for text in unclear[:1]]:
+            yield f"{build.name}: {doubt}"
+
+    def facts(self) -> Iterator[str]:
+        name, runs = self.build.name, self._repeat
+        if self.sightings:
+            count = len(self.sightings)
+            rate = f" in {count} of {runs} runs ({count / runs:.0%})" if runs > 1 else ""
+            yield f"{name} showed the bug{rate}."
+        elif not any(self.doubts()):
+            yield f"{name} passed{f', with the bug in 0 of {runs} runs' if runs > 1 else ''}."
+
+    def _judge(self, case: Case) -> Judgement:
+        doubts, bugs = [], []
+        for turn, attempt in enumerate(case.attempts):
+            failure = attempt.failure_in("call")
+            if doubt := self._doubt(case, attempt):
+                doubts.append(doubt)
+            elif failure:
+                bugs.append(attempt)
+                self.sightings.add(turn)
+                self.witnesses.add(case.id)
+                self._aftermath |= {(case.id, f.exception) for f in attempt.failures[1:]}
+        if doubts:
+            return Judgement(UNCLEAR, "doubtful", doubts[0])
+        if len(case.attempts) < self._repeat:
+            reason = f"It ran {len(case.attempts)} times of {self._repeat}."
+            return Judgement(NOT_RUN, "doubtful", reason if case.attempts else "It never ran.")
+        if not bugs:
+            ignored = next((f for attempt in case.attempts for f in attempt.failures), None)
+            return Judgement(PASSED, "good", _aside(ignored))
+        rate = f"In {len(bugs)} of {self._repeat} runs." if self._repeat > 1 else ""
+        parts = rate, _quote(bugs[0].failures[0]), _aside(bugs[0].failure_in("teardown"))
+        return Judgement(BUG, "bad", "\n".join(filter(None, parts)))
+
+    def _doubt(self, case: Case, attempt: Attempt) -> str | None:
+        """Why an attempt is neither a pass nor the bug."""
+        if failure := attempt.failure_in("call"):
+            objection = self._objection(case, failure)
+            return objection and f"{objection}\n{_quote(failure)}"
+        for failure in attempt.failures:
+            # A teardown that fails on both builds tells nothing about either.
+            is_shared = (case.id, failure.exception) in self._shared_aftermath
+            if not (failure.phase == "teardown" and is_shared and not attempt.reason):
+                return f"It failed in {failure.phase}, not in its body.\n{_quote(failure)}"
+        if attempt.outcome == "passed" or (attempt.outcome == "error" and attempt.failures):
+            return None
+        return f"It was {attempt.outcome}. {attempt.reason}".strip()
+
+    def _objection(self, case: Case, failure: Failure) -> str | None:
+        """Why a failure of the body is not the bug."""
+        if failure.cause != "test":
+            return "It timed out." if failure.cause == "timeout" else "The environment broke."
+        marked = [ticket.symptom for ticket in case.tickets if ticket.symptom is not None]
+        if symptoms := [self._expect] if self._expect else marked:
+            if any(re.search(symptom, failure.text) for symptom in symptoms):
+                return None
+            return f"Its failure does not match the symptom {' or '.join(symptoms)}"
+        if self._has_tickets and not case.tickets:
+            return "It failed, but the ticket mark is on other tests."
+        return "The test itself has a mistake." if failure.exception in _MISTAKES else None
+
+
+def _mismatches(bad: _Hearing, good: _Hearing) -> Iterator[str]:
+    """What makes two builds unfit to be compared."""
+    for test in sorted(bad.witnesses - {case.id for case in good.build.tests}):
+        yield f"{good.build.name}: there is no test {test}."
+    first, second = ((h.build.version, h.build.origin, h.build.cluster) for h in (bad, good))
+    if first == second and bad.build.version and bad.sightings and not good.sightings:
+        yield "Both builds are the same Slurm on the same cluster, so they differ only by chance."
+
+
+def _luck(sightings: int, runs: int) -> Iterator[str]:
+    """Fisher's exact test: how often equal builds would put every failure on the bad one."""
+    chance = comb(runs, sightings) / comb(2 * runs, sightings)
+    if sightings < runs and chance > 0.05:
+        yield (
+            f"With no fix at all, so few failures would all fall on the bad build {chance:.0%} of "
+            "the time. Raise --repeat to be sure."
+        )
+
+
+def _quote(failure: Failure) -> str:
+    statement = ": ".join(filter(None, (failure.location, failure.assertion)))
+    return "\n".join(filter(None, (statement, failure.text)))
+
+
+def _aside(teardown: Failure | None) -> str:
+    return f"Its teardown failed, which does not count: {teardown.text}" if teardown else ""
