@@ -168,6 +168,17 @@ class Backend(ABC):
     def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027 (only for nodes_apart)
         """Create the hosts of new nodes, before a daemon looks up their names."""
 
+    def node_host(self, node: str) -> Host:
+        """Where a command sees what the node's jobs see, such as its devices."""
+        return self.host_of(Daemon("slurmd", node))
+
+    def separate_devices(self, node: str) -> bool:
+        """Give a node a /dev of its own if that can be done. True if its slurmd must restart."""
+        return False
+
+    def require_bootable(self, slurmds: Sequence[Daemon]) -> None:  # noqa: B027 (most are)
+        """Raise ``Unavailable`` unless the slurmds can be started with ``-b``, to report a boot."""
+
     def sharing(self) -> Sharing:
         """Probe for a shared directory, once. A cluster on one host has no need of one."""
         return Sharing()

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Backend, Consent, Daemon
+from atf._backends.base import SLURMCTLD, Backend, Consent
 from atf._backends.choice import open_backend
 from atf._cluster.events import Events
 from atf._cluster.trail import Trail
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from atf._cluster.accounting.accounting import Accounting
     from atf._cluster.config.config import Config
     from atf._cluster.daemons.daemons import Daemons
+    from atf._cluster.faults.faults import Faults
     from atf._cluster.hooks.hooks import Hooks
     from atf._cluster.jobs.jobs import Jobs
     from atf._cluster.logs.logs import Logs
@@ -117,6 +118,12 @@ class Cluster:
         from atf._cluster.hooks.hooks import Hooks
 
         return Hooks(self)
+
+    @cached_property
+    def faults(self) -> Faults:
+        from atf._cluster.faults.faults import Faults
+
+        return Faults(self)
 
     @property
     def accounting(self) -> Accounting:
@@ -220,7 +227,8 @@ class Cluster:
     def _host(self, name: str | None) -> Host:
         if name is None:
             return self._backend.login
-        return self._backend.host_of(SLURMCTLD if name == "controller" else Daemon("slurmd", name))
+        backend = self._backend
+        return backend.host_of(SLURMCTLD) if name == "controller" else backend.node_host(name)
 
     def _announce(self, command: Command, input: str | None) -> None:
         """Call this before a test's command. A run that has lost its lock runs none."""

@@ -20,8 +20,12 @@ if TYPE_CHECKING:
 class Stage(IntEnum):
     """The order in which kinds of change are undone."""
 
+    #: Daemons cannot start without their devices, their network, munge or the database.
+    FAULTS = auto()
     #: Jobs cannot end while a daemon is down or frozen.
     DAEMONS = auto()
+    #: Nor on a node that the controller believes to be silent.
+    CONTACT = auto()
     #: Jobs end under the configuration that they started with.
     JOBS = auto()
     RESERVATIONS = auto()
@@ -90,6 +94,11 @@ class UndoStack:
             self._journal.add(changes)
         self.current.changes += changes
         self.in_force |= {id(change): change for change in changes}
+
+    def forget(self, scope: Scope, change: Change) -> None:
+        """Strike off a change that has been undone ahead of its scope."""
+        scope.changes = [other for other in scope.changes if other is not change]
+        self._close([change], ())
 
     def confirm(self) -> None:
         """Raise ``EnvironmentFailure`` if the cluster has passed to another run."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.config.config import Config
     from atf._cluster.daemons.daemons import Daemons
+    from atf._cluster.faults.faults import Faults
     from atf._cluster.hooks.hooks import Hooks
     from atf._cluster.jobs.jobs import Jobs
     from atf._cluster.logs.logs import Logs
@@ -32,6 +33,7 @@ __all__ = [
     "slurm_accounting",
     "slurm_config",
     "slurm_daemons",
+    "slurm_faults",
     "slurm_hooks",
     "slurm_jobs",
     "slurm_logs",
@@ -111,6 +113,12 @@ def slurm_logs(_atf_cluster: Cluster) -> Logs:
 def slurm_hooks(_atf_cluster: Cluster) -> Hooks:
     """Install a Prolog or Epilog, or record what one sees."""
     return _atf_cluster.hooks
+
+
+@pytest.fixture(scope="module")
+def slurm_faults(_atf_cluster: Cluster) -> Faults:
+    """Kill daemons, crash nodes, cut the network, and break devices, munge or the database."""
+    return _atf_cluster.faults
 
 
 @pytest.fixture(scope="module")

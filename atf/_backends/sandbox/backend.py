@@ -20,6 +20,7 @@ from atf._backends.sandbox.host import InsideHost, OutsideHost
 from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
+from atf._backends.sandbox.node_hosts import NodeHosts
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
@@ -63,6 +64,7 @@ class SandboxBackend(Backend):
         self._munge_started = False
         self._database = Database(self)
         self._cgroups = Cgroups(self)
+        self._node_hosts = NodeHosts(host)
         self.builds = Builds(self, machine.runtime)
         #: A slurmd that has ended can no longer say which node it was.
         self._nodes_by_pid: dict[int, str] = {}
@@ -84,6 +86,12 @@ class SandboxBackend(Backend):
     def host_of(self, daemon: Daemon) -> Host:
         return self.login
 
+    def node_host(self, node: str) -> Host:
+        return self._node_hosts[node]
+
+    def separate_devices(self, node: str) -> bool:
+        return self._node_hosts.provide([node])
+
     def config_hosts(self) -> Sequence[Host]:
         return [self.login]
 
@@ -104,7 +112,7 @@ class SandboxBackend(Backend):
             command += ["-N", daemon.node] if daemon.node else []
             user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
             env = slurmd_environment(self, config) if daemon.program == "slurmd" else None
-            processes[daemon] = self.login.spawn(
+            processes[daemon] = self._node_hosts[daemon.node].spawn(
                 [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR, env=env
             )
         return {daemon: process.wait(_LAUNCH_TIMEOUT) for daemon, process in processes.items()}
@@ -169,6 +177,7 @@ class SandboxBackend(Backend):
         # Creating a device takes a privilege that no user namespace has, but mounting one does not.
         script = 'set -e; for d; do [ -c "$d" ] || { : >"$d"; mount --bind /dev/null "$d"; }; done'
         self.login.run(["sh", "-c", script, "sh", *paths], user="root", cwd="/").check()
+        self._node_hosts.show_devices(paths)
 
     def _running(self, programs: set[str]) -> Iterator[tuple[Daemon, int]]:
         table = live_processes(self.login.proc)

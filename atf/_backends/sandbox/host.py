@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,6 +24,22 @@ class InsideHost(LocalHost):
         self.clock = clock
         #: A program through which root's commands run.
         self.root_wrapper: Path | None = None
+        #: A program, run as root, that takes each command into the namespaces of one node.
+        self.entrance: Path | None = None
+
+    def launcher(
+        self,
+        *,
+        user: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[str]:
+        if not self.entrance:
+            return super().launcher(user=user, cwd=cwd, env=env)
+        if user is None:
+            env = {**os.environ, **(env or {})}
+        there = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
+        return [*self._switch_to("root"), str(self.entrance), *there]
 
     def _switch_to(self, user: str) -> list[str]:
         if user not in USERS:  # One that a test added, or a mistake that sudo will name.

@@ -25,6 +25,7 @@ _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
 _MS_SLAVE = 0x80000
+_MS_SHARED = 0x100000
 _MNT_DETACH = 0x2
 _UMOUNT_NOFOLLOW = 0x8
 #: A remount in a user namespace must repeat these. statvfs and mount number them alike.
@@ -93,6 +94,11 @@ def make_read_only(mount_point: _Path) -> None:
 def stop_propagating_mounts() -> None:
     """Keep our mounts from the host, while its automounter still reaches us."""
     _mount("none", "/", None, _MS_REC | _MS_SLAVE)
+
+
+def share_mounts() -> None:
+    """Pass later mounts on to the mount namespaces that are made from ours. None reach the host."""
+    _mount("none", "/", None, _MS_REC | _MS_SHARED)
 
 
 def become(uid: int, gid: int) -> None:

@@ -62,6 +62,8 @@ class Control:
         self.frozen: set[Daemon] = set()
         #: slurmds that run with an older configuration than is on disk.
         self.outdated: set[Daemon] = set()
+        #: The slurmds of nodes that have crashed, and when. Their next start is a boot.
+        self.crashed: dict[Daemon, float] = {}
 
     def running(self, daemons: Iterable[Daemon]) -> list[Daemon]:
         chosen = list(dict.fromkeys(daemons))
@@ -192,6 +194,7 @@ class Control:
         batches: dict[tuple[str, ...], list[Daemon]] = {}
         for daemon in daemons:
             options = _CLEAN_OPTIONS.get(daemon.program, ()) if clean else ()
+            options += ("-b",) if self.crashed.pop(daemon, None) else ()
             batches.setdefault(options + self.arguments.setdefault(daemon, ()), []).append(daemon)
         self._note(daemons, "started")
         failed = {

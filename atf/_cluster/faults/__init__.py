@@ -1,0 +1,1 @@
+"""Breaking a cluster on purpose, and mending it again."""

@@ -1,0 +1,118 @@
+"""Killing and pausing Slurm's daemons."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from atf._backends.base import Daemon
+from atf._cluster.daemons.daemons import _listing
+from atf._cluster.daemons.undo import DaemonInterrupted
+from atf._cluster.faults import places
+from atf._cluster.faults.aftermath import upset
+from atf._cluster.faults.fault import Fault, FaultChange, causing
+from atf._cluster.undo import Stage
+from atf._errors import DaemonError, UsageError
+from atf._wait import wait_until
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.nodes.nodes import NodeSet
+
+_ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
+
+
+@dataclass(frozen=True)
+class DaemonFault(FaultChange):
+    program: str
+    #: Empty, unless the program is slurmd.
+    nodes: Sequence[str]
+
+    @property
+    def daemons(self) -> list[Daemon]:
+        return [Daemon(self.program, node) for node in self.nodes or [""]]
+
+
+@dataclass(frozen=True)
+class DaemonKilled(DaemonFault):
+    stage = Stage.DAEMONS
+
+    def describe(self) -> str:
+        return f"the kill of {_listing(self.daemons)}"
+
+    def mend(self, cluster: Cluster) -> None:
+        revive(cluster, self.daemons)
+
+
+@dataclass(frozen=True)
+class DaemonPaused(DaemonFault):
+    stage = Stage.FAULTS
+
+    def describe(self) -> str:
+        return f"the pause of {_listing(self.daemons)}"
+
+    def mend(self, cluster: Cluster) -> None:
+        control = cluster.daemons._control
+        running = control.running(self.daemons)
+        control.signal(running, "CONT")
+        control.stopped.difference_update(running)
+
+
+def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
+    __tracebackhide__ = True
+    daemons = _prepare(cluster, "Killing", program, nodes)
+    with causing(cluster, DaemonKilled(program, [d.node for d in daemons if d.node])) as fault:
+        cluster.daemons._stop(daemons, "KILL")
+    return fault
+
+
+def pause(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
+    __tracebackhide__ = True
+    daemons = _prepare(cluster, "Pausing", program, nodes)
+    with causing(cluster, DaemonPaused(program, [d.node for d in daemons if d.node])) as fault:
+        cluster.daemons._signal(daemons, "STOP")
+        wait_until(
+            cluster._clock,
+            lambda: _awake(cluster, daemons),
+            lambda awake: not awake,
+            wanted=f"{_listing(daemons)} to stop",
+            describe=lambda awake: f"{_listing(awake)} still running",
+        )
+    return fault
+
+
+def revive(cluster: Cluster, daemons: Sequence[Daemon]) -> None:
+    """Have the daemons run again as they did, and wait until they serve."""
+    options = cluster.daemons._control.arguments
+    changes = [DaemonInterrupted(d.program, d.node, options.get(d, ())) for d in daemons]
+    DaemonInterrupted.undo(cluster, changes)
+
+
+def _prepare(cluster: Cluster, verb: str, program: str, nodes: NodeSet | None) -> list[Daemon]:
+    __tracebackhide__ = True
+    if program is None:
+        raise UsageError("Name the daemon: 'slurmctld', 'slurmd' or 'slurmdbd'.")
+    cluster.daemons._select(program, None)  # The program is judged before its nodes.
+    names = None if nodes is None else places.known(cluster, nodes)
+    daemons = cluster.daemons._select(program, names, dormant=False)
+    cluster.daemons._permit(verb, daemons)
+    control = cluster.daemons._control
+    running = control.running(daemons)
+    if down := [daemon for daemon in daemons if daemon not in running]:
+        raise DaemonError(f"{verb} {_listing(down)} is not possible: it is not running.")
+    if verb == "Pausing" and (frozen := sorted(control.frozen.intersection(daemons))):
+        raise UsageError(f"{_listing(frozen)} is already paused.")
+    upset(cluster, (daemon.node for daemon in daemons if daemon.node))
+    return daemons
+
+
+def _awake(cluster: Cluster, daemons: Sequence[Daemon]) -> list[Daemon]:
+    backend = cluster._backend
+
+    def is_stopped(daemon: Daemon, pids: Sequence[int]) -> bool:
+        host = backend.host_of(daemon)
+        command = ["sh", "-c", _ALL_STOPPED, "sh", *map(str, pids)]
+        return bool(pids) and host.run(command, user=host.admin, cwd="/").ok
+
+    return [d for d, pids in backend.pids(daemons).items() if not is_stopped(d, pids)]

@@ -1,0 +1,84 @@
+"""``Faults``: break daemons, nodes, devices, the network and the services that Slurm needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from atf._cluster.faults import daemons, devices
+from atf._cluster.faults import nodes as node_faults
+from atf._cluster.faults.devices import device_path
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.faults.fault import Fault
+    from atf._cluster.nodes.nodes import Node, NodeSet
+    from atf._hosts.base import StrPath
+
+
+class Faults:
+    """Things that go wrong. Each method returns once its fault has taken hold.
+
+    The ``Fault`` that it returns ends with a ``with`` block, on ``heal()``, or with the scope::
+
+        with slurm.faults.crash_node(job.batch_host):
+            job.wait_for("PENDING")
+
+    What Slurm made of it, such as a node that is DOWN, stays until the scope ends. A cluster on
+    which a fault is not possible or not allowed raises ``Unavailable``, which skips the test.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        #: The nodes and paths at which faults have put devices.
+        self._devices: set[tuple[str, str]] = set()
+
+    def kill_daemon(self, program: str, nodes: NodeSet | None = None) -> Fault:
+        """Send SIGKILL to ``"slurmctld"``, ``"slurmdbd"``, or the ``"slurmd"`` of some nodes.
+
+        Jobs run on. When the fault ends, the daemon is started and awaited.
+        """
+        __tracebackhide__ = True
+        return daemons.kill(self._cluster, program, nodes)
+
+    def pause_daemon(self, program: str, nodes: NodeSet | None = None) -> Fault:
+        """Freeze a daemon with SIGSTOP, so that it accepts connections and answers none."""
+        __tracebackhide__ = True
+        return daemons.pause(self._cluster, program, nodes)
+
+    def crash_node(self, nodes: NodeSet) -> Fault:
+        """Cut the nodes' power: slurmd, steps and scripts all die, and none tells the controller.
+
+        That notices after ``SlurmdTimeout``. When the fault ends, the nodes boot as in
+        ``reboot_node``.
+        """
+        __tracebackhide__ = True
+        return node_faults.crash(self._cluster, nodes)
+
+    def reboot_node(self, nodes: NodeSet) -> Fault:
+        """Crash the nodes, and return when they have registered again with a new boot time.
+
+        Slurm then ends or requeues their batch jobs. Unless ``ReturnToService`` is 2, it sets the
+        nodes DOWN as "unexpectedly rebooted".
+        """
+        __tracebackhide__ = True
+        fault = self.crash_node(nodes)
+        fault.heal()
+        return fault
+
+    def remove_device(self, node: str | Node, path: StrPath) -> Fault:
+        """Take away a device file that gres.conf names, on that node alone.
+
+        ``slurm.run(..., host=node)`` sees the node's devices, as its jobs and scripts do.
+        """
+        __tracebackhide__ = True
+        return devices.change(self._cluster, node, device_path(path), "")
+
+    def rename_device(self, node: str | Node, path: StrPath, to: StrPath) -> Fault:
+        """Give a device file another name, which must be free. ``mv`` on the node can repair it."""
+        __tracebackhide__ = True
+        return devices.change(self._cluster, node, device_path(path), device_path(to))
+
+    def add_device(self, node: str | Node, path: StrPath) -> Fault:
+        """Make a device file appear on a node. It behaves like /dev/null."""
+        __tracebackhide__ = True
+        return devices.change(self._cluster, node, "", device_path(path))

@@ -1,0 +1,41 @@
+"""The nodes and hosts that a test names, and whose work a fault on them would harm."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.nodes.conditions import unknown
+from atf._cluster.nodes.nodes import Node, NodeSet, _names
+from atf._errors import UsageError
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+CONTROLLER = "controller"
+
+
+def known(cluster: Cluster, nodes: NodeSet, also: Sequence[str] = ()) -> list[str]:
+    """The names, each of which is a node's or one of ``also``. It needs no controller."""
+    __tracebackhide__ = True
+    items = list(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes]
+    if not all(isinstance(item, str | Node) for item in items):
+        raise UsageError(f"Name nodes with a hostlist such as 'node[1-2]', not with {nodes!r}.")
+    names, valid = _names(items), [*cluster.daemons._nodes(), *also]
+    for name in names:
+        if name not in valid:
+            raise unknown("host" if also else "node", name, valid)
+    return names
+
+
+def permit(cluster: Cluster, action: str, nodes: Sequence[str]) -> None:
+    """Raise ``Unavailable`` unless the cluster's owner allows harm to the jobs on these nodes."""
+    __tracebackhide__ = True
+    cluster._require_consent(Consent.MODIFY, action)
+    if cluster._backend.consent >= Consent.DISPOSABLE or not nodes:
+        return
+    if not cluster.daemons._control.responsive([SLURMCTLD]):
+        cluster._require_consent(Consent.DISPOSABLE, f"{action}, with no controller to list jobs,")
+    if cluster.nodes._job_owners(nodes) - {cluster.user}:
+        cluster._require_consent(Consent.DISPOSABLE, f"{action}, under another user's job,")
