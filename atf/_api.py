@@ -4,8 +4,11 @@ from atf._cluster.accounting.accounting import Accounting
 from atf._cluster.cluster import Cluster
 from atf._cluster.config.config import Config
 from atf._cluster.daemons.daemons import Daemons
+from atf._cluster.faults.fault import Fault
+from atf._cluster.faults.faults import Faults
 from atf._cluster.hooks.hooks import Hooks
 from atf._cluster.hooks.recorder import HookRecorder, HookRun
+from atf._cluster.jobs.attempts import Attempt
 from atf._cluster.jobs.job import Job
 from atf._cluster.jobs.jobs import JobResult, Jobs
 from atf._cluster.jobs.steps import BackgroundStep, Step
@@ -32,6 +35,7 @@ from atf._hosts.base import Result
 __all__ = [
     "Accounting",
     "AtfError",
+    "Attempt",
     "BackgroundStep",
     "Bookmark",
     "Cluster",
@@ -42,6 +46,8 @@ __all__ = [
     "DaemonError",
     "Daemons",
     "EnvironmentFailure",
+    "Fault",
+    "Faults",
     "FormatError",
     "HookRecorder",
     "HookRun",

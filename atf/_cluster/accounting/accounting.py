@@ -18,11 +18,6 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.jobs.job import Job
 
-#: What a job's record holds, besides the fields that were asked for.
-_JOB_FIELDS = (
-    *("JobID", "JobName", "User", "Account", "QOS", "Partition", "State", "ExitCode"),
-    *("NodeList", "AllocTRES", "Submit", "Start", "End", "Elapsed"),
-)
 _LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 _JOB_ID = re.compile(r"\d+([_+]\d+)?(\.\w+)?", re.ASCII)
 
@@ -103,7 +98,7 @@ class Accounting:
     def records(self, job: Job | int | str, /, *fields: str) -> list[Record]:
         """What sacct has now of a job and its steps: the usual fields, and those that are named."""
         __tracebackhide__ = True
-        return clients.sacct(self._cluster, _job_id(job), [*_JOB_FIELDS, *fields])
+        return clients.sacct(self._cluster, _job_id(job), [*clients.JOB_FIELDS, *fields])
 
     def wait_for(
         self,
@@ -130,16 +125,16 @@ class Accounting:
             return [each for each in found if each["JobID"].partition(".")[2] == step_id]
 
         def hopeless(found: list[Record]) -> str | None:
-            wrong = [state for state in map(_state, found) if state in ENDED - wanted]
+            wrong = [state for state in map(clients.state, found) if state in ENDED - wanted]
             return f"it ended as {wrong[0]}" if wrong else None
 
         return wait_until(
             self._cluster._clock,
             probe,
-            lambda found: found and wanted.issuperset(map(_state, found)),
+            lambda found: found and wanted.issuperset(map(clients.state, found)),
             wanted=f"sacct to show {name} as {' or '.join(states) or 'ended'}",
             timeout=timeout,
-            describe=lambda found: ", ".join(sorted(set(map(_state, found)))) or "no record",
+            describe=lambda found: ", ".join(sorted(set(map(clients.state, found)))) or "no record",
             hopeless=hopeless,
         )[0]
 
@@ -196,7 +191,3 @@ def _states(states: Sequence[str]) -> frozenset[str]:
         if str(state).upper() not in known:
             raise UsageError(f"sacct has no state {state!r}. Choose from: {', '.join(known)}.")
     return frozenset(map(str.upper, states) if states else ENDED)
-
-
-def _state(record: Record) -> str:
-    return record["State"].partition(" ")[0]  # As in "CANCELLED by 1000".

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 Record: TypeAlias = dict[str, str]
 Value: TypeAlias = "str | float | Sequence[str] | Mapping[str, str | int] | None"
 
+#: What a job's record holds, besides the fields that were asked for.
+JOB_FIELDS = (
+    *("JobID", "JobName", "User", "Account", "QOS", "Partition", "State", "ExitCode"),
+    *("NodeList", "AllocTRES", "Submit", "Start", "End", "Elapsed"),
+)
+
 # A comma would make two names of one, and sacctmgr strips quotes.
 _NAME = re.compile(r"\w[\w.@+-]{0,254}", re.ASCII)
 _KEYWORD = re.compile(r"[A-Za-z]\w*", re.ASCII)
@@ -78,6 +84,11 @@ def sacct(cluster: Cluster, job: str, fields: Sequence[str], *options: str) -> l
     if any(len(row) != len(fields) for row in rows):
         raise SlurmError(f"Expected {len(fields)} fields in each record, but {result}")
     return [dict(zip(fields, row, strict=True)) for row in rows]
+
+
+def state(record: Mapping[str, str]) -> str:
+    """A job's or step's state, without the rest of ``CANCELLED by 1000``."""
+    return record["State"].partition(" ")[0]
 
 
 def _keyword(text: object) -> str:

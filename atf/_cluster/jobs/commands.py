@@ -23,7 +23,6 @@ _CARRIERS = {
     "--comment": re.compile(r"--comm"),
     "--wckey": re.compile(r"--wc"),
 }
-_OUTPUT_DIRECTIVE = re.compile(r"^#SBATCH\b.*[ \t](-o|--out)", re.MULTILINE)
 
 
 def new_label() -> str:
@@ -77,9 +76,9 @@ def batch_script(command: Command) -> str:
     return text if text.startswith("#!") else f"#!/bin/bash\n{text}\n"
 
 
-def names_its_output(script: str) -> bool:
-    """Whether the script has an ``--output`` directive, which an option of ours would override."""
-    return bool(_OUTPUT_DIRECTIVE.search(script))
+def is_whole_script(command: Command) -> bool:
+    """Whether the test wrote the ``#!`` line itself."""
+    return isinstance(command, str) and command.removeprefix("\ufeff").lstrip().startswith("#!")
 
 
 def as_text(value: OptionValue) -> str:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.jobs.commands import OptionValue, arguments, as_text, new_label, program
-from atf._cluster.jobs.records import ENDED, PURGED, JobRecord, merge, read_output, read_records
+from atf._cluster.jobs.output import read_output
+from atf._cluster.jobs.records import ENDED, PURGED, JobRecord, merge, read_records
 from atf._cluster.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.jobs.waits import Goal, explain, summarize
 from atf._errors import SlurmError, UsageError
@@ -16,6 +17,7 @@ from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
+    from atf._cluster.jobs.attempts import Attempt
     from atf._cluster.nodes.conditions import Reason
     from atf._hosts.base import Command, Process, Result
 
@@ -100,6 +102,29 @@ class Job:
         records = self._refresh()
         scripts = records if records[0].task_ids else records[:1]
         return "".join(read_output(self._cluster, record) for record in scripts)
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Each time that Slurm started it, oldest first. A requeue alone adds none.
+
+        With accounting, this waits until sacct has caught up with the controller.
+        """
+        __tracebackhide__ = True
+        from atf._cluster.jobs.attempts import read_attempts
+
+        whole = self._task is None and not self._component
+        for key, parts in (("ArrayJobId", "tasks"), ("HetJobId", "components")):
+            if whole and self._records[0].value(key) == str(self._id):
+                raise UsageError(
+                    f"Job {self} has {parts}. Ask one of job.{parts} for its attempts."
+                )
+        return read_attempts(self)
+
+    @property
+    def cancelled_after_requeue(self) -> bool:
+        """Whether it ended as ``CANCELLED`` between a requeue and its next start."""
+        __tracebackhide__ = True
+        return self.state == "CANCELLED" and any(last.requeued for last in self.attempts[-1:])
 
     def gres_indices(self, name: str = "gpu") -> dict[str, list[int]]:
         """Its devices on each node, as in ``{"node1": [0], "node2": [1]}``.

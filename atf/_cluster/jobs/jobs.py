@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from atf._cluster.jobs import commands as job_commands
 from atf._cluster.jobs.cleanup import OurJob, read_queue
 from atf._cluster.jobs.commands import OptionValue, arguments, labelled, new_label, program
 from atf._cluster.jobs.job import Job
+from atf._cluster.jobs.output import direct_output
 from atf._cluster.jobs.records import read_records
 from atf._errors import CommandError, SlurmError, UsageError
 from atf._hosts.base import Command, Result, command_line
@@ -53,6 +55,8 @@ class Jobs:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._clients: dict[str, Process] = {}
+        #: The latest, from which evidence takes the output of jobs that Slurm has forgotten.
+        self._handles: deque[Job] = deque(maxlen=100)
         self._uids: dict[str | None, int] = {}
 
     def submit(
@@ -76,12 +80,12 @@ class Jobs:
         # option or update can change.
         label = new_label()
         path = self._scratch / label
-        if not job_commands.names_its_output(script):
-            words.insert(0, f"--output={path}-%j.out")
+        verbatim = job_commands.is_whole_script(command)
+        script, output = direct_output(path, script, words, env or {}, verbatim=verbatim)
         self._announce(label, user)
         store = ["sh", "-c", 'umask 077 && cat > "$0"', str(path)]
         self._cluster.run(store, user=user, cwd="/", input=script)
-        sbatch = ["sbatch", "--parsable", *words, str(path)]
+        sbatch = ["sbatch", "--parsable", *output, *words, str(path)]
         result = self._cluster.run(sbatch, user=user, cwd=self._scratch, env=env, check=False)
         # With --wait, the exit status is the job's own.
         if submitted := _SUBMITTED.search(result.stdout):
@@ -190,7 +194,9 @@ class Jobs:
 
     def _handle(self, job_id: int, user: str | None, client: Process | None = None) -> Job:
         records = read_records(self._cluster, job_id, user)
-        return Job(self._cluster, job_id, records, user=user, ours=True, client=client)
+        job = Job(self._cluster, job_id, records, user=user, ours=True, client=client)
+        self._handles.append(job)
+        return job
 
     def _find(self, label: str, user: str | None, client: Process | None = None) -> Job | None:
         for row in read_queue(self._cluster, user, uids=[self._uid(user)]):

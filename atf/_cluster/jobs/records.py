@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon
 from atf._formats import hostlist
 from atf._formats.allocations import NodeAllocation, parse_job_allocations
 from atf._formats.output import parse_record, split_records
@@ -43,6 +40,10 @@ class JobRecord:
     fields: Mapping[str, str]
     shares: Mapping[str, NodeAllocation] = field(default_factory=dict)
     purged: bool = False
+    #: The first and the last that was seen of each run of the job, by its restart count. Of one
+    #: that began, the first is from when it had nodes. ``past`` lacks the present run.
+    first_sight: Mapping[int, JobRecord] = field(default_factory=dict, repr=False)
+    past: Mapping[int, JobRecord] = field(default_factory=dict, repr=False)
 
     @property
     def id(self) -> int:
@@ -73,6 +74,28 @@ class JobRecord:
         return hostlist.expand_numbers(indices)[:: int(step or 1)]
 
     @property
+    def restarts(self) -> int:
+        return int(self.fields.get("Restarts", 0))
+
+    @property
+    def run(self) -> int:
+        """The restart count of the submission that the other fields describe.
+
+        A requeue raises Restarts at once, but the rest, with SubmitTime, only when the job has
+        completed. That never comes if it is cancelled in between.
+        """
+        for number, seen in self.first_sight.items():
+            if seen.value("SubmitTime") == self.value("SubmitTime"):
+                return number
+        being_requeued = self.state == "COMPLETING" and self.value("EndTime") == "Unknown"
+        return max(self.restarts - being_requeued, 0)
+
+    @property
+    def sightings(self) -> Mapping[int, JobRecord]:
+        """The last that was seen of each run, the present one included."""
+        return {**self.past, self.run: self}
+
+    @property
     def user(self) -> str:
         return self.fields["UserId"].rpartition("(")[0]
 
@@ -100,23 +123,6 @@ def read_records(cluster: Cluster, job_id: int, user: str | None) -> list[JobRec
     return records
 
 
-def read_output(cluster: Cluster, record: JobRecord) -> str:
-    """The batch script's output file, from the node that runs it."""
-    __tracebackhide__ = True
-    node, name = record.batch_host, record.value("StdOut")
-    if not (node and name):
-        return ""
-    spellings = [node]
-    if "%N" in name:  # scontrol leaves it as it is, and 22.05 takes it for the host's name.
-        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
-    for spelling in spellings:
-        path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", spelling))
-        with suppress(FileNotFoundError):  # The script may be about to start.
-            host = cluster._backend.host_with(path, Daemon("slurmd", node))
-            return host.read(path).decode(errors="replace")
-    return ""
-
-
 def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
     """The current records, filled in with what Slurm has dropped since the earlier ones."""
     known = {record.id: record for record in earlier}
@@ -124,10 +130,21 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
     for record in current:
         before = known.get(record.id)
         if before is None:
-            merged[record.id] = record
+            merged[record.id] = record if record.first_sight else _remember(record, record)
         elif _is_same_job(before, record):
-            merged[record.id] = replace(record, shares=_shares(before, record))
+            merged[record.id] = _remember(before, replace(record, shares=_shares(before, record)))
     return sorted(merged.values(), key=lambda record: (record.task_ids[:1], record.id))
+
+
+def _remember(before: JobRecord, now: JobRecord) -> JobRecord:
+    """``now``, with what was seen of the runs that a requeue has wiped from it."""
+    bare, first_sight, past = JobRecord(now.fields, now.shares), before.first_sight, before.past
+    run = replace(now, first_sight=first_sight).run
+    if run not in first_sight or (now.nodes and not first_sight[run].nodes):
+        first_sight = {**first_sight, run: bare}
+    if run != before.run:
+        past = {**past, before.run: JobRecord(before.fields, before.shares)}
+    return replace(now, first_sight=first_sight, past=past)
 
 
 def _is_same_job(before: JobRecord, now: JobRecord) -> bool:

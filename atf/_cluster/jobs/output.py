@@ -1,0 +1,124 @@
+"""A batch job's output file, and which part of it each run of the script wrote.
+
+Slurm empties the file when a requeued job starts again, and only 26.05 can put the restart count
+in its name. So the file that we choose for a job is opened for appending, and a script that is
+restarted first notes how long the file is.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+from atf._backends.base import Daemon
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.jobs.records import JobRecord
+
+# The file's name says how to read it, so that any handle on the job knows.
+_PLAIN = ".out"
+_KEPT = ".kept.out"  # We asked for appending, and ``Job.output`` shows the latest run only.
+_APPENDED = ".appended.out"  # The test asked for it.
+#: Beside the output. Each line has a restart count, and the offset at which that run began.
+_STARTS = ".starts"
+
+_NOTE_START = (
+    '[ -z "${{SLURM_RESTART_COUNT-}}" ] || '
+    'echo "$SLURM_RESTART_COUNT $(command -p wc -c <{file})" >>{file}{starts}; '
+)
+#: Steps would inherit our open mode through this.
+_FORGET_MODE = "unset SLURM_OPEN_MODE; "
+
+#: A shell that neither traces nor reads a profile, and the comments up to its first command.
+_SHELL_HEADER = re.compile(
+    r"#![ \t]*(/usr)?/bin/(env[ \t]+)?(ba)?sh([ \t]+-[eu]+)?[ \t]*\n([ \t]*(#.*)?\n)*(?![ \t]*#)"
+)
+_DIRECTIVE = re.compile(r"^#SBATCH\b(.*)", re.MULTILINE)
+_NAMES_OUTPUT = re.compile(r"(?<!\S)(-[HhkOQsvW]*o|--out)")
+_NAMES_ERRORS = re.compile(r"(?<!\S)(-[HhkOQsvW]*e|--er)")
+_OPEN_MODE = re.compile(r"(?<!\S)--op[a-z-]*[=\s]+['\"]?(\w)")
+_REQUEUE = re.compile(r"(?<!\S)--req")
+_VARIABLES = {"SBATCH_ERROR": "--error", "SBATCH_OPEN_MODE": "--open-mode"}
+
+
+def direct_output(
+    path: Path, script: str, words: Sequence[str], env: Mapping[str, str], *, verbatim: bool
+) -> tuple[str, list[str]]:
+    """The script to store at ``path``, and the options that send its output to a file beside it.
+
+    A ``verbatim`` script is the test's own from its ``#!`` on, and is left as it is unless it is
+    submitted with ``--requeue``.
+    """
+    directives = _DIRECTIVE.findall(script)
+    implied = [f"{option}={env[name]}" for name, option in _VARIABLES.items() if name in env]
+    options = " ".join([*directives, *implied, *words])
+    if _NAMES_OUTPUT.search(" ".join(directives)):  # An option of ours would override that.
+        return script, []
+    header, modes = _SHELL_HEADER.match(script), _OPEN_MODE.findall(options.lower())
+    if (
+        not header
+        or (verbatim and not _REQUEUE.search(options))
+        or any(pattern.search(options) for pattern in (_NAMES_OUTPUT, _NAMES_ERRORS))
+        or modes[-1:] not in ([], ["a"])
+    ):
+        return script, [f"--output={path}-%j{_PLAIN}"]
+    suffix = _APPENDED if modes else _KEPT
+    note = _NOTE_START.format(
+        file=f"{shlex.quote(str(path))}-$SLURM_JOB_ID{suffix}", starts=_STARTS
+    )
+    # The note shares the first command's line, so that the shell's line numbers stay right.
+    noted = header[0] + ("" if modes else _FORGET_MODE) + note + script[header.end() :]
+    return noted, [f"--output={path}-%j{suffix}", *([] if modes else ["--open-mode=append"])]
+
+
+def keeps_every_run(record: JobRecord) -> bool:
+    """Whether ``read_run`` can tell the runs of this job apart."""
+    return _suffix(record) in (_KEPT, _APPENDED)
+
+
+def read_output(cluster: Cluster, record: JobRecord) -> str:
+    """The batch script's output as Slurm's open mode would have it, from the node that runs it."""
+    __tracebackhide__ = True
+    node, name = record.batch_host, record.value("StdOut")
+    if not (node and name):
+        return ""
+    if record.run and _suffix(record) == _KEPT:
+        return read_run(cluster, record, node, record.run)
+    spellings = [node]
+    if "%N" in name:  # scontrol leaves it as it is, and 22.05 takes it for the host's name.
+        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
+    for spelling in spellings:
+        path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", spelling))
+        if content := _read(cluster, node, path):
+            return content.decode(errors="replace")
+    return ""
+
+
+def read_run(cluster: Cluster, record: JobRecord, node: str, run: int) -> str:
+    """What the script wrote on ``node`` after that many restarts, and before the next."""
+    __tracebackhide__ = True
+    name = record.fields["StdOut"]
+    # In this order, a run that begins in between cannot be taken for more of the one before.
+    content = _read(cluster, node, PurePosixPath(name))
+    notes = _read(cluster, node, PurePosixPath(name + _STARTS))
+    starts = {0: 0} | {int(n): int(at) for n, at in re.findall(rb"(\d+) +(\d+)\n", notes)}
+    if run not in starts:  # Its script has not begun.
+        return ""
+    end = min((offset for later, offset in starts.items() if later > run), default=None)
+    return content[starts[run] : end].decode(errors="replace")
+
+
+def _suffix(record: JobRecord) -> str:
+    return record.fields.get("StdOut", "").removeprefix(f"{record.value('Command')}-{record.id}")
+
+
+def _read(cluster: Cluster, node: str, path: PurePosixPath) -> bytes:
+    __tracebackhide__ = True
+    with suppress(FileNotFoundError):  # The script may be about to start.
+        return cluster._backend.host_with(path, Daemon("slurmd", node)).read(path)
+    return b""
