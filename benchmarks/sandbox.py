@@ -6,6 +6,9 @@ from xml.etree import ElementTree
 
 from benchmarks.bench import PYTEST, Bench, Figure
 
+#: The plugin's own properties that are not numbers.
+_LABELS = ("slurm_version", "backend", "cluster")
+
 
 def latency(bench: Bench) -> Figure:
     found = _probe(bench, "test_latency")
@@ -40,4 +43,4 @@ def _probe(bench: Bench, test: str) -> dict[str, float]:
     command = [*PYTEST, f"benchmarks/probes.py::{test}", "-o", "junit_family=xunit1"]
     report = ElementTree.parse(bench.pytest(test, command).check().junit)
     values = {entry.attrib["name"]: entry.attrib["value"] for entry in report.iter("property")}
-    return {name: float(value) for name, value in values.items() if name != "slurm_version"}
+    return {name: float(value) for name, value in values.items() if name not in _LABELS}

@@ -111,6 +111,8 @@ class Backend(ABC):
 
     #: As given to ``--atf-cluster``.
     name: str
+    #: ``sandbox``, or the ``backend`` of its entry in atf.yaml.
+    kind: str = "sandbox"
     consent: Consent
     #: Whether we made the cluster and will throw it away, so that its last changes need no undo.
     throwaway: bool

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -86,6 +87,8 @@ class UndoStack:
         self.in_force: dict[int, Change] = {}
         #: The changes that were left because of someone else's.
         self.disputed: list[Change] = []
+        #: Told of an exception that ends a scope, while the scope's changes are still in force.
+        self.before_undoing_for: Callable[[BaseException], None] = lambda _: None
 
     def record(self, *changes: Change) -> None:
         """Note changes that are about to be made. If this raises, they must not be."""
@@ -121,7 +124,12 @@ class UndoStack:
 
     def unwind(self, scope: Scope) -> None:
         """Undo a scope's changes. A step that fails never skips the next."""
-        if problems := self.attempt(scope):
+        try:
+            if scope.changes and (error := sys.exc_info()[1]):
+                self.before_undoing_for(error)
+        finally:
+            problems = self.attempt(scope)
+        if problems:
             listing = "\n".join(f"- {problem}" for problem in problems)
             raise EnvironmentFailure(f"Clean-up was incomplete:\n{listing}") from problems[0]
 

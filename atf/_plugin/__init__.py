@@ -58,7 +58,8 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)
-    config.pluginmanager.register(Summary(config), "atf-summary")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Summary(config), "atf-summary")
     config.pluginmanager.register(parallel.Controller(config), "atf-parallel")
     if file := config.getoption("atf_selection"):
         from atf._plugin.selection import Selector
@@ -73,6 +74,8 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
+    if options.Settings(session.config).artifacts:  # The record tells of every test's failure.
+        _run_of(session.config)
     if option.atf_slurm and not option.atf_cluster:  # Download it once, ahead of xdist's workers.
         _run_of(session.config).prepare(session)
     cluster = options.Settings(session.config).cluster

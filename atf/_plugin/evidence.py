@@ -1,53 +1,155 @@
-"""The logs and config that go with a failed test's report."""
+"""Taking evidence in the process that runs a test, and putting it on the test's report."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
-from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._cluster.cluster import Cluster
-from atf._errors import AtfError
-from atf._hosts.base import Host
-from atf._plugin.summary import notes_of
+from atf._cluster.evidence.window import Window
+from atf._plugin.summary import Report, notes_of
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.evidence.findings import Findings
+    from atf._report.redaction import Redactor
 
 _QUOTED_LINES = 15
-_MOST_NODES = 16
-#: Of a larger file, the end is saved.
-_MOST_BYTES = 2 << 20
-#: Not slurmdbd.conf, which holds a password.
-_CONFIG_FILES = ("slurm.conf", "gres.conf", "cgroup.conf", "topology.conf", "topology.yaml")
+_QUOTED_WIDTH = 400
+_MOST_OUTPUT = 1 << 20
+#: Failures of one test that get the cluster's files. Subtests may fail by the hundred.
+_MOST_PER_TEST = 3
+#: pytest-timeout's signal may arrive anywhere, and raises the second.
+_FAILURES = (Exception, pytest.fail.Exception)
+_NOT_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
 
 
-def attach(report: pytest.TestReport, cluster: Cluster, *, files: bool) -> None:
-    """Add the end of the controller's log, and whole files if asked. What is missing is skipped."""
-    with suppress(AtfError, OSError):
-        text = _end_of(cluster._backend.host_of(SLURMCTLD), cluster.logs.path("slurmctld"), 1 << 13)
-        if lines := text.splitlines()[-_QUOTED_LINES:]:
-            report.sections.append(("End of slurmctld's log", "\n".join(lines)))
-    if files:
-        notes_of(report)["evidence"] = dict(_files(cluster))
+class Witness:
+    """Watches one test after another. A test that passes costs it no command and no import."""
+
+    def __init__(self) -> None:
+        self._cluster: Cluster | None = None
+        self._window: Window | None = None
+        #: The last exception for which the cluster was examined, and what was found.
+        self._taken: tuple[BaseException | None, Findings] | None = None
+        self._is_tearing_down = self._is_taken_in_teardown = False
+        self._left = _MOST_PER_TEST
+        self._redactor: Redactor | None = None
+
+    def begin(self, cluster: Cluster | None) -> None:
+        """A test or an import begins, which uses this cluster."""
+        if cluster is not self._cluster:
+            self._taken = None
+        self._cluster, self._window = cluster, Window(cluster) if cluster else None
+        self._is_tearing_down = self._is_taken_in_teardown = False
+        self._left = _MOST_PER_TEST
+        if cluster:
+            cluster._undo.before_undoing_for = self.take
+
+    def watch_teardown(self, item: pytest.Item) -> None:
+        """pytest reports a fixture's error only when all fixtures have ended, ours included."""
+        self._is_tearing_down = True
+        if self._cluster:
+            for finalizers, _ in item.session._setupstate.stack.values():
+                finalizers[:] = [
+                    each if isinstance(each, _Watched) else _Watched(each, self.take)
+                    for each in finalizers
+                ]
+
+    def take(self, error: BaseException | None) -> None:
+        """Examine the cluster now, for an exception that may come to fail the test."""
+        is_failure = error is None or isinstance(error, _FAILURES)
+        if not (self._cluster and self._window and is_failure and self._left > 0):
+            return
+        if isinstance(error, _NOT_FAILURES) or self._findings_for(error):
+            return
+        from atf._cluster.evidence.findings import Findings
+        from atf._cluster.evidence.gather import gather
+
+        try:
+            findings = gather(self._cluster, self._window)
+        except Exception as problem:
+            now, events = self._cluster._clock.time(), self._cluster._events.all()
+            gaps = [f"Missing the cluster's files: {problem!r}"]
+            findings = Findings(self._window.began, now, events, gaps=gaps)
+        self._taken, self._is_taken_in_teardown = (error, findings), self._is_tearing_down
+
+    def attach(self, report: Report, error: BaseException | None, module: Path) -> None:
+        """Note a failure, expected or not. Whatever goes wrong here, the report stands."""
+        try:
+            self._attach(report, error, module)
+        except _FAILURES as problem:
+            line = f"the evidence of {report.nodeid} is incomplete: {problem!a}"
+            notes_of(report).setdefault("lines", []).append(line)
+
+    def _attach(self, report: Report, error: BaseException | None, module: Path) -> None:
+        from atf._plugin.failures import describe, printable
+        from atf._report import evidence
+        from atf._report.redaction import Redactor
+
+        notes = notes_of(report)
+        notes["path"] = printable(str(module))
+        redact = self._redactor = self._redactor or Redactor()
+        output = "".join(f"--- {title} ---\n{text}\n" for title, text in report.sections)
+        output = evidence.last_lines(output, _MOST_OUTPUT)
+        findings = None
+        try:
+            redact.learn_variables(os.environ)
+            redact.learn([report.longreprtext[-_MOST_OUTPUT:], output])
+            if report.failed:
+                self.take(error)
+                findings = self._findings_for(error) if self._left > 0 else None
+                self._left -= 1
+            if findings:
+                redact.learn(evidence.texts_of(findings))
+            elif self._cluster:
+                redact.learn({f"{e.text}\n{e.detail}" for e in self._cluster._events.all()})
+        finally:
+            if error is not None:
+                notes["failure"] = asdict(describe(report, error, module, redact))
+        if report.failed:
+            files = evidence.files_of(findings, redact) if findings else {}
+            files |= {"output.txt": redact(output)} if output else {}
+            notes["evidence"] = {printable(name): printable(text) for name, text in files.items()}
+            _quote_log(report, files.get("slurmctld.log", ""))
+
+    def _findings_for(self, error: BaseException | None) -> Findings | None:
+        """Also for the error of a module's fixture, which pytest raises again for every test."""
+        from atf._plugin.failures import chain
+
+        if self._taken is None:
+            return None
+        earlier, findings = self._taken
+        if self._is_tearing_down:
+            return findings if self._is_taken_in_teardown else None
+        if error is None:
+            is_current = self._window and findings.began == self._window.began
+            return findings if earlier is None and is_current else None
+        return findings if any(each is earlier for each in chain(error)) else None
 
 
-def _files(cluster: Cluster) -> Iterator[tuple[str, str]]:
-    backend = cluster._backend
-    daemons = [SLURMCTLD, SLURMDBD]
-    with suppress(AtfError, OSError):
-        daemons += [Daemon("slurmd", n) for n in islice(cluster.config.read().nodes(), _MOST_NODES)]
-    for daemon in daemons:
-        with suppress(AtfError, OSError):
-            path = cluster.logs.path(daemon.program, daemon.node or None)
-            name = ".".join(filter(None, (daemon.program, daemon.node, "log")))
-            yield name, _end_of(backend.host_of(daemon), path, _MOST_BYTES)
-    for name in _CONFIG_FILES:
-        with suppress(AtfError, OSError):
-            yield name, _end_of(backend.config_hosts()[0], backend.config_dir / name, _MOST_BYTES)
+class _Watched:
+    """A finalizer whose failure is seen before the next one runs."""
+
+    def __init__(self, finalizer: Callable[[], object], seen: Callable[[BaseException], None]):
+        self._finalizer = finalizer
+        self._seen = seen
+
+    def __call__(self) -> None:
+        __tracebackhide__ = True
+        try:
+            self._finalizer()
+        except _FAILURES as error:
+            with suppress(*_FAILURES):
+                self._seen(error)
+            raise
 
 
-def _end_of(host: Host, path: Path | str, size: int) -> str:
-    info = host.stat(path)
-    return host.read(path, max(info.size - size, 0) if info else 0, size).decode(errors="replace")
+def _quote_log(report: Report, log: str) -> None:
+    if lines := [line[:_QUOTED_WIDTH] for line in log.split("\n")[-_QUOTED_LINES - 1 : -1]]:
+        report.sections.append(("End of slurmctld's log", "\n".join(lines)))

@@ -123,6 +123,11 @@ class Ward:
         """Add a line to the summary."""
         self._notes.append(line)
 
+    @property
+    def unreported(self) -> list[str]:
+        """The lines that no report was left to carry."""
+        return self._notes
+
     def give_up(self, culprit: str, failures: Iterable[str]) -> None:
         """Run no more tests on this cluster. Unless it can be replaced, that is an error."""
         __tracebackhide__ = True
@@ -207,7 +212,7 @@ class Ward:
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for line in self._notes:  # No report was left to carry these.
+        for line in self.unreported:
             terminalreporter.write_line(f"slurm-atf: {line}")
 
 

@@ -20,8 +20,9 @@ from atf._cluster.undo import Scope
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
-from atf._plugin import detection, evidence, marks
-from atf._plugin.health import ModuleHealth, Ward
+from atf._plugin import detection, marks
+from atf._plugin.evidence import Witness
+from atf._plugin.health import ModuleHealth
 from atf._plugin.summary import notes_of
 
 if TYPE_CHECKING:
@@ -37,11 +38,12 @@ _OWN_FIXTURES = {"module": "_atf_module", "class": "_atf_class", "function": "_a
 class ModuleRun:
     """One test module on its cluster."""
 
-    def __init__(self, node: pytest.Module, context: Context, ward: Ward) -> None:
+    def __init__(self, node: pytest.Module, context: Context, run: Run) -> None:
+        self._run = run
         self.node = node
         self.context = context
         self.cluster = context.cluster
-        self.health = ModuleHealth(ward, self.cluster, node)
+        self.health = ModuleHealth(run.ward, self.cluster, node)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
         self.sharing = Sharing()
@@ -61,6 +63,7 @@ class ModuleRun:
             stack.enter_context(_process_state_restored())
             self.sharing = backend.sharing()
             if self.sharing.seen_here:
+                self._run.basetemp = directories.getbasetemp()
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
                 patch.setattr(directories, "_basetemp", self.sharing.directory)
             self.context.module_tmp_path = directory = directories.mktemp(name)
@@ -122,6 +125,7 @@ class Lifecycle:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.current: ModuleRun | None = None
+        self.witness = Witness()
 
     def module_run(self, node: pytest.Module) -> ModuleRun:
         if not self._run.runs_here(node.path):
@@ -130,7 +134,7 @@ class Lifecycle:
                 "Name the fixture as an argument, or in pytest.mark.usefixtures."
             )
         if self.current is None or self.current.node is not node:
-            self.current = ModuleRun(node, self._run.new_context(node.path), self._run.ward)
+            self.current = ModuleRun(node, self._run.new_context(node.path), self._run)
         return self.current
 
     @pytest.hookimpl(tryfirst=True)
@@ -139,12 +143,13 @@ class Lifecycle:
         node = item.getparent(pytest.Module)
         if not (node and isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
             self.current = None
+            self.witness.begin(None)
             return
         _add_own_fixtures(item)
         module = self.module_run(node)
         module.item = item
-        item.user_properties.append(("slurm_version", str(module.cluster.version)))
-        item.user_properties.append(("warp", f"{module.cluster._clock.rate:g}"))
+        self.witness.begin(module.cluster)
+        item.user_properties += _properties(module.cluster, item)
         requirements.check_build(module.cluster, marks.requirements_of(item))
 
     @pytest.hookimpl(wrapper=True)
@@ -165,6 +170,27 @@ class Lifecycle:
         finally:  # A crash is the cause of whatever else went wrong.
             self.current.fail_on_crash()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        self.witness.watch_teardown(item)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """A module that calls flat functions while it is imported has a cluster by then."""
+        is_ours = self._run.runs_here(collector.path)
+        is_open = self._run.inside or self._run.custody
+        cluster = self._run.context().cluster if is_ours and is_open else None
+        self.witness.begin(cluster)
+        report = yield
+        call = getattr(report, "call", None)
+        if report.failed and call and (is_ours or self._run.settings.artifacts):
+            if cluster:
+                notes_of(report)["build"] = _build_of(cluster)
+            self.witness.attach(report, call.excinfo.value, collector.path)
+        return report
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
@@ -178,8 +204,13 @@ class Lifecycle:
             notes_of(report).setdefault("lines", []).insert(0, self._run.describe(cluster))
             if problem := self.current.sharing.problem:
                 notes_of(report)["lines"].append(f"jobs and hooks cannot see tmp_path: {problem}.")
-            if report.failed:
-                evidence.attach(report, cluster, files=bool(self._run.settings.artifacts))
+            notes_of(report)["build"] = _build_of(cluster)
+            if call.when == "setup":
+                notes_of(report)["tickets"] = [ticket.fields for ticket in marks.tickets_of(item)]
+        if report.failed or (call.excinfo and hasattr(report, "wasxfail")):
+            if report.failed and self.current:
+                _stop_timer(item)
+            self.witness.attach(report, call.excinfo and call.excinfo.value, item.path)
         return report
 
 
@@ -191,6 +222,34 @@ def add_backstop(item: pytest.Item) -> None:
     configured = config.getini("timeout") or "PYTEST_TIMEOUT" in os.environ
     if config.getoption("timeout") is None and not configured:
         item.add_marker(pytest.mark.timeout(BACKSTOP))
+
+
+def _stop_timer(item: pytest.Item) -> None:
+    """pytest-timeout does so after a failure, but too late to spare the taking of evidence."""
+    if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
+        cancel(item=item)
+
+
+def _build_of(cluster: Cluster) -> dict[str, Any]:
+    backend = cluster._backend
+    return {
+        "version": str(cluster.version),
+        "origin": backend.build.origin,
+        "cluster": backend.name,
+        "backend": backend.kind,
+        "warp": float(cluster._clock.rate),
+    }
+
+
+def _properties(cluster: Cluster, item: pytest.Item) -> list[tuple[str, object]]:
+    """For JUnit XML."""
+    return [
+        ("slurm_version", str(cluster.version)),
+        ("backend", cluster._backend.kind),
+        ("cluster", cluster._backend.name),
+        ("warp", f"{cluster._clock.rate:g}"),
+        *(("ticket", str(ticket.id)) for ticket in marks.tickets_of(item)),
+    ]
 
 
 def _add_own_fixtures(item: pytest.Function) -> None:

@@ -59,6 +59,13 @@ class Ticket:
         versions = [self.fixed_in] if isinstance(self.fixed_in, str) else self.fixed_in
         return f"ticket {self.id} (fixed in {', '.join(versions)})"
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """As a run record has them."""
+        versions = [self.fixed_in] if isinstance(self.fixed_in, str) else self.fixed_in or ()
+        symptom = getattr(self.symptom, "pattern", self.symptom)
+        return {"id": self.id, "fixed_in": list(map(str, versions)), "symptom": symptom}
+
     def explains(self, failure: pytest.ExceptionInfo[BaseException]) -> bool:
         """Whether a failure is this fault. With no symptom, any failed assertion is."""
         if self.symptom is None:

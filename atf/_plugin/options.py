@@ -24,7 +24,7 @@ _OWN = (
     ("--atf-warp", "N", "run a sandbox's clock N times faster while it waits (default: 1)"),
     ("--atf-shard", "I/N", "run part I of N of the suite, with modules kept whole"),
     ("--atf-ignore-version", None, "run tests whose version requirement is unmet"),
-    ("--atf-artifacts", "DIR", "save the logs and config of each failed test there"),
+    ("--atf-artifacts", "DIR", "write report.html, run.json and each failure's evidence there"),
     ("--atf-keep", None, "leave a failed test's sandbox up, and print how to enter it"),
 )
 _UPSTREAM = (

@@ -43,6 +43,8 @@ class Run:
         self.inside: Backend | None = None
         #: Elsewhere, our hold on the cluster once it has been opened.
         self.custody: Custody | None = None
+        #: pytest's own. While a module runs, a cluster's shared directory may stand in for it.
+        self.basetemp: Path | None = None
         self._collection_context: Context | None = None
 
     @classmethod

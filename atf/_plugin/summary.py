@@ -1,75 +1,159 @@
-"""What the end of a run says and saves, from notes that travel on test reports.
+"""What a run says about itself, from notes that travel on test reports.
 
 A report is all that comes back from a sandbox or from an xdist worker on another machine.
 """
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from pathlib import Path
-from typing import TypedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import time
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import pytest
 
 from atf._plugin.options import Settings
 
+if TYPE_CHECKING:
+    from atf._plugin.recorder import Recorder
+
+Report = pytest.TestReport | pytest.CollectReport
+
 #: The key in pytest's cache under which each module's last duration is kept, for scheduling.
 DURATIONS = "atf/durations"
-#: Characters of a test's id that go into the name of its evidence folder.
-_LONGEST_NAME = 150
+#: Real seconds between two lines of progress, at least.
+PROGRESS_EVERY = 30.0
 
 
 class Notes(TypedDict, total=False):
     #: Lines for the closing summary. Each is printed once.
     lines: list[str]
-    #: The text of logs and config files, by file name.
+    #: The fields of the record's ``Build``, ``Ticket`` and ``Failure``.
+    build: dict[str, Any]
+    tickets: list[dict[str, Any]]
+    failure: dict[str, Any]
+    #: The module's file, where the test ran.
+    path: str
+    #: The redacted text of the files for its evidence folder, by name.
     evidence: dict[str, str]
     #: The test has left its sandbox beyond repair, so the next needs a new one.
     sandbox_is_spent: bool
 
 
-def notes_of(report: pytest.TestReport) -> Notes:
+def notes_of(report: Report) -> Notes:
     notes: Notes = vars(report).setdefault("atf", {})
     return notes
 
 
+@dataclass
+class Course:
+    """How a run has gone so far."""
+
+    began: float = field(default_factory=time)
+    session: pytest.Session | None = None
+    selected: Sequence[str] = ()
+    #: Every test's, and those of collectors that did not pass.
+    reports: list[Report] = field(default_factory=list)
+    running: dict[str, float] = field(default_factory=dict)
+    lines: dict[str, None] = field(default_factory=dict)
+    #: What ended it early.
+    ending: BaseException | None = None
+
+
 class Summary:
+    """Follows every run, in the process that has the terminal, and acts only on one that uses atf.
+
+    A run is recorded from its start under ``--atf-artifacts``, and else once such a test fails.
+    """
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._lines: dict[str, None] = {}
-        self._folders: dict[str, Path] = {}
+        self._course = Course()
+        self._recorder: Recorder | None = None
         self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._finished = 0
+        self._failed: set[str] = set()
+        self._last_progress = self._course.began
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Any:
+        self._course.session = session
+        if Settings(self._config).artifacts:
+            self._record()
+        return (yield)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._add(report)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._select([item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        if not self._course.selected:
+            self._select(ids)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._course.running[nodeid] = time()
+
+    @pytest.hookimpl(tryfirst=True)  # Ahead of the JUnit writer, which takes the properties.
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if "atf" not in vars(report) or hasattr(self._config, "workerinput"):
-            return
-        self._seconds[report.nodeid.partition("::")[0]] += report.duration
-        notes = notes_of(report)
-        self._lines.update(dict.fromkeys(notes.get("lines", ())))
-        if evidence := notes.pop("evidence", None):
-            self._save(report.nodeid, evidence)
+        if "build" in vars(report).get("atf", ()):
+            self._seconds[report.nodeid.partition("::")[0]] += report.duration
+        if report.when not in ("setup", "call"):
+            self._course.running.pop(report.nodeid, None)
+        self._add(report)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self) -> None:
+        self._finished += 1
+        is_due = time() - self._last_progress >= PROGRESS_EVERY
+        if is_due and self._seconds and self._finished < len(self._course.selected):
+            from atf._plugin.terminal import show_progress
+
+            self._last_progress = time()
+            show_progress(self._config, self._course, self._finished, len(self._failed))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._course.ending = excinfo.value
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._course.ending = excinfo.value
 
     def pytest_sessionfinish(self) -> None:
         if self._seconds and (cache := getattr(self._config, "cache", None)):
             cache.set(DURATIONS, cache.get(DURATIONS, {}) | self._seconds)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for line in self._lines:
+        for line in self._course.lines:
             terminalreporter.write_line(f"slurm-atf: {line}")
 
-    def _save(self, test: str, evidence: dict[str, str]) -> None:
-        root = Settings(self._config).artifacts
-        assert root
-        folder = root / re.sub(r"[^\w.-]+", "_", test).strip("._")[:_LONGEST_NAME]
-        if test not in self._folders and folder in self._folders.values():
-            folder = folder.with_name(f"{folder.name}-{len(self._folders)}")
-        folder = self._folders.setdefault(test, folder)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, text in evidence.items():
-                (folder / Path(name).name).write_text(text, encoding="utf-8")
-        except OSError as error:
-            self._lines[f"evidence was not saved: {error}. Choose another --atf-artifacts."] = None
-        else:
-            self._lines[f"evidence is in {root}"] = None
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        """The one hook that comes however the run ends, and after pytest's last line."""
+        if self._recorder:
+            self._recorder.close()
+
+    def _select(self, ids: Sequence[str]) -> None:
+        self._course.selected = ids
+        if self._recorder:
+            self._recorder.write_provisional()
+
+    def _add(self, report: Report) -> None:
+        notes: Notes = vars(report).get("atf", {})
+        self._course.lines.update(dict.fromkeys(notes.get("lines", ())))
+        if report.failed:
+            self._failed.add(report.nodeid)
+            if "build" in notes or report.nodeid.partition("::")[0] in self._seconds:
+                self._record()
+        self._course.reports.append(report)
+        if self._recorder:
+            self._recorder.catch_up()
+
+    def _record(self) -> None:
+        if self._recorder is None and not self._config.getoption("collectonly"):
+            from atf._plugin.recorder import Recorder
+
+            self._recorder = Recorder(self._config, self._course)

@@ -193,7 +193,7 @@ def test_backstop_yields_to_any_configured_timeout(run):
 
 def test_artifacts_hold_a_failed_tests_logs(pytester, run):
     run("def test_it(slurm): assert False\ndef test_fine(slurm): pass", "--atf-artifacts=out")
-    (folder,) = (pytester.path / "out").iterdir()
+    (folder,) = (pytester.path / "out").glob("test_*")
     assert folder.name == "test_module.py_test_it"
     assert {"slurmctld.log", "slurmd.node1.log", "slurm.conf"} <= set(os.listdir(folder))
 

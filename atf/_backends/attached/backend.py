@@ -52,6 +52,7 @@ class AttachedBackend(Backend):
 
     def __init__(self, settings: Attached, fleet: Fleet) -> None:
         self.name = settings.name
+        self.kind = settings.backend
         self.consent = settings.consent
         self.clock = Clock(max_pause=1.0)  # Other people use this controller too.
         self._settings = settings

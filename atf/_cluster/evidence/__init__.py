@@ -1,0 +1,1 @@
+"""What a cluster can tell about a failure."""

@@ -1,0 +1,26 @@
+"""Where a test begins in a cluster's history. Every test pays for this, so it runs no command."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from atf._backends.choice import SANDBOX
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+
+class Window:
+    """Opens now. A sandbox must be the one that this process lives in."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.began = cluster._clock.time()
+        #: The inode and size of each log, by path. Any other log is cut by its time stamps.
+        self.log_ends: dict[str, tuple[int, int]] = {}
+        if cluster._backend.name == SANDBOX:
+            from atf._backends.sandbox.slurm_files import LOG_DIR
+
+            with suppress(OSError), os.scandir(LOG_DIR) as entries:
+                self.log_ends = {e.path: (e.inode(), e.stat().st_size) for e in entries}

@@ -1,0 +1,100 @@
+"""From an exception and pytest's report of it to the facts that a run record keeps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from atf._errors import EnvironmentFailure
+from atf._plugin.summary import Report
+from atf._report.record import Cause, Failure, Phase
+
+_LONGEST_MESSAGE = 4000
+_LONGEST_TRACEBACK = 20000
+_LIBRARY = os.path.dirname(os.__file__)
+
+
+def describe(
+    report: Report, error: BaseException | None, module: Path, redact: Callable[[str], str]
+) -> Failure:
+    """``error`` is ``None`` if there was none to see, as when the test's process died."""
+    traceback = report.longreprtext
+    failure = Failure(phase_of(report), "environment", message=traceback)
+    if error is not None:
+        if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
+            error = error.__cause__
+        failure.cause, failure.exception = _cause(error), type(error).__name__
+        failure.message = _message(error)
+        with suppress(Exception):  # The source may be gone, or never have been a file.
+            failure.assertion, failure.location = _statement(error, module)
+    failure.message = _shortened(redact(failure.message), _LONGEST_MESSAGE)
+    failure.assertion = _shortened(redact(failure.assertion), _LONGEST_MESSAGE)
+    failure.traceback = _shortened(redact(traceback), _LONGEST_TRACEBACK)
+    failure.location = printable(failure.location)
+    failure.expected = report.skipped
+    return failure
+
+
+def phase_of(report: Report) -> Phase:
+    """xdist does not know in which phase a worker died."""
+    phases: tuple[Phase, ...] = ("collect", "setup", "teardown")
+    return next((phase for phase in phases if phase == report.when), "call")
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    """An exception and those that led to it, even where that is hidden, as flat functions do."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def printable(text: str) -> str:
+    """Lone surrogates, which stand for bytes that were not UTF-8, would crash an xdist worker."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _cause(error: BaseException) -> Cause:
+    # Of a teardown's several errors, or behind a flat function's failure.
+    members = [each for member in getattr(error, "exceptions", [error]) for each in chain(member)]
+    if any(isinstance(e, pytest.fail.Exception) and "pytest-timeout" in str(e) for e in members):
+        return "timeout"
+    direct = members[:1] if isinstance(error, AssertionError) else members
+    return "environment" if any(isinstance(e, EnvironmentFailure) for e in direct) else "test"
+
+
+def _message(error: BaseException) -> str:
+    try:
+        members = "".join(f"\n{type(e).__name__}: {e}" for e in getattr(error, "exceptions", ()))
+        return f"{error}{members}"
+    except Exception:
+        return "(its __str__ failed)"
+
+
+def _statement(error: BaseException, module: Path) -> tuple[str, str]:
+    """The innermost statement in the test's module, or else in any code of the user's."""
+    entries = pytest.ExceptionInfo.from_exception(error).traceback
+    ours = str(Path(__file__).parents[1])
+    users = [
+        entry
+        for entry in entries
+        if os.path.isabs(entry.path) and not str(entry.path).startswith((ours, _LIBRARY))
+        if "/site-packages/" not in str(entry.path)
+    ]
+    if not (isinstance(error, AssertionError) and users and users[-1] is entries[-1]):
+        users = [entry for entry in users if entry.path == module] or users
+    entry = users[-1]
+    return dedent(str(entry.statement)).strip(), f"{Path(entry.path).name}:{entry.lineno + 1}"
+
+
+def _shortened(text: str, most: int) -> str:
+    text = printable(text)
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"

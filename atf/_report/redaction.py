@@ -1,0 +1,128 @@
+"""Taking passwords, keys and tokens out of text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+REDACTED = "[redacted]"
+
+#: How the name of a secret ends.
+_NAME = (
+    r"(?:pass(?:word|wd|phrase)|(?<=\w)(?<!by)(?<!com)(?<!\bx)pass|_pwd|secret|token"
+    r"|(?<!auth[/_])jwt|_credentials?|(?-i:_KEY)"
+    r"|(?:api|access|secret|private|auth|munge|jwt|signing|encryption|ssh)[_-]?key)"
+)
+_QUOTED = r"""(?P<quote>\\?["'])(?P<value>(?:\\(?!(?P=quote)).|[^\\\n]){1,4096}?)(?P=quote)"""
+#: Leaves out the quotes and brackets that close around it.
+_WORD = r"""(?P<value>(?!\\?["'])\S*[^\s"'),;\]}\\])"""
+_VALUES = (_QUOTED, _WORD)
+_OPTION = r"(?:-u|--user)[= ]\S{1,200}?:"
+
+#: What comes before a value that is surely a secret, and so is looked for elsewhere too.
+_SURE = [
+    *(rf"{_NAME}=(?!=){value}" for value in _VALUES),
+    rf"""{_NAME}(?:\\?["']\]?)?[ \t]*[:=][ \t]*{_QUOTED}""",
+    rf"""\(["']\w*{_NAME}["'],\s*{_QUOTED}""",
+    *(rf"(?<!\S)--(?:[\w-]{{0,40}}{_NAME}|pass) +(?!-){value}" for value in _VALUES),
+    *(rf"\b(?:mysql|mariadb)[^\n|;&]{{0,400}}? (?-i:-p){value}" for value in _VALUES),
+    *(rf"\bsshpass +-p *{value}" for value in _VALUES),
+    rf"\bcurl [^\n|;&]{{0,400}}?{_OPTION}{_WORD}",
+    rf"(?:identified by|password ?\()\s*{_QUOTED}",
+    r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,200})@",
+    r"(?:\bbearer|authorization\W{1,4}(?:basic|token)) +(?P<value>[\w.~+/=-]{8,})",
+    r"\bkey(?:=|: )(?P<value>[a-z0-9+][\w+/=-]{19,})",
+    r"\b(?P<value>(?-i:eyJ)[\w-]{5,}\.[\w-]{5,}\.[\w-]*)",
+    r"\bMUNGE:(?P<value>[a-z0-9+/=]{20,})",
+]
+#: Prose looks like this too, as in ``invalid token: expired``. A call is code, and stays.
+_LIKELY = rf"""{_NAME}(?:["']?:[ \t]*|[ \t]+=[ \t]*)(?![\w.]+\(|[:=/]){_WORD}"""
+_PATTERNS = [re.compile(pattern, re.IGNORECASE) for pattern in (*_SURE, _LIKELY)]
+#: One of these is in every line that a pattern matches. Few lines have any.
+_HINT = re.compile(
+    r"pass|_pwd|secret|token|jwt|_cred|key|mysql|mariadb|curl |identified|://|bearer"
+    r"|authorization|eyj|munge:"
+)
+_PRIVATE_KEY = re.compile(
+    r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----).*?(?=-----END |\Z)", re.DOTALL
+)
+_SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_KEY_FILE = re.compile(r"\.(?:key|pem|jwks|keytab)\b|jwks\.json|\bid_(?:rsa|ecdsa|ed25519)\b")
+#: Stand-ins for a value, and the paths that AccountingStoragePass and jwt_key take.
+_NO_SECRET = re.compile(
+    r"\(null\)?|None|True|False|\{\w+\}?|\$\{?[A-Z_]+\}?|\$\(.*|\[redacted.*"
+    r"|/(?:etc|var|run|usr|opt|tmp|home)/\S*|/\S+\.(?:key|pem|jwks|json)(?:,\S*)?"
+)
+#: A test site's passwords are often such words. Hiding them everywhere would ruin the logs.
+_COMMON = re.compile(r"slurm(dbd)?|munge|mysql|mariadb|admin|password|secret|token|default")
+_SHORTEST, _DISTINCT = 5, 8
+_MOST_REMEMBERED = 200
+
+
+class Redactor:
+    """Hides what is named as a secret, and any other mention of a value that it has seen so."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, None] = {}
+
+    def learn(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            for line in filter(_may_hold_secret, text.split("\n")):
+                self.remember(_secrets_in(line))
+
+    def learn_variables(self, variables: Mapping[str, str]) -> None:
+        self.remember(value for name, value in variables.items() if _SECRET_NAME.search(name))
+
+    def remember(self, values: Iterable[str]) -> None:
+        for value in values:
+            trivial = len(value) < (_DISTINCT if value.isdigit() else _SHORTEST)
+            if not (trivial or _COMMON.fullmatch(value.lower()) or _NO_SECRET.fullmatch(value)):
+                self._known[value] = None
+            if len(self._known) > _MOST_REMEMBERED:
+                del self._known[next(iter(self._known))]
+
+    def __call__(self, text: str) -> str:
+        """The text without secrets, and with as many lines as it had."""
+        text = _PRIVATE_KEY.sub(lambda key: key[1] + REDACTED + "\n" * key[0].count("\n"), text)
+        for value in sorted(self._known, key=len, reverse=True):
+            if value in text:
+                edge = r"(?<!\w){}(?!\w)" if len(value) < _DISTINCT else "{}"
+                hidden = REDACTED + "\n" * value.count("\n")
+                text = re.sub(edge.format(re.escape(value)), hidden, text)
+        lines = text.split("\n")
+        return "\n".join(_hide(line) if _may_hold_secret(line) else line for line in lines)
+
+
+def redact(text: str) -> str:
+    """For text that stands alone."""
+    redactor = Redactor()
+    redactor.learn([text])
+    return redactor(text)
+
+
+def names_key_file(text: str) -> bool:
+    """Whether a path or a command names a file whose bare content is a secret."""
+    return bool(_KEY_FILE.search(text))
+
+
+def _may_hold_secret(line: str) -> bool:
+    return bool(_HINT.search(line.lower()))
+
+
+def _secrets_in(line: str) -> Iterator[str]:
+    for pattern in _PATTERNS:
+        for match in pattern.finditer(line):
+            if pattern is not _PATTERNS[-1] or re.search(r"\d", match["value"]):
+                yield match["value"]
+
+
+def _hide(line: str) -> str:
+    def without_value(match: re.Match[str]) -> str:
+        if _NO_SECRET.fullmatch(match["value"]):
+            return match[0]
+        start, end = (position - match.start() for position in match.span("value"))
+        return match[0][:start] + REDACTED + match[0][end:]
+
+    for pattern in _PATTERNS:
+        line = pattern.sub(without_value, line)
+    return line

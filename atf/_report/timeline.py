@@ -1,0 +1,191 @@
+"""What happened during a test, from the event record and the logs, with a log line for each."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from atf._cluster.jobs.records import ENDED
+from atf._errors import FormatError
+from atf._formats import hostlist
+
+if TYPE_CHECKING:
+    from atf._cluster.events import Event
+    from atf._cluster.evidence.findings import Findings, Log
+
+#: Of more, the last are kept.
+MOST_MOMENTS = 400
+_MOST_ERRORS_PER_LOG = 20
+_LONGEST_TEXT = 300
+_CONTROLLER_LOG = "slurmctld.log"
+
+_JOB = r"JobId=(?:\d+[_+]\d+\()?(?P<job>\d+)\S*"
+_NODES = r"(?P<nodes>[\w.,\[\]-]+)"
+#: What slurmctld logs at level info from 22.05 to 26.05, and the state that it means. Lower case
+#: marks an event that is no state.
+_SIGNS = [
+    (re.compile(pattern), meaning)
+    for pattern, meaning in (
+        (rf"_slurm_rpc_submit_batch_job: {_JOB} InitPrio", "PENDING"),
+        (rf"_slurm_rpc_allocate_resources {_JOB} NodeList=\(null\)", "PENDING"),
+        (rf"(?:_slurm_rpc_allocate_resources|sched: Allocate) {_JOB} NodeList=", "RUNNING"),
+        (rf"_start_job: Started {_JOB} in ", "RUNNING"),
+        (rf"_job_complete: {_JOB} WEXITSTATUS 0$", "COMPLETED"),
+        (rf"_job_complete: {_JOB} WEXITSTATUS ", "FAILED"),
+        (rf"_job_complete: {_JOB} WTERMSIG ", "ended by a signal"),
+        (rf"Time limit exhausted for {_JOB}", "TIMEOUT"),
+        (rf"Killing {_JOB} on failed node", "NODE_FAIL"),
+        (rf"(?:Requeuing|requeue job) {_JOB}", "REQUEUED"),
+        (rf"REQUEST_KILL_JOB {_JOB}", "cancel requested"),
+        (rf"node {_NODES} state set to DRAIN", "drained"),
+        (rf"node {_NODES} state set to DOWN", "DOWN"),
+        (rf"Nodes {_NODES} not responding, setting DOWN", "DOWN"),
+        (rf"Nodes {_NODES} not responding", "not responding"),
+        (rf"Node {_NODES} now responding", "responding"),
+        (rf"node {_NODES} returned to service", "returned to service"),
+    )
+]
+_ANY_SIGN = re.compile(r"JobId=|[Nn]odes? ")
+_COMPLAINT = re.compile(r"\b(?:error|fatal): .*")
+#: The events of daemons and faults that change how they stand.
+_STATES = frozenset(
+    {"started", "stopped", "crashed", "would not start", "sent SIGSTOP", "sent SIGCONT"}
+    | {"sent SIGKILL", "began", "ended"}
+)
+
+
+@dataclass
+class Moment:
+    """One entry of a timeline."""
+
+    #: Cluster seconds since the test began.
+    time: float
+    #: ``job``, ``node``, ``daemon``, ``config`` or ``fault``.
+    kind: str
+    subject: str
+    text: str
+    detail: str = ""
+    #: Whether ``text`` holds until the subject's next state.
+    is_state: bool = False
+    #: The log that tells of it, and the line there, counting from 1.
+    log: str | None = None
+    line: int = 0
+
+
+def timeline(findings: Findings) -> list[Moment]:
+    """Oldest first. States that held when the test began are at time 0."""
+    moments = [*_from_logs(findings), *_from_events(findings)]
+    moments.sort(key=lambda moment: moment.time)
+    moments = list(_without_repeats(moments))[-MOST_MOMENTS:]
+    linker = _Linker(findings)
+    for moment in moments:
+        if not moment.log:
+            moment.log, moment.line = linker.line_for(moment)
+        moment.time = round(min(max(moment.time, 0), findings.ended - findings.began), 3)
+    return moments
+
+
+def _from_events(findings: Findings) -> Iterator[Moment]:
+    earlier: dict[tuple[str, str], Moment] = {}
+    for event in findings.events:
+        if event.kind != "command":
+            moment = _as_moment(event, event.time - findings.began)
+            if moment.time >= 0:
+                yield moment
+            elif moment.is_state:
+                earlier[moment.kind, moment.subject] = moment
+    # What an earlier test saw of a job or node may long have changed unseen.
+    lasting = (moment for moment in earlier.values() if moment.kind in ("daemon", "fault"))
+    yield from (moment for moment in lasting if moment.text != "ended")
+
+
+def _as_moment(event: Event, time: float) -> Moment:
+    if event.kind == "config":
+        lines = (line for line in event.detail.split("\n") if line.startswith(("+", "-")))
+        return Moment(
+            time, "config", event.subject.rpartition("/")[2], event.text, "  ".join(lines)
+        )
+    if event.kind == "hook":
+        return Moment(time, "job", event.subject, event.text)
+    is_state = event.kind in ("job", "node") or event.text in _STATES
+    return Moment(time, event.kind, event.subject, event.text, event.detail, is_state)
+
+
+def _from_logs(findings: Findings) -> Iterator[Moment]:
+    # On a shared cluster, the controller also logs other people's jobs.
+    ours = {event.subject for event in findings.events if event.kind in ("job", "node")}
+    for name, log in findings.logs.items():
+        errors = []
+        for number, time, line in _stamped(log, findings.began):
+            if complaint := _COMPLAINT.search(line):
+                text = complaint[0]
+                errors.append(Moment(time, "daemon", str(log.daemon), text, log=name, line=number))
+            if log.daemon.program == "slurmctld" and _ANY_SIGN.search(line):
+                for kind, subject, text in _meanings(line):
+                    if subject in ours:
+                        yield Moment(time, kind, subject, text, "", text.isupper(), name, number)
+        yield from errors[-_MOST_ERRORS_PER_LOG:]
+
+
+def _stamped(log: Log, began: float) -> Iterator[tuple[int, float, str]]:
+    for number, (time, line) in enumerate(zip(log.times, log.lines, strict=True), 1):
+        if time is not None:
+            yield number, time - began, line
+
+
+def _meanings(line: str) -> list[tuple[str, str, str]]:
+    for pattern, meaning in _SIGNS:
+        if match := pattern.search(line):
+            if "job" in match.groupdict():
+                return [("job", match["job"], meaning)]
+            try:
+                return [("node", node, meaning) for node in hostlist.expand(match["nodes"])]
+            except FormatError:
+                break
+    return []
+
+
+def _without_repeats(moments: list[Moment]) -> Iterator[Moment]:
+    """A wait sees a state a little after it was logged, and may still see the one before."""
+    latest: dict[tuple[str, str], Moment] = {}
+    for moment in moments:
+        moment.text, moment.detail = moment.text[:_LONGEST_TEXT], moment.detail[:_LONGEST_TEXT]
+        before = latest.get((moment.kind, moment.subject)) if moment.is_state else None
+        if before and moment.kind in ("job", "node"):
+            if before.text == moment.text and before.detail in ("", moment.detail):
+                before.detail = moment.detail
+                continue
+            if before.text in ENDED and moment.text == "COMPLETING":
+                continue
+        if moment.is_state:
+            latest[moment.kind, moment.subject] = moment
+        yield moment
+
+
+class _Linker:
+    """Finds the line that is nearest in time, among those that name the subject if any does."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._names = {str(log.daemon): name for name, log in findings.logs.items()}
+        self._all: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+        self._naming: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+        for name, log in findings.logs.items():
+            for number, time, line in _stamped(log, findings.began):
+                self._all[name].append((time, number))
+                if name == _CONTROLLER_LOG:
+                    for word in {*re.findall(r"JobId=\d+|[\w.-]+", line)}:
+                        self._naming[word].append((time, number))
+
+    def line_for(self, moment: Moment) -> tuple[str | None, int]:
+        name = self._names.get(moment.subject, _CONTROLLER_LOG)
+        word = {"job": f"JobId={moment.subject}", "node": moment.subject}.get(moment.kind)
+        lines = (word and self._naming.get(word)) or self._all.get(name)
+        if not lines or moment.time < 0:
+            return None, 0
+        after = bisect_left(lines, (moment.time, 0))
+        nearby = lines[max(after - 1, 0) : after + 1]
+        return name, min(nearby, key=lambda line: abs(line[0] - moment.time))[1]
