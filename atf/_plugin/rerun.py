@@ -18,10 +18,11 @@ _WITH_VALUE = (
     *("-k", "-m", "-n", "--numprocesses", "--maxprocesses", "--dist", "--tx", "--rsyncdir"),
     *("--deselect", "--maxfail", "--junitxml", "--junit-xml", "--basetemp", "--report-log"),
     *("--atf-artifacts", "--atf-shard", "--atf-slurm", "--atf-cluster", "--atf-warp"),
+    "--atf-selection",
 )
 _DROPPED = re.compile(
     rf"(?:{'|'.join(_WITH_VALUE)})=.*|-[kmn].+|-[qvx]+|-r[a-zA-Z]+|@.*|--"
-    r"|--(?:lf|last-failed|ff|failed-first|sw|stepwise|exitfirst|quiet|verbose|atf-keep)",
+    r"|--(?:lf|last-failed|ff|failed-first|sw|stepwise|exitfirst|quiet|verbose|atf-keep|no-summary)",
     re.DOTALL,
 )
 

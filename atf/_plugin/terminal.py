@@ -30,6 +30,9 @@ def show_ending(
     config: pytest.Config, run: Run, folder: Path | None, rerun: str, complaints: Iterable[str]
 ) -> None:
     """``folder`` holds the report, and ``rerun`` is the command for the first failure."""
+    if config.getoption("no_summary", False):  # As under `atf gate`, which has its own ending.
+        _say(config, complaints)
+        return
     (build,) = run.builds
     here = config.invocation_params.dir
     if folder and folder.is_relative_to(here):
