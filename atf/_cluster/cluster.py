@@ -194,7 +194,7 @@ class Cluster:
             timeout=timeout,
         )
         self._trail.note_result(result)
-        self._events.ran(result, user, host)
+        self._events.ran(result, user, host, input)
         return result.check() if check else result
 
     @contextmanager

@@ -61,7 +61,13 @@ class Events:
                 del self._states[next(iter(self._states))]
             self.add(kind, subject, *seen)
 
-    def ran(self, result: Result, user: str | None = None, host: str | None = None) -> None:
+    def ran(
+        self,
+        result: Result,
+        user: str | None = None,
+        host: str | None = None,
+        input: str | None = None,
+    ) -> None:
         """Note a command that has just ended."""
         streams = (result.stdout_bytes, result.stderr_bytes)
         self._commands.append(
@@ -69,7 +75,7 @@ class Events:
                 self._clock.time() - result.duration,
                 "command",
                 _who(user, host),
-                _clip(result.command),
+                _clip(f"{result.command} <<INPUT\n{input}\nINPUT" if input else result.command),
                 "".join(_clip(data[: _LONGEST + 1].decode(errors="replace")) for data in streams),
                 result.duration,
                 "timed out" if result.timed_out else f"exit {result.exit_code}",

@@ -96,7 +96,7 @@ def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
     launch = Launch.prepare(command, quiet, options)
     result = launch.spawn().wait(timeout)
-    state.cluster()._events.ran(result, launch.user, options.get("host"))
+    state.cluster()._events.ran(result, launch.user, options.get("host"), launch.input)
     state.cluster()._trail.note_result(result)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
     judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)

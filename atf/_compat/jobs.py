@@ -222,7 +222,11 @@ def recent_log(pattern: str) -> str:
 
 
 def _by_id(text: str) -> dict[int, Record]:
-    return {int(fields["JobId"]): coerced(fields) for fields in parse_records(text)}
+    jobs = {int(fields["JobId"]): coerced(fields) for fields in parse_records(text)}
+    for job_id, job in jobs.items():
+        reason = None if job.get("Reason") == "None" else job.get("Reason")
+        state.cluster()._events.saw("job", job_id, str(job.get("JobState")), reason and str(reason))
+    return jobs
 
 
 def _show(job_id: int | str, options: RunOptions) -> str:

@@ -225,9 +225,13 @@ def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
     __tracebackhide__ = True
     cluster = state.cluster()
     if cluster.version < (23, 2) or "serializer/json" not in cluster.plugins:
-        return {name: _like_json(each) for name, each in _text_records(names, options).items()}
-    result = _show(["--json"], names, options)
-    return {node["name"]: NodeRecord(node) for node in json_list(result, "nodes", fatal=True)}
+        nodes = {name: _like_json(each) for name, each in _text_records(names, options).items()}
+    else:
+        result = _show(["--json"], names, options)
+        nodes = {node["name"]: NodeRecord(node) for node in json_list(result, "nodes", fatal=True)}
+    for name, node in nodes.items():
+        cluster._events.saw("node", name, "+".join(node["state"]), str(node.get("reason") or ""))
+    return dict(nodes)
 
 
 def _show(form: Sequence[str], names: Sequence[str], options: RunOptions) -> Result:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from atf._cluster.evidence.window import Window
+from atf._errors import Unavailable
 from atf._plugin.summary import Report, notes_of
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _MOST_OUTPUT = 1 << 20
 _MOST_PER_TEST = 3
 #: pytest-timeout's signal may arrive anywhere, and raises the second.
 _FAILURES = (Exception, pytest.fail.Exception)
-_NOT_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
+_NOT_FAILURES = (Unavailable, pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
 
 
 class Witness:

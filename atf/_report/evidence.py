@@ -104,7 +104,8 @@ def _commands(events: list[Event], began: float) -> str:
             took = "" if event.seconds is None else f"{event.seconds:.3f} s"
             who = f"{event.subject} " if event.subject else ""
             start = f"{event.time - began:7.3f} s {took:>10}  {event.status or 'background':<10}"
-            parts.append(f"{start}  {who}$ {event.text}\n")
+            text = event.text.replace("\n", "\n    > ")
+            parts.append(f"{start}  {who}$ {text}\n")
             if event.detail.strip() and answers.get(event.text) != event.detail:
                 parts.append(indent(event.detail.rstrip(), "    | ", lambda _: True) + "\n")
             answers[event.text] = event.detail

@@ -94,4 +94,5 @@ def _entries_of_run(directory: Path) -> list[Path]:
     folders = [directory / name for name in names if name and Path(name).parts]
     folders = [path for path in folders if (path / SUMMARY).is_file() and not path.is_symlink()]
     files = (directory / storage.REPORT, directory / storage.RECORD)
-    return [*folders, *filter(Path.is_file, files)]
+    # A verdict's evidence is in a folder that no other run uses, and is never removed.
+    return [*([] if run.verdict else folders), *filter(Path.is_file, files)]

@@ -41,7 +41,8 @@ _SIGNS = [
         (rf"Killing {_JOB} on failed node", "NODE_FAIL"),
         (rf"(?:Requeuing|requeue job) {_JOB}", "REQUEUED"),
         (rf"REQUEST_KILL_JOB {_JOB}", "cancel requested"),
-        (rf"node {_NODES} state set to DRAIN", "drained"),
+        (rf"node {_NODES} state set to DRAIN", "DRAIN"),
+        (rf"node {_NODES} state set to IDLE", "IDLE"),
         (rf"node {_NODES} state set to DOWN", "DOWN"),
         (rf"Nodes {_NODES} not responding, setting DOWN", "DOWN"),
         (rf"Nodes {_NODES} not responding", "not responding"),
@@ -116,7 +117,6 @@ def _as_moment(event: Event, time: float) -> Moment:
 
 
 def _from_logs(findings: Findings) -> Iterator[Moment]:
-    # On a shared cluster, the controller also logs other people's jobs.
     ours = {event.subject for event in findings.events if event.kind in ("job", "node")}
     for name, log in findings.logs.items():
         errors = []
@@ -126,7 +126,7 @@ def _from_logs(findings: Findings) -> Iterator[Moment]:
                 errors.append(Moment(time, "daemon", str(log.daemon), text, log=name, line=number))
             if log.daemon.program == "slurmctld" and _ANY_SIGN.search(line):
                 for kind, subject, text in _meanings(line):
-                    if subject in ours:
+                    if subject in ours or not findings.is_shared:
                         yield Moment(time, kind, subject, text, "", text.isupper(), name, number)
         yield from errors[-_MOST_ERRORS_PER_LOG:]
 

@@ -43,6 +43,8 @@ class Findings:
     ended: float
     #: Also those from before the window, which tell how things stood at its start.
     events: list[Event]
+    #: Whether the controller also logs other people's jobs.
+    is_shared: bool = False
     #: By file name.
     logs: dict[str, Log] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)

@@ -51,6 +51,7 @@ class _Inquiry:
         self._cluster = cluster
         self._backend = cluster._backend
         self._found = Findings(window.began, cluster._clock.time(), cluster._events.all())
+        self._found.is_shared = not self._backend.throwaway
         self._logs = LogReader(cluster, window, self._found)
         self._daemons: list[Daemon] = []
         self._nodes: list[Node] = []

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class FaultChange(Change):
     """All that one fault does. Its description, less "the", labels it in the event record."""
 
+    is_fault = True
+
     @abstractmethod
     def mend(self, cluster: Cluster) -> None:
         """End the fault, if there still is one."""
@@ -61,11 +63,12 @@ class Fault:
     def __enter__(self) -> Fault:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         __tracebackhide__ = True
-        if kind is None:
+        if error is None:
             self.heal()
-        elif issubclass(kind, Exception):  # An interrupted test goes straight to its clean-up.
+        elif isinstance(error, Exception):  # An interrupted test goes straight to its clean-up.
+            self._cluster._undo.before_undoing_for(error)
             with suppress(AtfError):  # That tries again, and reports without hiding this error.
                 self.heal()
 
@@ -85,7 +88,8 @@ def causing(cluster: Cluster, change: FaultChange) -> Iterator[Fault]:
     fault = Fault(cluster, change)
     try:
         yield fault
-    except AtfError:
+    except AtfError as error:
+        cluster._undo.before_undoing_for(error)
         with suppress(AtfError):
             fault.heal()
         raise
