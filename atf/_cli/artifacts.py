@@ -50,7 +50,8 @@ class Artifacts:
         folder = self.directory
         signatures = {folder / name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}
         signatures[folder / storage.RECORD] = r'^\{\s*"format": \d+,\s*"builds"'
-        signatures[folder / storage.REPORT] = "slurm-atf"
+        if not (folder / storage.RECORD).is_file():
+            signatures[folder / storage.REPORT] = "slurm-atf"
         if self._junit_file:
             signatures[self._junit_file] = "<testsuite"
         for file, signature in signatures.items():

@@ -23,8 +23,8 @@ FORMAT = 1
 MOST_FILES, MOST_BYTES = 2000, 50 << 20
 
 _ARCHIVES = {".tar.gz": "gztar", ".tgz": "gztar", ".tar": "tar", ".zip": "zip"}
-#: pytest's options that name a place on this machine. The bundle has its own.
-_LOCAL_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp")
+#: pytest's options that mean something only among this machine's files.
+_LOCAL_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp", "--atf-shard")
 _SCRIPT = """\
 #!/bin/sh
 # Runs the test again. Arguments are added, and win: sh run.sh --bad /opt/slurm-rc

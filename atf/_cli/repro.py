@@ -84,7 +84,7 @@ def _repro(options: argparse.Namespace) -> int:
     choices = _choices(options)
     bundle.check(options)
     judge = ticket.examine if options.bisect else ticket.compare
-    roles = () if options.bisect else ("bad", "good")
+    roles = () if options.bisect else ("bad build", "good build")
     series = Series(
         "repro", options, choices, lambda run: judge(run, options.expect, options.repeat), roles
     )

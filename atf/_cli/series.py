@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import shlex
+import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,11 +21,13 @@ from atf._cli.judging import STATUS
 from atf._errors import UsageError
 from atf._report import renderings, soundness, storage
 from atf._report.record import Build, Run
+from atf._report.redaction import redact
 from atf._report.selection import Selection
 
 #: Progress only: the verdict does the summing up.
-_QUIET = ("-q", "--no-header", "--no-summary")
+_QUIET = ("-q", "--no-summary")
 _PYTEST_USAGE = 4
+_INTERRUPTED = (2, -signal.SIGINT, -signal.SIGTERM)
 _LONGEST_NAME = 60
 
 
@@ -51,10 +54,10 @@ class Series:
         #: What the first pytest to say so was asked to run.
         self.selection = Selection()
         names = [choice.name for choice in choices]
-        names = [f"{role}: {name}" for role, name in zip(roles, names, strict=False)] or names
+        names = [f"{role} {name}" for role, name in zip(roles, names, strict=False)] or names
         self.run = Run(
             [Build(name) for name in names],
-            command=shlex.join(["atf", *options.words]),
+            command=redact(shlex.join(["atf", *options.words])),
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             interrupted=True,
         )
@@ -131,12 +134,14 @@ class Series:
         return build
 
     def _read_build(self, directory: Path, status: int) -> Build:
-        """The child's record, which counts as finished only if the child says so twice."""
+        """The child's record. It is finished only if the exit status and the record both say so."""
         try:
             run = storage.read(directory)
             (build,) = run.builds
         except UsageError:
             run, build = Run([], interrupted=True), Build("")
+        if run.interrupted and status in _INTERRUPTED:  # The signal went to the child alone.
+            self._children.cancelled_by = self.cancelled_by or signal.SIGINT
         if not self.cancelled_by:
             if status < 0:
                 build.problems.append(f"pytest was killed by signal {-status}.")

@@ -13,7 +13,7 @@ from atf._backends.settings.document import nearest
 from atf._formats.version import Version
 from atf._report.policy import Policy, Rule, naming
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Tone, Verdict
-from atf._report.soundness import CANCELLED, listing, tally, troubles
+from atf._report.soundness import CANCELLED, body_passed, listing, tally, troubles
 
 PASSED, NOW_PASSES, FLAKY = "passed", "now passing", "flaky"
 KNOWN, EXPECTED, SKIPPED = "known to fail", "expected to fail", "skipped"
@@ -93,7 +93,8 @@ class _Court:
         problems = list(build.problems) if interrupted else troubles(build)
         if build.tests or not (problems or interrupted):
             build.tests += list(self._missing())
-        if not (problems or interrupted or any(map(_reached_its_body, build.tests))):
+        ran = any(_reached_its_body(attempt) for _, attempt in build.attempts())
+        if not (ran or problems or interrupted):
             problems.append("No test ran.")
         return problems
 
@@ -109,7 +110,9 @@ class _Court:
                 return self._failed(case, blamed.text)
             return Judgement(BROKEN, "doubtful", f"In {unexpected[0].phase}: {unexpected[0].text}")
         if len(faults) < len(attempt.failures):
-            return Judgement(KNOWN, "good", _tickets(known))
+            if _reached_its_body(attempt) or not naming(self._required, case.id):
+                return Judgement(KNOWN, "good", _tickets(known))
+            return self._skipped(case, attempt.reason or attempt.failures[0].text)
         if attempt.outcome == "passed" and known:
             return Judgement(NOW_PASSES, "good", f"{_tickets(known)} Update {known[0].place}.")
         if attempt.outcome == "passed":
@@ -211,13 +214,11 @@ def _blames_slurm(failure: Failure) -> bool:
     return failure.phase == "call" or (failure.cause == "test" and failure.exception in _OF_SLURM)
 
 
-def _reached_its_body(case: Case) -> bool:
+def _reached_its_body(attempt: Attempt) -> bool:
     """``pytest.xfail()`` gives up as a skip does, so it does not count."""
-    for attempt in case.attempts:
-        failure = attempt.failure_in("call")
-        if attempt.outcome in ("passed", "xpassed") or (failure and failure.exception != "XFailed"):
-            return True
-    return False
+    if failure := attempt.failure_in("call"):
+        return failure.exception != "XFailed"
+    return body_passed(attempt)
 
 
 def _tickets(known: list[Rule]) -> str:

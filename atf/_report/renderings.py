@@ -45,6 +45,8 @@ def text(run: Run, directory: Path) -> str:
             lines += [f"  {judgement.label}: {case.id}", *(f"      {line}" for line in details)]
         if findings[_TEXT_TESTS:]:
             lines.append(f"  and {len(findings) - _TEXT_TESTS} more")
+        notes = [note for note in build.notes if not note.startswith(f"Slurm {build.version} (")]
+        lines += [f"  {line}" for line in _excerpt("\n".join(notes), _TEXT_TESTS)]
     verdict = _verdict(run)
     lines += ["", f"Verdict: {verdict.result.upper()}"]
     lines += [f"  {line}" for reason in verdict.reasons for line in _excerpt(reason, _TEXT_LINES)]
@@ -166,8 +168,9 @@ def _verdict(run: Run) -> Verdict:
 
 
 def _title(build: Build) -> str:
-    slurm = f"Slurm {build.version}" if build.version else "no Slurm was reached"
-    return f"{build.name} ({slurm})"
+    slurm = f"Slurm {build.version}" if build.version else "no Slurm ran"
+    warp = f", warp {build.warp:g}" if build.warp != 1 else ""
+    return f"{build.name} ({slurm}{warp})"
 
 
 def _cases(build: Build) -> list[Case]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import deepcopy
 
-from atf._report.record import Build, Case
+from atf._report.record import Attempt, Build, Case
 
 CANCELLED = "The run was cancelled before it finished."
 
@@ -38,6 +38,13 @@ def joined(first: Build, later: Build) -> Build:
     _add_attempts(whole.tests, later.tests)
     _add_attempts(whole.uncollected, later.uncollected)
     return whole
+
+
+def body_passed(attempt: Attempt) -> bool:
+    """Whatever its teardown then did. A skip always leaves a reason."""
+    if attempt.outcome == "error":
+        return not attempt.reason and all(f.phase == "teardown" for f in attempt.failures)
+    return attempt.outcome in ("passed", "xpassed")
 
 
 def tally(cases: Iterable[Case]) -> Counter[str]:

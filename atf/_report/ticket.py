@@ -8,7 +8,7 @@ from copy import deepcopy
 from math import comb
 
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Verdict
-from atf._report.soundness import CANCELLED, troubles
+from atf._report.soundness import CANCELLED, body_passed, troubles
 
 BUG, PASSED, UNCLEAR = "showed the bug", "passed", "unclear"
 
@@ -104,9 +104,10 @@ class _Hearing:
                 doubts.append(doubt)
             elif failure:
                 bugs.append(attempt)
-                self.sightings.add(turn)
+                self.sightings.add(min(turn, self._repeat - 1))  # Another plugin may add attempts.
                 self.witnesses.add(case.id)
-                self._aftermath |= {(case.id, f.exception) for f in attempt.failures[1:]}
+                if teardown := attempt.failure_in("teardown"):
+                    self._aftermath.add((case.id, teardown.exception))
         if doubts:
             return Judgement(UNCLEAR, "doubtful", doubts[0])
         if len(case.attempts) < self._repeat:
@@ -121,17 +122,19 @@ class _Hearing:
 
     def _doubt(self, case: Case, attempt: Attempt) -> str | None:
         """Why an attempt is neither a pass nor the bug."""
-        if failure := attempt.failure_in("call"):
-            objection = self._objection(case, failure)
-            return objection and f"{objection}\n{_quote(failure)}"
+        in_body = [failure for failure in attempt.failures if failure.phase == "call"]
+        for failure in in_body:  # Subtests give several.
+            if objection := self._objection(case, failure):
+                return f"{objection}\n{_quote(failure)}"
+        if in_body:
+            return None
         for failure in attempt.failures:
             # A teardown that fails on both builds tells nothing about either.
-            is_shared = (case.id, failure.exception) in self._shared_aftermath
-            if not (failure.phase == "teardown" and is_shared and not attempt.reason):
+            if not (
+                body_passed(attempt) and (case.id, failure.exception) in self._shared_aftermath
+            ):
                 return f"It failed in {failure.phase}, not in its body.\n{_quote(failure)}"
-        if attempt.outcome == "passed" or (attempt.outcome == "error" and attempt.failures):
-            return None
-        return f"It was {attempt.outcome}. {attempt.reason}".strip()
+        return None if body_passed(attempt) else f"It was {attempt.outcome}. {attempt.reason}"
 
     def _objection(self, case: Case, failure: Failure) -> str | None:
         """Why a failure of the body is not the bug."""

@@ -1,0 +1,109 @@
+"""`atf repro` and `atf new` as a user runs them."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from atf._cli import main
+from atf._report import sources
+
+GUIDE = (Path(__file__).parents[2] / "docs/tickets.md").read_text()
+EXAMPLE = re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
+BUILDS = ["--bad", "22.05", "--good", "24.11"]
+
+
+def test_the_guides_example_and_its_bundle_once_the_project_is_gone(project, tmp_path_factory):
+    gated = "import helper\npytestmark = pytest.mark.slurm(version=helper.SINCE)\n"
+    project.write({"it's/test_a.py": EXAMPLE + gated, "it's/helper.py": "SINCE = '>=24.11'"})
+    elsewhere = tmp_path_factory.mktemp("else where")
+    result = project.atf("repro", "it's", *BUILDS, "--bundle", elsewhere / "b.tar.gz")
+    assert result.returncode == 0
+    assert 'assert nodes, "The Epilog has no SLURM_JOB_NODELIST"' in result.stdout
+    assert "Verdict: REPRODUCED" in result.stdout
+
+    shutil.rmtree(project.path / "it's")
+    subprocess.run(["tar", "-xf", "b.tar.gz"], cwd=elsewhere, check=True)
+    versions = json.loads((elsewhere / "b/versions.json").read_text())
+    assert [build["version"][:5] for build in versions["builds"]] == ["22.05", "24.11"]
+    assert list(elsewhere.glob("b/evidence/**/slurm.conf"))
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = ["sh", "b/run.sh", "--format=json"]
+    again = subprocess.check_output(command, cwd=elsewhere, env=os.environ | path, timeout=240)
+    assert json.loads(again)["verdict"] == "reproduced"
+
+
+def test_the_starter_runs_and_so_the_bug_is_absent(project):
+    assert main(["new", "25958"]) == 0
+    assert main(["repro", "test_ticket_25958.py", "--bisect", "--atf-slurm=24.11"]) == 0
+    assert project.record().verdict.result == "bug absent"
+
+
+def test_a_race_under_bisection(project, capfd):
+    source = """
+        def test_race():
+            with open("runs", "a") as runs:
+                runs.write("x")
+                assert runs.tell() != 2
+    """
+    project.write({"test_a.py": source})
+    assert main(["repro", "--bisect", "--repeat", "2"]) == 1
+    assert "in 1 of 2 runs (50%)" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("option", ["--atf-slurm=./unbuilt", "--repeat=0", "--bad=22.05", "-kno"])
+def test_git_is_never_told_bad_by_mistake(project, option):
+    assert main(["repro", "--bisect", option]) == 125
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--bad=22.05"], "Give both"),
+        (["--bad=22.05", "--good=locl"], "Did you mean 'local'"),
+        ([*BUILDS, "--atf-slurm=26.05"], "Leave out --atf-slurm"),
+        ([*BUILDS, "--expect=("], "not a regular expression"),
+        ([*BUILDS, "--expect="], "would match every failure"),
+        ([*BUILDS, "--bundle=pytest.ini"], "never overwritten"),
+        ([*BUILDS, "--bundle=."], "never overwritten"),
+    ],
+    ids=str,
+)
+def test_wrong_usage(project, capfd, arguments, complaint):
+    assert main(["repro", *arguments]) == 2
+    assert complaint in capfd.readouterr().err
+
+
+def test_what_a_bundle_takes_along(project):
+    wanted = {
+        "conftest.py": "pytest_plugins = ['plugins.site']",
+        "plugins/site.py": "from . import more",
+        "plugins/more.py": "",
+        "a/test_a.py": "import atf, os, shared\nLUA = HERE / 'lua'\nopen('atf.yaml'), '.', '..'",
+        "a/lua/switch.lua": "",
+        "lib/shared.py": "",
+    }
+    others = ["a/test_b.py", "a/atf.yaml", "a/lua/jwt.key", "b/conftest.py", "lib/atf.py"]
+    project.write(wanted | dict.fromkeys(others, ""))
+    root = project.path
+    assert sources.needed_by([root / "a/test_a.py"], root, [root / "lib"]) == {
+        root / name for name in wanted
+    }
+
+
+@pytest.mark.parametrize("ticket", ["007", "SLURM-12", '../a"""\\ {x}\nimport os'])
+def test_any_ticket_makes_one_sound_module(project, ticket):
+    assert main(["new", ticket]) == 0
+    (file,) = project.path.glob("test_ticket_*.py")
+    assignment = next(n for n in ast.parse(file.read_text()).body if isinstance(n, ast.Assign))
+    assert assignment.value.value == ticket
+
+    file.write_text("mine")
+    assert main(["new", ticket]) == 2
+    assert file.read_text() == "mine"
