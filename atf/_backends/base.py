@@ -178,6 +178,24 @@ class Backend(ABC):
         """Give a node a /dev of its own if that can be done. True if its slurmd must restart."""
         return False
 
+    def make_hosts(self, nodes: Sequence[str]) -> Mapping[str, str]:
+        """Where nodes share a host but need not, make one for each and return its address.
+
+        A slurmd runs there while its node's ``NodeAddr`` is that address.
+        """
+        return {}
+
+    def make_backup_host(self) -> str | None:
+        """Make a host for a backup controller if that can be done, and return its name."""
+        return None
+
+    def update_backup(self, config: ConfigFile) -> None:  # noqa: B027 (a site runs its own)
+        """Have the controller on that host run with this configuration, if it names the host."""
+
+    def caller_of(self, host: Host) -> str:
+        """The address from which we are logged in to a host, if that takes the network."""
+        return ""
+
     def require_bootable(self, slurmds: Sequence[Daemon]) -> None:  # noqa: B027 (most are)
         """Raise ``Unavailable`` unless the slurmds can be started with ``-b``, to report a boot."""
 

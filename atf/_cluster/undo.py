@@ -46,6 +46,7 @@ class Change(ABC):
     """
 
     stage: ClassVar[Stage]
+    is_fault: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -89,6 +90,11 @@ class UndoStack:
         self.disputed: list[Change] = []
         #: Told of an exception that ends a scope, while the scope's changes are still in force.
         self.before_undoing_for: Callable[[BaseException], None] = lambda _: None
+
+    @property
+    def has_fault(self) -> bool:
+        """Whether the cluster is broken on purpose, so that nothing should try to mend it."""
+        return any(change.is_fault for change in self.in_force.values())
 
     def record(self, *changes: Change) -> None:
         """Note changes that are about to be made. If this raises, they must not be."""

@@ -129,6 +129,15 @@ class AttachedBackend(Backend):
         self.require_consent(Consent.MODIFY, "Signalling a daemon")
         self._daemons.signal(daemons, name)
 
+    def require_bootable(self, slurmds: Sequence[Daemon]) -> None:
+        try:
+            self._daemons.require_accepted(slurmds, ["-b"])
+        except Unavailable as why:
+            raise Unavailable(f"A node reports its reboot through `slurmd -b`. {why}") from None
+
+    def caller_of(self, host: Host) -> str:
+        return output_of(host, 'echo "${SSH_CONNECTION%% *}"').strip()
+
     def stand_in_devices(self, paths: Sequence[str]) -> None:
         script = 'for d; do [ -c "$d" ] || echo "$d"; done'
         hosts = self._files.node_hosts()

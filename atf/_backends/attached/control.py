@@ -74,6 +74,9 @@ class Method(ABC):
     def start(self, arguments: Sequence[str]) -> Result:
         """Return when the daemon's process exists, or the attempt has failed."""
 
+    def require_accepted(self, arguments: Sequence[str]) -> None:  # noqa: B027 (most take any)
+        """Raise ``Unavailable`` unless ``start`` can pass these on."""
+
     def stop(self, pids: Sequence[int]) -> None:
         self.signal(pids, "TERM")
 
@@ -134,8 +137,7 @@ class Systemd(Method):
         self._as_admin(["systemctl", "reset-failed", "--", self._unit])
         if not arguments:
             return self._await_process(self._as_admin(["systemctl", "start", "--", self._unit]))
-        if not self._target.seen:
-            raise Unavailable(f"Cannot add arguments to {self._unit}, which was not seen running.")
+        self.require_accepted(arguments)
         line = " ".join(map(_unit_word, [*self._target.launch.argv, *arguments]))
         override = (
             f"[Service]\nEnvironment={ADDED_ARGUMENTS}={len(arguments)}\n"
@@ -143,6 +145,10 @@ class Systemd(Method):
         )
         result = self._as_admin(["bash", "-c", _START_OVERRIDDEN, "bash", self._unit], override)
         return self._await_process(replace(result, command=f"systemctl start {self._unit}"))
+
+    def require_accepted(self, arguments: Sequence[str]) -> None:
+        if not self._target.seen:
+            raise Unavailable(f"Cannot add arguments to {self._unit}, which was not seen running.")
 
     def stop(self, pids: Sequence[int]) -> None:
         self._require(self._as_admin(["systemctl", "stop", "--no-block", "--", self._unit]))
@@ -153,12 +159,15 @@ class WithContainer(Method):
 
     _host: SwitchedHost
 
-    def start(self, arguments: Sequence[str]) -> Result:
+    def require_accepted(self, arguments: Sequence[str]) -> None:
         if not _CLEAN_START.issuperset(arguments):
             raise Unavailable(
                 f"{self._target.daemon} starts with container {self._host.name}, "
                 f"which cannot be given the arguments {shlex.join(arguments)}."
             )
+
+    def start(self, arguments: Sequence[str]) -> Result:
+        self.require_accepted(arguments)
         self._host.switch_off()  # It may be on its way out.
         # Slurm takes an empty state file for none, and a stopped container cannot lose a file.
         for path in filter(self._host.stat, self._target.state_files if "-c" in arguments else ()):
@@ -188,14 +197,19 @@ class SiteCommands(Method):
         super().__init__(target)
         self._fallback = fallback
 
-    def start(self, arguments: Sequence[str]) -> Result:
+    def require_accepted(self, arguments: Sequence[str]) -> None:
         if (text := self._target.settings.start) is None:
-            return self._fallback.start(arguments)
-        if arguments and not re.search(r"\$\{?[@*]", text):
+            self._fallback.require_accepted(arguments)
+        elif arguments and not re.search(r"\$\{?[@*]", text):
             raise Unavailable(
                 f"The `start` command for {self._target.daemon.program} in atf.yaml cannot pass "
                 f'on {shlex.join(arguments)}. Put "$@" where arguments go.'
             )
+
+    def start(self, arguments: Sequence[str]) -> Result:
+        if (text := self._target.settings.start) is None:
+            return self._fallback.start(arguments)
+        self.require_accepted(arguments)
         return self._await_process(self._run(text, arguments))
 
     def stop(self, pids: Sequence[int]) -> None:

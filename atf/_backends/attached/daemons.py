@@ -51,6 +51,12 @@ class SiteDaemons:
         self._ledger.mark([d for d, result in results.items() if result.ok], stopped=False)
         return results
 
+    def require_accepted(self, daemons: Sequence[Daemon], arguments: Sequence[str]) -> None:
+        """Raise ``Unavailable`` unless each can be started with these arguments."""
+        self.pids(daemons)
+        for daemon in daemons:
+            self._method(daemon, None).require_accepted(arguments)
+
     def stop(self, daemons: Sequence[Daemon]) -> None:
         self._act(daemons, lambda method, pids: method.stop(pids))
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from atf._backends.base import SLURMDBD, Backend, Consent, Daemon, Exit
+from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon, Exit
 from atf._backends.runtimes import Runtime, Tool
-from atf._backends.sandbox import slurm_files
+from atf._backends.sandbox import backup, slurm_files
 from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
 from atf._backends.sandbox.clock import SandboxClock
@@ -65,6 +65,7 @@ class SandboxBackend(Backend):
         self._database = Database(self)
         self._cgroups = Cgroups(self)
         self._node_hosts = NodeHosts(host)
+        self._backup = backup.Backup(self)
         self.builds = Builds(self, machine.runtime)
         #: A slurmd that has ended can no longer say which node it was.
         self._nodes_by_pid: dict[int, str] = {}
@@ -90,7 +91,21 @@ class SandboxBackend(Backend):
         return self._node_hosts[node]
 
     def separate_devices(self, node: str) -> bool:
-        return self._node_hosts.provide([node])
+        self._node_hosts.provide([node])
+        return node not in self._node_hosts.inhabited
+
+    def make_hosts(self, nodes: Sequence[str]) -> Mapping[str, str]:
+        for node in self._connect(nodes):
+            self._node_hosts.use_network(node, False)  # Until its slurmd moves.
+        return {node: self._node_hosts.addresses[node] for node in nodes}
+
+    def make_backup_host(self) -> str:
+        self._connect([backup.HOST_NAME], slurm_files.RUN_DIR)  # For its pid file.
+        return backup.HOST_NAME
+
+    def update_backup(self, config: ConfigFile) -> None:
+        if backup.HOST_NAME in self._node_hosts.addresses:
+            self._backup.follow(config)
 
     def config_hosts(self) -> Sequence[Host]:
         return [self.login]
@@ -99,8 +114,10 @@ class SandboxBackend(Backend):
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
     ) -> Mapping[Daemon, Result]:
         self.start_munge()
-        if SLURMDBD in daemons:
+        if SLURMDBD in daemons and not self._database.was_started:
             self.start_database()
+        if SLURMCTLD in daemons:
+            self.update_backup(config)
         if any(daemon.program == "slurmd" for daemon in daemons):
             self.prepare_cgroups(config)
         self._prepare_nodes([daemon.node for daemon in daemons if daemon.node], config)
@@ -119,8 +136,11 @@ class SandboxBackend(Backend):
 
     def start_munge(self) -> None:
         """Start munged, once. It returns when its socket is ready."""
-        if self._munge_started:
-            return
+        if not self._munge_started:
+            self._start_munged(self.login)
+            self._munge_started = True
+
+    def _start_munged(self, host: Host) -> None:
         state = self._runtime.munge_socket.parent
         command = [
             str(self._runtime.munged),
@@ -129,10 +149,17 @@ class SandboxBackend(Backend):
             f"--socket={self._runtime.munge_socket}",
             *(f"--{kind}-file={state}/munged.{kind}" for kind in ("log", "pid", "seed")),
         ]
-        result = self.login.run(command, user="munge", cwd="/")
+        result = host.run(command, user="munge", cwd="/")
         if not result.ok:
             raise EnvironmentFailure(f"munged did not start. {result}")
-        self._munge_started = True
+
+    def _connect(self, names: Sequence[str], *private: Path) -> list[str]:
+        """Make hosts with their own network and munged. Returns those that are new."""
+        new = self._node_hosts.connect(names, [self._runtime.munge_socket.parent, *private])
+        for name in new:
+            self._node_hosts.use_network(name, True)
+            self._start_munged(self._node_hosts[name])
+        return new
 
     def prepare_cgroups(self, config: ConfigFile) -> bool:
         __tracebackhide__ = True
@@ -185,6 +212,8 @@ class SandboxBackend(Backend):
             parent = table.get(process.parent)
             # A daemon's child is a script about to be run, or its successor before the handover.
             if process.name in programs and not (parent and parent.name == process.name):
+                if process.name == "slurmctld" and self._backup.is_process(process.pid):
+                    continue
                 node = self._node_of(process.pid) if process.name == "slurmd" else ""
                 yield Daemon(process.name, node), process.pid
 
@@ -214,6 +243,7 @@ class SandboxBackend(Backend):
             if "%n" in (template := config.get(key, "")):
                 self.login.mkdir(*(template.replace("%n", node, 1) for node in nodes), mode=mode)
         fields = config.nodes()
+        self._node_hosts.admit({node: fields.get(node, {}).get("nodeaddr") for node in nodes})
         hosts = self.login.read("/etc/hosts").decode()
         names = {_host_name(node, fields.get(node, {})) for node in nodes}
         if unknown := sorted(names - set(hosts.split())):

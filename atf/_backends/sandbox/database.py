@@ -63,9 +63,14 @@ class Database:
         self._tool: Tool | None = None
         self._server: Process | None = None
 
+    @property
+    def was_started(self) -> bool:
+        return self._server is not None
+
     def start(self) -> None:
         """Make sure that the server answers. The first call fetches and sets it up."""
-        if self._server and self._server.poll() is None:
+        # After a fault has stopped our process, another has taken its place.
+        if self._server and (self._server.poll() is None or self._host.stat(SOCKET)):
             return
         mariadb = self._tool = self._tool or self._install()
         command = [*_server_command(mariadb), f"--socket={SOCKET}", f"--log-error={LOG}"]

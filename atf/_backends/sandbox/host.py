@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
@@ -24,8 +24,8 @@ class InsideHost(LocalHost):
         self.clock = clock
         #: A program through which root's commands run.
         self.root_wrapper: Path | None = None
-        #: A program, run as root, that takes each command into the namespaces of one node.
-        self.entrance: Path | None = None
+        #: What takes each command, as root, into the namespaces of a further host.
+        self.entrance: Sequence[str] = ()
 
     def launcher(
         self,
@@ -39,7 +39,7 @@ class InsideHost(LocalHost):
         if user is None:
             env = {**os.environ, **(env or {})}
         there = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
-        return [*self._switch_to("root"), str(self.entrance), *there]
+        return [*self._switch_to("root"), *self.entrance, *there]
 
     def _switch_to(self, user: str) -> list[str]:
         if user not in USERS:  # One that a test added, or a mistake that sudo will name.

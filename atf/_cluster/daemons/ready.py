@@ -79,7 +79,9 @@ class Readiness:
         return result
 
     def answers(self, daemon: Daemon) -> bool:
-        return self.ask(*_PROBES[daemon.program], server=daemon).ok
+        result = self.ask(*_PROBES[daemon.program], server=daemon)
+        # `scontrol ping` also succeeds if only a backup is up.
+        return result.ok and not result.stdout.partition("\n")[0].endswith(" is DOWN")
 
     def roll(self) -> Roll:
         """Take the roll, before slurmds are started or reconfigured."""

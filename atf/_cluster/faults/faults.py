@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from atf._cluster.faults import daemons, devices
+from atf._cluster.faults import daemons, devices, failover, network, servers
 from atf._cluster.faults import nodes as node_faults
 from atf._cluster.faults.devices import device_path
 
@@ -82,3 +82,31 @@ class Faults:
         """Make a device file appear on a node. It behaves like /dev/null."""
         __tracebackhide__ = True
         return devices.change(self._cluster, node, "", device_path(path))
+
+    def cut_network(self, hosts: NodeSet, others: NodeSet | None = None) -> Fault:
+        """Let nothing pass between ``hosts`` and ``others``, which by default are all the rest.
+
+        A host is a node or ``"controller"``. In a sandbox each node gets its own for this, which
+        a test with running jobs must have asked for: ``slurm(separate_hosts=True)``.
+        """
+        __tracebackhide__ = True
+        return network.cut(self._cluster, hosts, others)
+
+    def stop_munge(self, host: str | Node = "controller") -> Fault:
+        """Stop munged on the controller's host, or on a node's, which is as in ``cut_network``."""
+        __tracebackhide__ = True
+        return servers.stop_munge(self._cluster, host)
+
+    def stop_database(self) -> Fault:
+        """Shut down the server behind slurmdbd, which runs on. A sandbox turns accounting on."""
+        __tracebackhide__ = True
+        return servers.stop_database(self._cluster)
+
+    def fail_over(self) -> Fault:
+        """Stop the primary slurmctld, and return when the backup serves in its place.
+
+        When the fault ends, the primary takes control again. A sandbox gets a backup for this,
+        which a test with running jobs must have asked for: ``slurm(backup_controller=True)``.
+        """
+        __tracebackhide__ = True
+        return failover.fail_over(self._cluster)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from atf._cluster.nodes.nodes import NodeSet
 
 #: Cluster seconds. Slurm sees a reboot if the boot time is after the node's last answer. It has
-#: both in whole seconds, and may round the first down.
-_SHORTEST_OUTAGE = 2.0
+#: both in whole seconds, and its agent may book an answer two seconds after it came.
+_SHORTEST_OUTAGE = 4.0
 _DEFAULT_TIMEOUTS = {"BatchStartTimeout": 10, "MessageTimeout": 10}
 
 
@@ -122,7 +122,7 @@ def _grace_for_jobs(cluster: Cluster) -> float:
         return 0
     values = ((config.get(key, ""), default) for key, default in _DEFAULT_TIMEOUTS.items())
     start, message = (int(text) if text.isdecimal() else default for text, default in values)
-    return start + min(message, _DEFAULT_TIMEOUTS["MessageTimeout"]) + _SHORTEST_OUTAGE
+    return start + min(message, _DEFAULT_TIMEOUTS["MessageTimeout"]) + 2
 
 
 def _has_batch_jobs(cluster: Cluster, nodes: Sequence[str]) -> bool:

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent
+from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
 from atf._cluster.nodes.conditions import unknown
 from atf._cluster.nodes.nodes import Node, NodeSet, _names
-from atf._errors import UsageError
+from atf._cluster.requirements.hosts import separate_nodes
+from atf._errors import Unavailable, UsageError
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
+    from atf._hosts.base import Host
 
 CONTROLLER = "controller"
+#: slurmdbd's host. No node can have this name.
+ACCOUNTING = "accounting host"
 
 
 def known(cluster: Cluster, nodes: NodeSet, also: Sequence[str] = ()) -> list[str]:
@@ -39,3 +43,28 @@ def permit(cluster: Cluster, action: str, nodes: Sequence[str]) -> None:
         cluster._require_consent(Consent.DISPOSABLE, f"{action}, with no controller to list jobs,")
     if cluster.nodes._job_owners(nodes) - {cluster.user}:
         cluster._require_consent(Consent.DISPOSABLE, f"{action}, under another user's job,")
+
+
+def host_at(cluster: Cluster, place: str) -> Host:
+    """The host of a node, of the controller, or of slurmdbd."""
+    return cluster._backend.host_of(SLURMDBD) if place == ACCOUNTING else cluster._host(place)
+
+
+def set_apart(cluster: Cluster, action: str, chosen: Sequence[str], rest: Sequence[str]) -> None:
+    """Have no chosen place share its host with any of the rest, or raise ``Unavailable``."""
+    __tracebackhide__ = True
+    separate_nodes(cluster)
+    hosts = {host_at(cluster, place): place for place in chosen}
+    for other in rest:
+        if place := hosts.get(host_at(cluster, other)):
+            raise Unavailable(f"{action} is not possible: {place} and {other} share a host.")
+
+
+def others(cluster: Cluster, chosen: Sequence[str]) -> list[str]:
+    """The controller and the nodes that should have a slurmd, less the chosen."""
+    nodes = [daemon.node for daemon in cluster.daemons._select("slurmd", None, dormant=False)]
+    return [place for place in (CONTROLLER, *nodes) if place not in chosen]
+
+
+def nodes_among(chosen: Iterable[str]) -> list[str]:
+    return [place for place in chosen if place not in (CONTROLLER, ACCOUNTING)]

@@ -145,6 +145,8 @@ class Health:
         was = before.state
         if now.silence or (was.silence and not self._cluster._backend.throwaway):
             return
+        if self._cluster._undo.has_fault:  # That of a class or module, which Slurm reacts to.
+            return
         meant = {change.name for change in lasting if isinstance(change, NodeWas)}
         reconfigured = any(isinstance(change, ConfigChanged) for change in lasting)
         for name in {**was.outages, **now.outages}:

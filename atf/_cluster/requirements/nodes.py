@@ -50,6 +50,8 @@ class Wanted:
     cpus: int | None = None
     memory: int | None = None
     features: tuple[str, ...] = ()
+    separate_hosts: bool = False
+    backup_controller: bool = False
 
     @classmethod
     def of(cls, requirements: Mapping[str, Any]) -> Wanted:
@@ -60,7 +62,8 @@ class Wanted:
         if bad := [name for name in features if not _FEATURE.fullmatch(name)]:
             raise UsageError(f"{bad[0]!r} is not a feature's name. List each that a node needs.")
         get = requirements.get
-        return cls(get("nodes"), gres, get("cpus"), get("memory"), features)
+        hosts = bool(get("separate_hosts")), bool(get("backup_controller"))
+        return cls(get("nodes"), gres, get("cpus"), get("memory"), features, *hosts)
 
     @property
     def count(self) -> int:
@@ -86,6 +89,7 @@ class Wanted:
             *([f"{self.cpus} CPUs"] if self.cpus else ()),
             *([f"{self.memory} MB of memory"] if self.memory else ()),
             *(f"the feature {name}" for name in self.features),
+            *(["a separate host"] if self.separate_hosts else ()),
         ]
         nodes = "1 node" if self.count == 1 else f"{self.count} nodes"
         return f"{nodes} with {', '.join(each)}" if each else nodes

@@ -31,14 +31,19 @@ class Requirements(TypedDict, total=False):
     plugins: str | Sequence[str] | None
     #: Whether slurmdbd is needed.
     accounting: bool | None
+    #: Whether each node needs its own host name, network, /dev and munged, as faults may.
+    separate_hosts: bool | None
+    #: Whether a second slurmctld must stand by.
+    backup_controller: bool | None
 
 
 _SIGNATURE = (
     'slurm(nodes=2, gres="gpu:2", cpus=4, memory=1024, features=["fast"], version=">=24.11", '
-    'plugins=["switch/lua"], accounting=True)'
+    'plugins=["switch/lua"], accounting=True, separate_hosts=True, backup_controller=True)'
 )
 _COUNTS = ("nodes", "cpus", "memory")
 _LISTS = ("features", "plugins")
+_SWITCHES = ("accounting", "separate_hosts", "backup_controller")
 
 
 def validate(requirements: Mapping[str, Any]) -> None:
@@ -83,7 +88,7 @@ def _problem(key: str, value: object) -> str | None:
         return f"There is no requirement {key!r}." + "".join(f" Try {x!r}." for x in close)
     if value is None:
         return None
-    if key == "accounting":
+    if key in _SWITCHES:
         return None if isinstance(value, bool) else f"{key} must be True or False, not {value!r}."
     if key in _COUNTS:
         fits = isinstance(value, int) and not isinstance(value, bool) and value > 0

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.config.config import NODE_MEMORY
 from atf._cluster.daemons.control import dormant_nodes
+from atf._cluster.requirements import hosts
 from atf._cluster.requirements.nodes import Wanted
 from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
 from atf._formats import hostlist
@@ -49,16 +50,28 @@ def supply(cluster: Cluster, wanted: Wanted) -> list[str]:
     __tracebackhide__ = True
     if not cluster._backend.elastic:
         _bring_up(cluster)
+        _add_hosts(cluster, wanted)
         return _find(cluster, wanted)
     with cluster._undo.recording_in(cluster._undo.outermost):  # Later tests can use the nodes.
         _shape(cluster, wanted)
+        _add_hosts(cluster, wanted)
     _bring_up(cluster)
     return _qualifying(cluster.config.read().nodes(), wanted)
+
+
+def _add_hosts(cluster: Cluster, wanted: Wanted) -> None:
+    __tracebackhide__ = True
+    if wanted.backup_controller:
+        hosts.provide_backup(cluster)
+    elif wanted.separate_hosts:
+        hosts.separate_nodes(cluster)
 
 
 def _bring_up(cluster: Cluster) -> None:
     """Start a cluster that is down. In one of our own, also revive daemons that have died."""
     backend, daemons = cluster._backend, cluster.daemons
+    if cluster._undo.has_fault:
+        return
     if backend.throwaway:
         if not daemons.is_running("slurmctld"):
             daemons._control.stopped.clear()
@@ -84,6 +97,8 @@ def _find(cluster: Cluster, wanted: Wanted) -> list[str]:
             state = parse_node_state(node["State"])
             up = state.base in _USABLE and _HARMLESS_FLAGS.issuperset(state.flags)
             (usable if up and "Partitions" in node else unusable).append(node["NodeName"])
+    if wanted.separate_hosts:
+        usable = hosts.on_own_hosts(cluster, usable)
     if wanted != Wanted() and len(usable) < wanted.count:
         idle = f" Not in service: {hostlist.compress(unusable)}." if unusable else ""
         name = cluster._backend.name
@@ -133,6 +148,8 @@ def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: S
         config.remove_node(present)
         if present == ["node0"] and config.get("ReturnToService") == "1":
             config.set("ReturnToService", 2)  # A restarted slurmd then needs no resume.
+        if made.wanted and made.wanted.backup_controller:
+            config.set("SlurmctldHost", config.read().get_all("SlurmctldHost")[0])
         if made.gres_lines:
             lines = config.text("gres.conf").splitlines(keepends=True)
             if kept := "".join(x for x in lines if x.strip() not in made.gres_lines):

@@ -1,0 +1,72 @@
+"""The sandbox's backup controller, which runs on a host of its own while slurm.conf names that."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from atf._backends.sandbox.slurm_files import LOG_DIR, RUN_DIR
+from atf._backends.sandbox.users import SLURM_USER
+from atf._errors import DaemonError
+from atf._hosts.processes import live_processes
+from atf._wait import wait_until
+
+if TYPE_CHECKING:
+    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._formats.config import ConfigFile
+
+HOST_NAME = "sandbox-backup"
+
+#: It is started with this for its log, which also tells it from the primary. It is a link to the
+#: primary's, so that ``slurm.logs`` follows whichever is in control.
+_LOG = RUN_DIR / "slurmctld.backup.log"
+
+
+class Backup:
+    def __init__(self, backend: SandboxBackend) -> None:
+        self._backend = backend
+        #: The configuration that it was started with.
+        self._settings: object = None
+
+    def is_process(self, pid: int) -> bool:
+        """Whether a slurmctld is this one."""
+        with suppress(OSError):
+            if self._settings:
+                return bytes(_LOG) in (self._backend.login.proc / str(pid) / "cmdline").read_bytes()
+        return False
+
+    def follow(self, config: ConfigFile) -> None:
+        """Have it run with this configuration, or not at all if that has no use for it."""
+        wanted = HOST_NAME in config.get_all("SlurmctldHost")[1:]
+        settings = list(config.statements()) if wanted else None
+        if settings != self._settings or not self._pids():
+            self._stop()
+            self._settings = settings
+            if wanted:
+                self._start(config)
+
+    def _pids(self) -> list[int]:
+        table = live_processes(self._backend.login.proc).values() if self._settings else ()
+        return [
+            each.pid for each in table if each.name == "slurmctld" and self.is_process(each.pid)
+        ]
+
+    def _stop(self) -> None:
+        if pids := self._pids():
+            kill = ["sh", "-c", 'kill "$@"', "sh", *map(str, pids)]
+            self._backend.login.run(kill, user="root", cwd="/")
+            wait_until(
+                self._backend.clock, lambda: not self._pids(), wanted="the backup slurmctld to end"
+            )
+
+    def _start(self, config: ConfigFile) -> None:
+        log = config.get("SlurmctldLogFile", str(LOG_DIR / "slurmctld.log"))
+        program = str(self._backend.build.sbin_dir / "slurmctld")
+        script = 'ln -sfT -- "$1" "$2" && exec "$0" -L "$2"'
+        result = self._backend.node_host(HOST_NAME).run(
+            ["sh", "-c", script, program, log, str(_LOG)],
+            user=config.get("SlurmUser", SLURM_USER),
+            cwd=LOG_DIR,
+        )
+        if not result.ok:
+            raise DaemonError(f"The backup slurmctld would not start. {result}")
