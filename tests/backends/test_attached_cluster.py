@@ -25,7 +25,8 @@ def leftovers(rig):
 def slurmd_on(rig, host):
     """Its arguments, the variable SITE and its limit of locked memory. Empty if it is down."""
     script = r"""
-        p=$(pgrep -x slurmd) || exit 0
+        # While it detaches, there are two of it.
+        until p=$(pgrep -x slurmd) || exit 0; [ "$p" = "${p//[!0-9]}" ]; do sleep 0.02; done
         tr '\0' '\n' </proc/$p/cmdline | tail -n +2; grep -z ^SITE= /proc/$p/environ || :
         grep 'locked memory' /proc/$p/limits"""
     return rig.console(host, script).stdout.split()
