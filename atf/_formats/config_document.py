@@ -10,14 +10,15 @@ from atf._formats.config_keys import TAKES_FIELDS
 
 
 class Line:
-    """One statement, comment or blank line. Only its key is read until more is asked for."""
+    """One statement, comment or blank line. Only its start is read until more is asked for."""
 
-    __slots__ = ("document", "key", "raw")
+    __slots__ = ("document", "key", "raw", "word")
 
     def __init__(self, document: Document, raw: str) -> None:
         self.document = document
         self.raw = raw
-        self.key = syntax.key_of(raw)  # empty for a comment or a blank line
+        # The key is empty for a comment or a blank line. The word is its value, if that is plain.
+        self.key, self.word = syntax.opening(raw)
 
     def pairs(self) -> list[tuple[str, str]]:
         """The keys, as spelled, and their values. Raises if Slurm could not read the line."""
@@ -43,8 +44,12 @@ class Line:
 
     def record(self) -> tuple[str, dict[str, str]]:
         """A record's name, and its fields by lower-cased key. Of duplicates, the last wins."""
-        pairs = syntax.plain_pairs(self.raw) or [(key.lower(), text) for key, text in self.pairs()]
-        return pairs[0][1], dict(pairs[1:])
+        if self.word:
+            fields = syntax.plain_fields(self.raw.partition("=")[2][len(self.word) :])
+            if fields is not None:
+                return self.word, {**fields}
+        (_, name), *pairs = self.pairs()
+        return name, {key.lower(): text for key, text in pairs}
 
     def remains(self) -> str:
         """What stays in the file when the statement is removed: its comments."""
@@ -78,8 +83,10 @@ class Document:
 
     def to_bytes(self) -> bytes:
         # What was the last line may lack a line end, or end in a continuation.
-        raws = [syntax.terminated(line.raw, self.newline) for line in self.lines[:-1]]
-        raws += [line.raw for line in self.lines[-1:]]
+        raws = [line.raw for line in self.lines]
+        for index, raw in enumerate(raws[:-1]):
+            if "\\" in raw or raw[-1] != "\n":
+                raws[index] = syntax.terminated(raw, self.newline)
         return self._bom + "".join(raws).encode("utf-8", "surrogateescape")
 
 

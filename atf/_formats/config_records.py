@@ -10,7 +10,7 @@ from atf._formats import config_keys as keys
 from atf._formats import config_syntax as syntax
 from atf._formats import hostlist
 from atf._formats.config_document import Line
-from atf._formats.config_resolve import check_node_count, paired_columns
+from atf._formats.config_resolve import node_names, paired_columns
 from atf._formats.config_tree import Tree
 from atf._formats.text import brief
 
@@ -86,10 +86,10 @@ def _named_lines(tree: Tree, key: str) -> Iterator[tuple[Line, str, frozenset[st
     """Each record's name, and the fields that earlier DEFAULT lines set for it."""
     inherited: frozenset[str] = frozenset()
     for line in tree.find(key):
-        name = syntax.first_value(line.raw)
-        if name is not None:
-            yield line, canonical_name(name), inherited
-            if keys.is_default(name) and line.parses():
+        text = line.word or syntax.first_value(line.raw)
+        if text is not None:
+            yield line, (name := canonical_name(text)), inherited
+            if name == "DEFAULT" and line.parses():
                 inherited = inherited.union(line.record()[1])
 
 
@@ -103,8 +103,8 @@ def _partition_lines(tree: Tree, name: str) -> list[tuple[Line, frozenset[str]]]
 
 def _node_lines(tree: Tree) -> Iterator[tuple[Line, list[str], frozenset[str]]]:
     lines = list(_named_lines(tree, "nodename"))
-    check_node_count((line, text) for line, text, _ in lines)
-    return ((line, hostlist.expand(text), inherited) for line, text, inherited in lines)
+    named = zip(lines, node_names(lines), strict=True)
+    return ((line, names, inherited) for (line, _, inherited), names in named)
 
 
 def _rewrite_nodes(

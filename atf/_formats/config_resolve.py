@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from atf._errors import FormatError
 from atf._formats import config_keys as keys
@@ -35,10 +35,8 @@ def parameters(tree: Tree) -> Fields:
 def nodes(tree: Tree) -> dict[str, Fields]:
     """Each node's fields, with its own address and port."""
     records = list(_with_defaults(tree.find("nodename")))
-    check_node_count((line, name) for line, name, _ in records)
     found: dict[str, Fields] = {}
-    for line, text, fields in records:
-        names = hostlist.expand(text)
+    for (line, _, fields), names in zip(records, node_names(records), strict=True):
         try:
             columns = paired_columns(fields, len(names))
         except FormatError as error:
@@ -61,12 +59,12 @@ def partitions(tree: Tree) -> dict[str, Fields]:
     return found
 
 
-def check_node_count(named: Iterable[tuple[Line, str]]) -> None:
-    """Refuse bad or oversized node names, before any of them is expanded."""
+def node_names(records: Sequence[tuple[Line, str, object]]) -> Iterator[list[str]]:
+    """The nodes of each record. Bad or oversized names are refused before any is expanded."""
     total = 0
-    for line, text in named:
+    for line, text, _ in records:
         try:
-            count = hostlist.count(text)
+            count = 1 if line.word else hostlist.count(text)
         except FormatError as error:
             raise line.error(str(error)) from None
         if not count:
@@ -74,13 +72,14 @@ def check_node_count(named: Iterable[tuple[Line, str]]) -> None:
         total += count
         if total > MAX_NODE_NAMES:
             raise line.error(f"too many nodes in all. The limit is {MAX_NODE_NAMES:,}.")
+    return ([text] if line.word else hostlist.expand(text) for line, text, _ in records)
 
 
 def paired_columns(fields: Mapping[str, str | None], node_count: int) -> dict[str, list[str]]:
     """One value per node, for each field (by lower-cased key) that is paired with the names."""
     columns = {}
     for key, spelling in keys.PAIRED.items():
-        if text := fields.get(key):
+        if key in fields and (text := fields[key]):
             bare_ports = key == "port" and "[" not in text and ("-" in text or "," in text)
             values = hostlist.expand(f"[{text}]" if bare_ports else text)
             if len(values) not in (1, node_count):

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import TypeAlias, cast
@@ -31,7 +31,7 @@ _LINE = re.compile(rf"(?!\Z)(?:[^\\#\n]+|{_CONTINUATION}|\\.|#[^\n]*)*\n?", re.A
 _MARKUP = re.compile(rf"{_CONTINUATION}|\\(.)|#[^\n]*", re.ASCII)
 _HEAD = re.compile(rf"\s*(?:({_KEY}){_EQUALS}|(\S*)\s*)", re.ASCII)
 _PAIR = re.compile(rf'\s*(?:({_KEY}){_EQUALS}(?:"([^"]*)"|(\S+))(?!\S)|(\S[\s\S]*))', re.ASCII)
-_PLAIN_KEY = re.compile(rf" *({_KEY})=")
+_OPENING = re.compile(rf" *({_KEY})=(?:([\w.-]{{1,64}})(?= |\r?\n|\Z))?", re.ASCII)
 _PLAIN_PAIR = re.compile(rf'({_KEY})=([^\s"]+)', re.ASCII)
 _INCLUDE = re.compile(r"include\s+(.*)", re.ASCII | re.IGNORECASE | re.DOTALL)
 _LIST_ITEM = re.compile(r"(?:[^,\[]+|\[[^\[\]]*\]?)+")
@@ -57,19 +57,20 @@ def head(raw: str) -> tuple[str, str]:
     return match[1] or match[2], text[match.end() :]
 
 
-def key_of(raw: str) -> str:
-    """The first part of ``head``, in lower case."""
-    match = _PLAIN_KEY.match(raw)
-    return (match[1] if match else head(raw)[0]).lower()
+def opening(raw: str) -> tuple[str, str | None]:
+    """The first part of ``head`` in lower case, and its value if that is one short, plain word."""
+    match = _OPENING.match(raw)
+    return (match[1].lower(), match[2]) if match else (head(raw)[0].lower(), None)
 
 
-def plain_pairs(raw: str) -> list[tuple[str, str]] | None:
-    """``pairs`` with lower-case keys, or ``None`` unless the line is just ``A=1 B=2``.
+@lru_cache(maxsize=1024)
+def plain_fields(raw: str) -> Mapping[str, str] | None:
+    """Values by lower-case key, or ``None`` unless the text is just ``A=1 B=2``.
 
     This is the fast way through a site's many thousands of node lines, which repeat most words.
     """
     found = list(map(_plain_pair, filter(None, content(raw).split(" "))))
-    return None if None in found else cast("list[tuple[str, str]]", found)
+    return None if None in found else dict(cast("list[tuple[str, str]]", found))
 
 
 def pairs(raw: str) -> list[tuple[str, str]]:

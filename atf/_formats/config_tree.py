@@ -90,8 +90,8 @@ class Tree:
         """Put raw text, of any number of lines, in place of each of these lines."""
         new = {line: line.document.split(text) for line, text in texts.items()}
         if all(_keeps_structure(line, lines) for line, lines in new.items()):
-            for line, text in texts.items():
-                line.raw = text
+            for line, (successor,) in new.items():
+                line.raw, line.word = successor.raw, successor.word
             return
         self._commit(
             {

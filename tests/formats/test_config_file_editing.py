@@ -217,9 +217,11 @@ def test_the_fast_paths_agree_with_the_grammar():
     rng = random.Random(3)
     for _ in range(3000):
         raw = random_text(rng, ["K=a", " ", " ", "K", "=", "+", '"', "\t", "#", "\\", "\\\n"], 6)
-        assert config_syntax.key_of(raw) == config_syntax.head(raw)[0].lower()
-        if (plain := config_syntax.plain_pairs(raw)) is not None:
-            assert plain == [(key.lower(), value) for key, value in config_syntax.pairs(raw)]
+        key, word = config_syntax.opening(raw)
+        assert key == config_syntax.head(raw)[0].lower()
+        assert word in (None, config_syntax.first_value(raw))
+        if (plain := config_syntax.plain_fields(raw)) is not None:
+            assert plain == {key.lower(): value for key, value in config_syntax.pairs(raw)}
 
 
 def test_random_node_edits_touch_only_their_nodes():

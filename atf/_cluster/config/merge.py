@@ -109,7 +109,7 @@ def _keyed(pieces: Iterable[str], subject: Callable[[str], str]) -> _Pieces:
 
 
 def _subject(line: str) -> str:
-    key, value = syntax.key_of(line), syntax.first_value(line)
+    key, value = syntax.opening(line)[0], syntax.first_value(line)
     if value is None:
         return line.strip()
     return f"{key}={value}" if key in RECORDS else key
@@ -125,7 +125,7 @@ def _name(word: str) -> str:
 
 def _without_nodes(data: bytes) -> bytes:
     lines = syntax.split_lines(data.decode(errors="surrogateescape"))
-    kept = (line for line in lines if syntax.key_of(line) != "nodename")
+    kept = (line for line in lines if syntax.opening(line)[0] != "nodename")
     return "".join(kept).encode(errors="surrogateescape")
 
 
