@@ -62,6 +62,8 @@ class Launch:
     """A command that is ready to start."""
 
     text: str
+    #: The same as the text, but as words where it needs no shell.
+    command: Command
     host: Host
     user: str | None
     cwd: Path
@@ -80,12 +82,12 @@ class Launch:
         cwd = places.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
         current.cluster._announce(text, options.get("input"))
-        return cls(text, host, user, cwd, options.get("input"))
+        return cls(text, text if options.get("env_vars") else command, host, user, cwd, options.get("input"))
 
     def spawn(self) -> Process:
         data = None if self.input is None else self.input.encode(errors="surrogateescape")
         env = state.current().module_variables()
-        return self.host.spawn(self.text, user=self.user, cwd=self.cwd, env=env, input=data)
+        return self.host.spawn(self.command, user=self.user, cwd=self.cwd, env=env, input=data)
 
 
 def execute(command: Command, **options: Unpack[RunOptions]) -> Result:

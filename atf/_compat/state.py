@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 import re
 import sys
 import threading
@@ -13,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import Consent
+from atf._backends.choice import SANDBOX
 from atf._compat import context
 from atf._compat.settings import Suite
 from atf._errors import Unavailable, UsageError
@@ -201,16 +203,19 @@ def _installation(cluster: Cluster) -> dict[str, str]:
 def _users(state: State) -> dict[str, Any]:
     cluster = state.cluster
     user = state.test_user or cluster.user
-    ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
-    uid, gid = map(int, ids.stdout.split())
-    admin = cluster._backend.login.admin
+    if cluster._backend.name == SANDBOX:  # We live in it, and anyone may be root there.
+        (uid, gid), sudo = pwd.getpwnam(user)[2:4], True
+    else:
+        ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
+        uid, gid = map(int, ids.stdout.split())
+        sudo = cluster._backend.login.admin == "root" and cluster._as_admin("true", check=False).ok
     return {
         "slurm-user": cluster.slurm_user,
         "test-user": user,
         "test-user-uid": uid,
         "test-user-gid": gid,
         "test-user-set": state.test_user is not None,
-        "sudo-rights": admin == "root" and cluster._as_admin("true", check=False).ok,
+        "sudo-rights": sudo,
     }
 
 

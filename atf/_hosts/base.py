@@ -40,7 +40,7 @@ _LIST = _REQUIRE_FILE + 'exec find -H "$1" -mindepth 1 -maxdepth 1 -printf "%f\\
 _WRITE = """
 set -e
 target=$(realpath -m -- "$1")
-draft=$(mktemp -- "$(dirname -- "$target")/.atf-XXXXXX")
+draft=$(mktemp -- "${target%/*}/.atf-XXXXXX")
 trap 'rm -f -- "$draft"' EXIT
 cat > "$draft"
 [ "$(stat -c %s -- "$draft")" = "$4" ] || { echo "the content arrived incomplete" >&2; exit 1; }
@@ -53,8 +53,8 @@ fi
 [ -z "$3" ] || chown -- "$3" "$draft"
 [ -z "$2" ] || chmod -- "$2" "$draft"
 # A file that was mounted into a container on its own cannot be replaced, only overwritten.
-mv -fT -- "$draft" "$target" || { [ "$(stat -c %m -- "$target")" != "$(stat -c %m -- "$draft")" ] &&
-    cat -- "$draft" >"$target"; }
+mv -fT -- "$draft" "$target" && trap - EXIT && exit
+[ "$(stat -c %m -- "$target")" != "$(stat -c %m -- "$draft")" ] && cat -- "$draft" >"$target"
 """
 
 

@@ -8,7 +8,8 @@ import select
 import signal
 import subprocess
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from atf._clock import Clock
 from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
@@ -18,6 +19,9 @@ from atf._wait import polls
 #: What is left of our environment when a command names its user.
 _KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_CONF", "SLURM_TESTSUITE_CONF")
 _TWIN_GRACE = 1.0
+
+#: The arguments to put before a program, and its whole environment unless that is ours.
+Shortcut = tuple[list[str], Mapping[str, str] | None]
 
 
 class LocalHost(Host):
@@ -42,8 +46,12 @@ class LocalHost(Host):
         env: Mapping[str, str] | None = None,
         input: bytes | None = None,
     ) -> Process:
-        arguments = self.launcher(user=user, cwd=cwd, env=env) + argv(command)
-        return _LocalProcess(self, command_line(command), arguments, input)
+        text, program = command_line(command), argv(command)
+        if shortcut := self._shortcut(user, env or {}):
+            prefix, variables = shortcut
+            with suppress(OSError):  # The long way may get there, and otherwise tells why not.
+                return _LocalProcess(self, text, prefix + program, input, cwd, variables)
+        return _LocalProcess(self, text, self.launcher(user=user, cwd=cwd, env=env) + program, input)
 
     def launcher(
         self,
@@ -71,6 +79,10 @@ class LocalHost(Host):
         except OSError:
             return super().read(path, offset, limit)
 
+    def _shortcut(self, user: str | None, env: Mapping[str, str]) -> Shortcut | None:
+        """A way to do what ``launcher`` does with fewer programs, if this host has one."""
+        return None
+
     def _switch_to(self, user: str) -> list[str]:
         if user == pwd.getpwuid(os.geteuid()).pw_name:
             return []
@@ -86,7 +98,13 @@ class LocalHost(Host):
 
 class _LocalProcess(Process):
     def __init__(
-        self, host: LocalHost, text: str, arguments: list[str], input: bytes | None
+        self,
+        host: LocalHost,
+        text: str,
+        arguments: list[str],
+        input: bytes | None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         self._host = host
         self._text = text
@@ -95,15 +113,14 @@ class _LocalProcess(Process):
         self._ended = threading.Event()
         self._streams = _Streams()
         try:
-            with open(os.memfd_create("stdin"), "r+b") as stdin:
-                stdin.write(input or b"")
-                stdin.seek(0)
-                os.fchmod(stdin.fileno(), 0o600)  # As a pipe is. slurmrestd trusts nothing less.
+            with _file_of(input) as stdin:
                 self._child = subprocess.Popen(
                     arguments,
-                    stdin=subprocess.DEVNULL if input is None else stdin,
+                    stdin=stdin,
                     stdout=self._streams.writers[0],
                     stderr=self._streams.writers[1],
+                    cwd=cwd,
+                    env=env,
                     start_new_session=True,
                 )
         finally:
@@ -165,6 +182,18 @@ class _LocalProcess(Process):
         self._child.wait()
         self._duration = self._host.clock.now() - self._started
         self._ended.set()
+
+
+@contextmanager
+def _file_of(input: bytes | None) -> Iterator[int]:
+    if input is None:
+        yield subprocess.DEVNULL
+        return
+    with open(os.memfd_create("stdin"), "r+b") as file:
+        file.write(input)
+        file.seek(0)
+        os.fchmod(file.fileno(), 0o600)  # As a pipe is. slurmrestd trusts nothing less.
+        yield file.fileno()
 
 
 class _Streams:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import grp
 import os
+import pwd
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from stat import S_IMODE, S_ISDIR
 
 from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
 from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
 from atf._clock import Clock
-from atf._hosts.base import Host, StrPath
-from atf._hosts.local import LocalHost
+from atf._hosts.base import FileInfo, Host, StrPath
+from atf._hosts.local import LocalHost, Shortcut
 
 
 class InsideHost(LocalHost):
@@ -41,6 +44,34 @@ class InsideHost(LocalHost):
         there = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
         return [*self._switch_to("root"), *self.entrance, *there]
 
+    @property
+    def _is_around_us(self) -> bool:
+        """Whether this process has the very namespaces that commands get."""
+        return not self.entrance
+
+    def stat(self, path: StrPath) -> FileInfo | None:
+        if not self._is_around_us:
+            return super().stat(path)
+        try:
+            info = os.stat(path)
+            owner = f"{pwd.getpwuid(info.st_uid).pw_name}:{grp.getgrgid(info.st_gid).gr_name}"
+        except FileNotFoundError:
+            return None
+        except (OSError, KeyError):
+            return super().stat(path)
+        mode = info.st_mode
+        return FileInfo(info.st_dev, info.st_ino, info.st_size, S_IMODE(mode), owner, S_ISDIR(mode))
+
+    def _shortcut(self, user: str | None, env: Mapping[str, str]) -> Shortcut | None:
+        if not self._is_around_us:
+            return None
+        if user is None:
+            return [], {**os.environ, **env} if env else None
+        # The loader keeps variables such as TMPDIR from a set-uid program, but none of Slurm's.
+        if user in USERS and all(name.startswith("SLURM_") for name in env):
+            return self._switch_to(user), {**self._login_variables(user), **env}
+        return None
+
     def _switch_to(self, user: str) -> list[str]:
         if user not in USERS:  # One that a test added, or a mistake that sudo will name.
             return [str(SUDO), "-u", user, "--"]
@@ -51,6 +82,8 @@ class InsideHost(LocalHost):
 
 class OutsideHost(InsideHost):
     """A sandbox that each command enters, by way of its init's process id."""
+
+    _is_around_us = False
 
     def __init__(self, machine: Machine, pid: int) -> None:
         super().__init__(Clock())

@@ -7,15 +7,24 @@ from time import clock_gettime, monotonic
 
 from atf._backends.sandbox.warp.page import Page
 
-#: Seconds between two looks. A lease lasts twice as long, so that a late look leaves no gap.
+#: Seconds between two looks. They come most often just after some work, when the wait that
+#: follows may be a short one, and their distance grows with this share of the quiet time.
+_SHORTEST_PERIOD = 0.002
 _PERIOD = 0.015
-#: Among very many processes, looking takes at most this share of a CPU.
+_SLOWING = 0.125
+#: The share of a CPU that looking at each process may take: with a core to spare, and without.
 _MOST_EFFORT = 0.05
+_MOST_EFFORT_IF_FULL = 0.015
+#: Milliseconds for which a wait may be late, so that it wakes less often. The same two cases.
+_SLACK = 1
+_SLACK_IF_FULL = 15
 #: Idle daemons stay well below this share of a CPU, even with their timers sped up.
 _BUSY = 0.4
 #: With more runnable tasks than this for each core, any of a daemon's threads may be kept waiting
 #: for long. Otherwise their work shows as CPU time, and only main threads are looked at.
 _CROWD = 4
+#: Enough for /proc/stat with a thousand cores.
+_STATISTICS_BYTES = 120_000
 
 
 class Governor:
@@ -23,31 +32,56 @@ class Governor:
 
     def __init__(self) -> None:
         self._page = Page(writable=True)
-        self._looked = monotonic()
-        self._due = 0.0
+        self._cores = os.cpu_count() or 1
+        self._statistics = os.open("/proc/stat", os.O_RDONLY)
+        self._due = self._quiet_since = self._examined = self._examination_due = monotonic()
         self._cpu_seconds: dict[int, float] = {}
-        self._crowd = _CROWD * (os.cpu_count() or 1)
         #: The thread that was last seen runnable. While it still is, no other needs a look.
         self._suspect = 0
 
     def look(self) -> float:
         """Extend the lease if the sandbox is idle. Returns the seconds until the next look."""
         now = monotonic()
-        if now >= self._due and self._suspect and _is_runnable(self._suspect):
-            self._due = now + _PERIOD
-        elif now >= self._due:
-            effort = clock_gettime(_cpu_clock(1))
-            idle = self._is_idle(now - self._looked)
-            period = max((clock_gettime(_cpu_clock(1)) - effort) / _MOST_EFFORT, _PERIOD)
-            if idle:
-                self._page.lease(round(2000 * period))
-            self._looked, self._due = now, now + period
-        return self._due - now
+        if now < self._due:
+            return self._due - now
+        others = self._active_tasks() - 1
+        full = others >= self._cores
+        self._page.allow_slack(_SLACK_IF_FULL if full else _SLACK)
+        if others:
+            self._quiet_since = now
+            if now >= self._examination_due:
+                self._examine(now, others, _MOST_EFFORT_IF_FULL if full else _MOST_EFFORT)
+            period = self._examination_due - now if full else _SHORTEST_PERIOD
+        else:  # The whole machine is idle.
+            period = min(max((now - self._quiet_since) * _SLOWING, _SHORTEST_PERIOD), _PERIOD)
+            self._lease(period)
+        self._due = now + period
+        return period
 
-    def _is_idle(self, interval: float) -> bool:
+    def _active_tasks(self) -> int:
+        """Those of the whole machine that are on a CPU, or waiting for one or for a disk."""
+        counts = os.pread(self._statistics, _STATISTICS_BYTES, 0).rpartition(b"procs_running")[2].split()
+        return int(counts[0]) + int(counts[2])
+
+    def _examine(self, now: float, others: int, most_effort: float) -> None:
+        """Find out whether what is active on the machine is ours."""
+        period = _PERIOD
+        if not (self._suspect and _is_runnable(self._suspect)):
+            effort = clock_gettime(_cpu_clock(1))
+            idle = self._is_idle(now - self._examined, crowded=others > _CROWD * self._cores)
+            period = max((clock_gettime(_cpu_clock(1)) - effort) / most_effort, _PERIOD)
+            self._examined = now
+            if idle:
+                self._lease(period)
+        self._examination_due = now + period
+
+    def _lease(self, period: float) -> None:
+        """It outlasts the period, so that a late look leaves no gap."""
+        self._page.lease(round(1250 * period) + 1)
+
+    def _is_idle(self, interval: float, *, crowded: bool) -> bool:
         before, self._cpu_seconds = self._cpu_seconds, {}
         used, self._suspect = 0.0, 0
-        crowded = _runnable_tasks() > self._crowd
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
             try:
                 if pid != 1:
@@ -62,11 +96,6 @@ class Governor:
 def _cpu_clock(pid: int) -> int:
     """What clock_getcpuclockid(3) returns."""
     return ~pid << 3 | 2
-
-
-def _runnable_tasks() -> int:
-    """On the whole machine, at this moment."""
-    return int(_head("/proc/loadavg").split()[3].partition(b"/")[0])
 
 
 def _runnable_thread(pid: int, *, every: bool) -> int:

@@ -9,15 +9,16 @@ from time import monotonic_ns
 
 #: preload.c knows this path and this layout.
 PATH = Path("/run/atf/clock")
-# The rate; the monotonic nanoseconds at which the milliseconds below start; and one word with the
-# fast milliseconds granted so far in its upper half and the end of the last lease in its lower.
+# The rate; the monotonic nanoseconds at which the milliseconds below start; one word with the
+# fast milliseconds granted so far in its upper half and the end of the last lease in its lower;
+# and one with the milliseconds of slack.
 _HEADER = struct.Struct("=dq")
 _MILLISECOND = 1_000_000
 _HALF = 32
 
 
 def initial_content(rate: float) -> bytes:
-    return _HEADER.pack(rate, monotonic_ns()) + bytes(8)
+    return _HEADER.pack(rate, monotonic_ns()) + bytes(16)
 
 
 class Page:
@@ -30,18 +31,22 @@ class Page:
         self.rate: float
         self._origin: int
         self.rate, self._origin = _HEADER.unpack_from(memory)
-        # One aligned word, so that no reader sees half of an update.
-        self._word = memory[_HEADER.size :].cast("Q")
+        # Aligned, so that no reader sees half of an update.
+        self._words = memory[_HEADER.size :].cast("Q")
 
     def skew_ns(self) -> int:
         """How far the sandbox is ahead of the host."""
-        granted, end = divmod(self._word[0], 1 << _HALF)
+        granted, end = divmod(self._words[0], 1 << _HALF)
         unused = max(end * _MILLISECOND - (monotonic_ns() - self._origin), 0)
         return int((self.rate - 1) * (granted * _MILLISECOND - unused))
 
     def lease(self, milliseconds: int) -> None:
         """Let the clock run fast from now for that long."""
-        granted, end = divmod(self._word[0], 1 << _HALF)
+        granted, end = divmod(self._words[0], 1 << _HALF)
         now = (monotonic_ns() - self._origin) // _MILLISECOND
         if (added := now + milliseconds - max(end, now)) > 0:
-            self._word[0] = (granted + added) << _HALF | now + milliseconds
+            self._words[0] = (granted + added) << _HALF | now + milliseconds
+
+    def allow_slack(self, milliseconds: int) -> None:
+        """Let a program's wait end up to that much real time late."""
+        self._words[1] = milliseconds

@@ -2,7 +2,8 @@
  * The sandbox's clock for every dynamically linked program, through /etc/ld.so.preload.
  *
  * Reading a clock adds the skew. Since the rate varies, a wait is cut into slices, none of which
- * can pass the deadline even at full rate. Kernel timers cannot be sliced: they assume full rate.
+ * can pass the deadline by more than the slack, even at full rate. Kernel timers cannot be sliced:
+ * they assume full rate.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -34,6 +35,7 @@ struct page {
 	double rate;
 	ns_t origin;
 	uint64_t granted_and_end;
+	uint64_t slack_ms;
 };
 static const struct page unwarped = { .rate = 1 };
 static const struct page *page = &unwarped;
@@ -180,12 +182,13 @@ static clockid_t clock_of(const struct timespec *time)
 	return time->tv_sec > SECOND ? CLOCK_REALTIME : CLOCK_MONOTONIC;
 }
 
-/* The host's nanoseconds to wait next. The floor spares a slowed clock many tiny slices. */
+/* The host's nanoseconds to wait next. The slack spares a slowed clock many tiny slices. */
 static ns_t slice(ns_t deadline)
 {
-	ns_t left = left_until(deadline), fast = left / page->rate;
+	ns_t left = left_until(deadline);
+	ns_t most = left / page->rate + __atomic_load_n(&page->slack_ms, __ATOMIC_RELAXED) * MILLISECOND;
 
-	return fast > MILLISECOND ? fast : left < MILLISECOND ? left : MILLISECOND;
+	return left < most ? left : most;
 }
 
 #define SLICE_MS ((slice(deadline) + MILLISECOND - 1) / MILLISECOND)
