@@ -2,6 +2,8 @@
 
 The classes and exceptions are listed in ``atf._api``, and the flat functions of SchedMD's harness
 in ``atf._compat``. Both load on first use: every pytest run imports this package.
+
+PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module as _import_module

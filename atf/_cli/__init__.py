@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from atf._cli import doctor, gate, new, recovery, repro, run, shell, slurm
+from atf._cli import run
 from atf._errors import AtfError, UsageError
 
 _USAGE = 2
@@ -18,8 +18,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Our own errors exit 2 for wrong usage and 3 for anything else."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     status = _dispatch(arguments)
-    is_bisecting = arguments[:1] == ["repro"] and "--bisect" in arguments
-    return repro.for_git(status) if is_bisecting else status
+    if arguments[:1] == ["repro"] and "--bisect" in arguments:
+        from atf._cli.repro import for_git
+
+        return for_git(status)
+    return status
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -40,6 +43,8 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
+    from atf._cli import doctor, gate, new, recovery, repro, shell, slurm  # Not for `atf run`.
+
     parser = argparse.ArgumentParser(prog="atf", description="Integration tests of Slurm clusters.")
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

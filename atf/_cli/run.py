@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -21,13 +22,15 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def run_pytest(arguments: Sequence[str]) -> int:
     """Become pytest. The user's options come last, and so win."""
-    options = [*_RECOMMENDED, *_checkout_options(arguments)]
-    # `-m pytest` would put the current directory, perhaps with upstream's atf.py, on the path.
-    script = (
-        "import sys; sys.path[:] = filter(None, sys.path); "
-        "import runpy; runpy.run_module('pytest', run_name='__main__')"
-    )
-    os.execv(sys.executable, [sys.executable, "-c", script, *options, *arguments])
+    sys.argv[:] = ["pytest", *_RECOMMENDED, *_checkout_options(arguments), *arguments]
+    if sys.path[0] in ("", os.getcwd()):  # `python -m` put it there. It may hold upstream's atf.py.
+        del sys.path[0]
+    gc.disable()  # Importing makes no garbage, and looking for some takes a tenth of its time.
+    import pytest
+
+    gc.freeze()
+    gc.enable()
+    return pytest.console_main()
 
 
 def _checkout_options(arguments: Sequence[str]) -> list[str]:

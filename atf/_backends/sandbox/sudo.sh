@@ -35,8 +35,9 @@ while [ "$1" != -- ]; do
 done
 shift
 
-entry=$(getent passwd -- "$user") || fail "unknown user $user"
-IFS=: read -r name _ uid gid _ home _ <<<"$entry"
+while IFS=: read -r name _ uid gid _ home _ || fail "unknown user $user"; do
+    [[ $user != "$name" && $user != "$uid" ]] || break
+done </etc/passwd
 
 variables=()
 [ -z "$keep_all" ] || mapfile -t kept < <(compgen -e)
