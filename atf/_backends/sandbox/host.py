@@ -62,6 +62,10 @@ class InsideHost(LocalHost):
         mode = info.st_mode
         return FileInfo(info.st_dev, info.st_ino, info.st_size, S_IMODE(mode), owner, S_ISDIR(mode))
 
+    def mkdir(self, *paths: StrPath, mode: int = 0o755, owner: str | None = None) -> None:
+        missing = [path for path in paths if not (self._is_around_us and os.path.isdir(path))]
+        super().mkdir(*missing, mode=mode, owner=owner)
+
     def _shortcut(self, user: str | None, env: Mapping[str, str]) -> Shortcut | None:
         if not self._is_around_us:
             return None
