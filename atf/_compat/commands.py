@@ -82,7 +82,14 @@ class Launch:
         cwd = places.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
         current.cluster._announce(text, options.get("input"))
-        return cls(text, text if options.get("env_vars") else command, host, user, cwd, options.get("input"))
+        return cls(
+            text,
+            text if options.get("env_vars") else command,
+            host,
+            user,
+            cwd,
+            options.get("input"),
+        )
 
     def spawn(self) -> Process:
         data = None if self.input is None else self.input.encode(errors="surrogateescape")

@@ -12,6 +12,7 @@ from atf._compat.config_reading import file_of, items_of, written_value
 from atf._compat.outcomes import flat, unexpected
 from atf._errors import SlurmError, UsageError
 from atf._formats.config import ConfigFile
+from atf._formats.config_places import state_dir
 
 _RESTART_ALL = ("accountingstoragetype", "rebootprogram")
 _RESTART_CONTROLLER = (
@@ -142,7 +143,7 @@ def _forget_cluster_name(config: ConfigFile) -> None:
     __tracebackhide__ = True
     cluster = state.cluster()
     cluster._require_consent(Consent.DISPOSABLE, "Renaming the cluster")
-    record = PurePosixPath(config.get("StateSaveLocation", "/var/spool"), "clustername")
+    record = PurePosixPath(state_dir(config), "clustername")
     cluster._backend.host_of(SLURMCTLD).remove(record)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pwd
 import re
 import sys
 import threading
@@ -15,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import Consent
 from atf._backends.choice import SANDBOX
+from atf._backends.sandbox.users import USERS
 from atf._compat import context
 from atf._compat.settings import Suite
 from atf._errors import Unavailable, UsageError
+from atf._formats.config_places import spool_dir, state_dir
 
 if TYPE_CHECKING:
     from atf._backends.runtimes import Runtime
@@ -193,9 +194,9 @@ def _installation(cluster: Cluster) -> dict[str, str]:
         "slurm-config-dir": backend.config_dir,
         "slurm-config-orig-dir": prefix / "etc.orig",
         "slurm-logs-dir": PurePosixPath(log_file).parent,
-        "slurm-spool-dir": config.get("SlurmdSpoolDir", "/var/spool/slurmd"),
+        "slurm-spool-dir": spool_dir(config),
         "slurm-tmpfs": config.get("TmpFS", "/tmp"),
-        "statesaveloc": config.get("StateSaveLocation", "/var/spool"),
+        "statesaveloc": state_dir(config),
     }
     return {key: str(path) for key, path in paths.items()}
 
@@ -203,8 +204,8 @@ def _installation(cluster: Cluster) -> dict[str, str]:
 def _users(state: State) -> dict[str, Any]:
     cluster = state.cluster
     user = state.test_user or cluster.user
-    if cluster._backend.name == SANDBOX:  # We live in it, and anyone may be root there.
-        (uid, gid), sudo = pwd.getpwnam(user)[2:4], True
+    if cluster._backend.name == SANDBOX and user in USERS:
+        uid, gid, sudo = USERS[user], USERS[user], True
     else:
         ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
         uid, gid = map(int, ids.stdout.split())

@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-_STEERS_SLURM = re.compile(
-    r"""
-      SLURM(?!_TESTSUITE_)
-    | S(ACCT(MGR)?|ACKD|ALLOC|ATTACH|BATCH|BCAST|CANCEL|CONTROL|CRONTAB|CRUN|DIAG|INFO|PRIO
-        |QUEUE|REPORT|RUN|SHARE|STAT|TRIGGER|WAIT)_
-    | _?SPANK_ | _SLURM_ | PMIX?_
-    | (CUDA|ROCR)_VISIBLE_DEVICES$ | GPU_DEVICE_ORDINAL$ | ZE_AFFINITY_MASK$
-    """,
-    re.VERBOSE,
+#: For Python and for bash alike.
+STEERS_SLURM = (
+    "^(_?SLURM|_?SPANK_|PMIX?_"
+    "|S(ACCT(MGR)?|ACKD|ALLOC|ATTACH|BATCH|BCAST|CANCEL|CONTROL|CRONTAB|CRUN|DIAG|INFO|PRIO"
+    "|QUEUE|REPORT|RUN|SHARE|STAT|TRIGGER|WAIT)_"
+    "|((CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK)$)"
 )
 
 
 def without_slurm_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """The environment less option defaults, output formats and an enclosing job's variables."""
-    return {name: value for name, value in environment.items() if not _STEERS_SLURM.match(name)}
+    return {
+        name: value
+        for name, value in environment.items()
+        if name.startswith("SLURM_TESTSUITE_") or not re.match(STEERS_SLURM, name)
+    }

@@ -51,7 +51,9 @@ class LocalHost(Host):
             prefix, variables = shortcut
             with suppress(OSError):  # The long way may get there, and otherwise tells why not.
                 return _LocalProcess(self, text, prefix + program, input, cwd, variables)
-        return _LocalProcess(self, text, self.launcher(user=user, cwd=cwd, env=env) + program, input)
+        return _LocalProcess(
+            self, text, self.launcher(user=user, cwd=cwd, env=env) + program, input
+        )
 
     def launcher(
         self,

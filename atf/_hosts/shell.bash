@@ -20,7 +20,7 @@ atf_serve() {
     atf_mark=$1 atf_setsid=$(type -P setsid)
     exec 7<&0 8>&1 9>&2 </dev/null >/dev/null 2>&1
     trap : PIPE
-    atf_tidy_environment
+    atf_tidy_environment "$2"
     atf_open_pipes
     while read -r -u 7 atf_verb atf_size atf_input_size atf_left; do
         case $atf_verb in
@@ -33,10 +33,9 @@ atf_serve() {
 }
 
 atf_tidy_environment() {
-    # These change what Slurm's commands do and print. The exceptions lead to the cluster.
-    for atf_name in "${!SLURM@}" "${!SACCT@}" "${!SALLOC_@}" "${!SBATCH_@}" "${!SBCAST_@}" \
-        "${!SCANCEL_@}" "${!SCONTROL_@}" "${!SINFO_@}" "${!SPRIO_@}" "${!SQUEUE_@}" \
-        "${!SREPORT_@}" "${!SRUN_@}" "${!SSHARE_@}" "${!SSTAT_@}"; do
+    # $1 matches what changes the doings of Slurm's commands. The exceptions lead to the cluster.
+    for atf_name in $(compgen -v); do
+        [[ $atf_name =~ $1 ]] || continue
         case $atf_name in
             SLURM_CONF | SLURM_CONF_SERVER | SLURM_JWT | SLURM_SACK_SOCKET) ;;
             *) unset "$atf_name" ;;

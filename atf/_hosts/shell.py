@@ -19,6 +19,7 @@ from typing import Protocol
 
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import Process, Result
+from atf._hosts.environment import STEERS_SLURM
 
 #: What a channel must run. Its words need no quoting in any login shell.
 BASH = ("bash", "--noprofile", "--norc")
@@ -79,7 +80,8 @@ class Shell:
         self._heard_at = monotonic()
         self._asked_at: float | None = None
 
-        self._outbox.put(f"{prelude}\n".encode() + _far_side() + b"atf_serve %s\n" % self._mark)
+        start = b"atf_serve %s '%s'\n" % (self._mark, STEERS_SLURM.encode())
+        self._outbox.put(f"{prelude}\n".encode() + _far_side() + start)
         Thread(target=self._write, name=f"atf {host} stdin", daemon=True).start()
         for stream in (STDOUT, STDERR):
             Thread(target=self._read, args=[stream], name=f"atf {host} output", daemon=True).start()

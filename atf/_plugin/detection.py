@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 import atf
+from atf._plugin import fixtures
 
 #: The fixture on which all of ours depend.
 _BASE_FIXTURE = "_atf_module"
@@ -22,9 +23,8 @@ _IMPORT = re.compile(
     rb"|[ \t]*from[ \t]+atf[ \t]+import\b)",
     re.MULTILINE,
 )
-_FIXTURE_ARGUMENT = re.compile(
-    rb"def \w+\([^)]*\bslurm(_(config|daemons|jobs|nodes|logs|hooks))?\b"
-)
+_FIXTURES = "|".join(name for name in fixtures.__all__ if name.startswith("slurm"))
+_FIXTURE_ARGUMENT = re.compile(rf"def \w+\([^)]*\b({_FIXTURES})\b".encode())
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _NO_TESTS = re.compile(r"\..*|__pycache__|node_modules|build|dist")
 #: A suite whose first test files, this many, do not use a cluster is not searched further.

@@ -16,6 +16,7 @@ from atf._backends.base import Consent, Daemon
 from atf._backends.settings.model import Attached, Control
 from atf._errors import EnvironmentFailure
 from atf._formats.config import ConfigFile
+from atf._formats.config_places import spool_dir, state_dir
 from atf._hosts.base import Host, Result
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -142,9 +143,7 @@ def _survey(host: Host) -> list[Running]:
 
 def _state_files(daemon: Daemon, config: ConfigFile) -> list[str]:
     if daemon.node:
-        spool = config.get("SlurmdSpoolDir", "/var/spool/slurmd").replace("%n", daemon.node, 1)
-        stems = [f"{spool}/cred_state"]
+        stems = [f"{spool_dir(config, daemon.node)}/cred_state"]
     else:  # Not node_state, without which dynamic nodes would be forgotten for good.
-        folder = config.get("StateSaveLocation", "/var/spool")
-        stems = [f"{folder}/{kind}_state" for kind in ("job", "resv", "trigger")]
+        stems = [f"{state_dir(config)}/{kind}_state" for kind in ("job", "resv", "trigger")]
     return [stem + suffix for stem in stems for suffix in ("", ".old")]

@@ -11,6 +11,7 @@ from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.config.files import DBD_CONF
 from atf._cluster.daemons.control import REEXECUTES, called_for, dormant_nodes
 from atf._errors import ConfigRejected, DaemonError, FormatError
+from atf._formats.config_places import DEFAULT_STATE_DIR
 from atf._formats.output import parse_records
 
 if TYPE_CHECKING:
@@ -204,7 +205,7 @@ class Rollout:
         backend = self._cluster._backend
         renamed = old.last("ClusterName").lower() != new.last("ClusterName").lower()
         if renamed and new.values and backend.consent >= Consent.DISPOSABLE:
-            state = new.last("StateSaveLocation", "/var/spool")
+            state = new.last("StateSaveLocation", DEFAULT_STATE_DIR)
             backend.host_of(SLURMCTLD).remove(f"{state}/clustername")
 
     def _invalid_nodes(self) -> list[str]:

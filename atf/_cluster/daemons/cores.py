@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from atf._backends.base import SLURMCTLD, Exit
 from atf._cluster.daemons import upgrades
 from atf._errors import AtfError
+from atf._formats.config_places import spool_dir, state_dir
 from atf._formats.core_file import HEAD_SIZE, CoreFile
 from atf._hosts.base import Host, StrPath
 
@@ -104,8 +105,7 @@ def _dump_directories(cluster: Cluster, end: Exit, pattern: str) -> list[StrPath
         return [os.path.dirname(pattern.partition("%")[0])]
     # A daemon works in the directory of its log, or failing that in the one for its state.
     config = cluster.config.read()
-    spool = config.get("SlurmdSpoolDir", "/var/spool/slurmd").replace("%n", end.daemon.node, 1)
-    directories: list[StrPath] = [spool, config.get("StateSaveLocation", "/var/spool")]
+    directories: list[StrPath] = [spool_dir(config, end.daemon.node), state_dir(config)]
     for daemon in (end.daemon, SLURMCTLD):
         with suppress(AtfError):
             directories.append(cluster.logs.path(daemon.program, daemon.node or None).parent)

@@ -60,7 +60,9 @@ class Governor:
 
     def _active_tasks(self) -> int:
         """Those of the whole machine that are on a CPU, or waiting for one or for a disk."""
-        counts = os.pread(self._statistics, _STATISTICS_BYTES, 0).rpartition(b"procs_running")[2].split()
+        counts = (
+            os.pread(self._statistics, _STATISTICS_BYTES, 0).rpartition(b"procs_running")[2].split()
+        )
         return int(counts[0]) + int(counts[2])
 
     def _examine(self, now: float, others: int, most_effort: float) -> None:
