@@ -117,7 +117,8 @@ class SandboxBackend(Backend):
         if SLURMDBD in daemons and not self._database.was_started:
             self.start_database()
         if SLURMCTLD in daemons:
-            self.update_backup(config)
+            # From 24.11, a primary waits 30 s for a backup that is starting or is in control.
+            self._backup.stop()
         if any(daemon.program == "slurmd" for daemon in daemons):
             self.prepare_cgroups(config)
         self._prepare_nodes([daemon.node for daemon in daemons if daemon.node], config)

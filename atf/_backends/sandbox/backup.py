@@ -40,24 +40,25 @@ class Backup:
         wanted = HOST_NAME in config.get_all("SlurmctldHost")[1:]
         settings = list(config.statements()) if wanted else None
         if settings != self._settings or not self._pids():
-            self._stop()
+            self.stop()
             self._settings = settings
             if wanted:
                 self._start(config)
 
-    def _pids(self) -> list[int]:
-        table = live_processes(self._backend.login.proc).values() if self._settings else ()
-        return [
-            each.pid for each in table if each.name == "slurmctld" and self.is_process(each.pid)
-        ]
-
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        """If it is in control, it saves its state first."""
         if pids := self._pids():
             kill = ["sh", "-c", 'kill "$@"', "sh", *map(str, pids)]
             self._backend.login.run(kill, user="root", cwd="/")
             wait_until(
                 self._backend.clock, lambda: not self._pids(), wanted="the backup slurmctld to end"
             )
+
+    def _pids(self) -> list[int]:
+        table = live_processes(self._backend.login.proc).values() if self._settings else ()
+        return [
+            each.pid for each in table if each.name == "slurmctld" and self.is_process(each.pid)
+        ]
 
     def _start(self, config: ConfigFile) -> None:
         log = config.get("SlurmctldLogFile", str(LOG_DIR / "slurmctld.log"))

@@ -102,6 +102,8 @@ class Control:
                     self._spawn(group, config, clean)
                     if awaited:
                         self.readiness.await_service(group[0], mark)
+        if SLURMCTLD in down and wait:
+            self._backend.update_backup(config)
 
     def halt(self, daemons: Sequence[Daemon], name: str | None = None) -> None:
         """End the daemons, with a signal if one is named, and with KILL if they linger."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _BACKUP_IS_UP = re.compile(r"^Slurmctld\(backup1?\) at \S+ is UP", re.MULTILINE)
 #: Cluster seconds for a backup that was just started to answer.
-_STARTING = 10
+_STARTING = 15
 #: Cluster seconds. A client that has met a backup on standby sleeps for half of SlurmctldTimeout.
 _PROBE_TIMEOUT = 2
 
