@@ -194,7 +194,7 @@ class Cluster:
             timeout=timeout,
         )
         self._trail.note_result(result)
-        self._events.ran(result, user, host, input)
+        self._events.ran(result, user, host, input, env)
         return result.check() if check else result
 
     @contextmanager

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Mapping
 from itertools import chain
+from shlex import quote
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -52,14 +54,16 @@ class Events:
         (self._commands if kind == "command" else self._others).append(event)
 
     def saw(self, kind: Kind, subject: object, state: str, reason: str | None = None) -> None:
-        """Note the state of a job or a node, unless it is as it was last seen."""
+        """Note the state that the last command showed of a job or node, unless it is old news."""
         key, seen = (kind, str(subject)), (state, reason or "")
         if self._states.get(key) != seen:
             self._states.pop(key, None)
             self._states[key] = seen
             if len(self._states) > MOST_EVENTS:
                 del self._states[next(iter(self._states))]
-            self.add(kind, subject, *seen)
+            # Dated at the command's end, it could follow the log line of the next state.
+            time = self._commands[-1].time if self._commands else self._clock.time()
+            self._others.append(Event(time, kind, key[1], state, _clip(reason or "")))
 
     def ran(
         self,
@@ -67,15 +71,18 @@ class Events:
         user: str | None = None,
         host: str | None = None,
         input: str | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         """Note a command that has just ended."""
+        variables = "".join(f"{name}={quote(str(value))} " for name, value in (env or {}).items())
+        text = variables + result.command + (f" <<INPUT\n{input}\nINPUT" if input else "")
         streams = (result.stdout_bytes, result.stderr_bytes)
         self._commands.append(
             Event(
                 self._clock.time() - result.duration,
                 "command",
                 _who(user, host),
-                _clip(f"{result.command} <<INPUT\n{input}\nINPUT" if input else result.command),
+                _clip(text),
                 "".join(_clip(data[: _LONGEST + 1].decode(errors="replace")) for data in streams),
                 result.duration,
                 "timed out" if result.timed_out else f"exit {result.exit_code}",

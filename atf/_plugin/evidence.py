@@ -89,7 +89,7 @@ class Witness:
             notes_of(report).setdefault("lines", []).append(line)
 
     def _attach(self, report: Report, error: BaseException | None, module: Path) -> None:
-        from atf._plugin.failures import describe, printable
+        from atf._plugin.failures import censor, describe, printable
         from atf._report import evidence
         from atf._report.redaction import Redactor
 
@@ -118,6 +118,8 @@ class Witness:
             files |= {"output.txt": redact(output)} if output else {}
             notes["evidence"] = {printable(name): printable(text) for name, text in files.items()}
             _quote_log(report, files.get("slurmctld.log", ""))
+        if self._cluster:
+            censor(report, redact)
 
     def _findings_for(self, error: BaseException | None) -> Findings | None:
         """Also for the error of a module's fixture, which pytest raises again for every test."""

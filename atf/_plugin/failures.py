@@ -23,7 +23,7 @@ def describe(
     report: Report, error: BaseException | None, module: Path, redact: Callable[[str], str]
 ) -> Failure:
     """``error`` is ``None`` if there was none to see, as when the test's process died."""
-    traceback = report.longreprtext
+    traceback = report.longrepr if isinstance(report.longrepr, str) else report.longreprtext
     failure = Failure(phase_of(report), "environment", message=traceback)
     if error is not None:
         if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
@@ -38,6 +38,24 @@ def describe(
     failure.location = printable(failure.location)
     failure.expected = report.skipped
     return failure
+
+
+def censor(report: Report, redact: Callable[[str], str]) -> None:
+    """Redact pytest's own traceback, which goes to the terminal and into JUnit XML."""
+
+    def clean(text: object) -> str:
+        return printable(redact(str(text)))
+
+    for traceback, crash, _ in getattr(report.longrepr, "chain", ()):
+        if crash:
+            crash.message = clean(crash.message)
+        for entry in traceback.reprentries:
+            for part in filter(None, (entry, getattr(entry, "reprlocals", None))):
+                part.lines = clean("\n".join(part.lines)).split("\n") if part.lines else []
+            if arguments := getattr(entry, "reprfuncargs", None):
+                arguments.args = [(name, clean(value)) for name, value in arguments.args]
+    if (text := report.longreprtext) != printable(text):
+        report.longrepr = clean(text)
 
 
 def phase_of(report: Report) -> Phase:

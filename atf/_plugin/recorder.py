@@ -52,6 +52,14 @@ class Recorder:
         if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._terminated)
 
+    @property
+    def path(self) -> Path | None:
+        """The run's folder, as it is shown to the user."""
+        if self._folder is None:
+            return None
+        path, here = self._folder.path, self._config.invocation_params.dir
+        return path.relative_to(here) if path.is_relative_to(here) else path
+
     def catch_up(self) -> None:
         """Take in the reports that have come since the last call."""
         for report in self._course.reports[self._seen :]:
@@ -69,10 +77,10 @@ class Recorder:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.catch_up()
         record = self._record(interrupted=True) if interrupted else self._final_record()
-        folder = self._folder.path if self._folder else None
-        if folder:
+        folder = self.path
+        if self._folder:
             try:
-                storage.write(record, folder)
+                storage.write(record, self._folder.path)
             except Exception as error:
                 self._complaints[f"the report was not written: {error}"] = None
                 folder = None

@@ -126,8 +126,13 @@ class Summary:
         if self._seconds and (cache := getattr(self._config, "cache", None)):
             cache.set(DURATIONS, cache.get(DURATIONS, {}) | self._seconds)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for line in self._course.lines:
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter, exitstatus: int
+    ) -> None:
+        lines = list(self._course.lines)
+        if self._recorder and self._recorder.path and exitstatus == pytest.ExitCode.OK:
+            lines.append(f"report: {self._recorder.path / 'report.html'}")
+        for line in lines:
             terminalreporter.write_line(f"slurm-atf: {line}")
 
     @pytest.hookimpl(trylast=True)

@@ -34,14 +34,11 @@ def show_ending(
         _say(config, complaints)
         return
     (build,) = run.builds
-    here = config.invocation_params.dir
-    if folder and folder.is_relative_to(here):
-        folder = folder.relative_to(here)
     bad = [attempt for _, attempt in build.attempts() if attempt.is_bad]
     lines = list(complaints)
     if left := sum(case.outcome in ("not run", "interrupted") for case in build.tests):
         lines.append(f"{left} of {len(build.tests)} tests did not finish.")
-    if folder:
+    if folder and build.exit_status != pytest.ExitCode.OK:  # A pass ends with pytest's line.
         lines.append(f"report: {folder / 'report.html'}")
         if first := next((attempt.evidence for attempt in bad if attempt.evidence), None):
             others = f" (and {len(bad) - 1} more beside it)" if bad[1:] else ""

@@ -58,10 +58,10 @@ def files_of(findings: Findings, redact: Redactor) -> dict[str, str]:
     gaps += [
         f"{name} holds only its last {most >> 10} KiB." for name in sizes if sizes[name] > most
     ]
-    files = {name: last_lines(redact(text), most) for name, text in files.items()}
+    files = {name: redact(last_lines(text, most)) for name, text in files.items()}
     logs = {}
     for name, log in findings.logs.items():
-        files[name] = last_lines(redact("".join(f"{line}\n" for line in log.lines)), most)
+        files[name] = redact(last_lines("".join(f"{line}\n" for line in log.lines), most))
         lines = files[name].split("\n")[:-1]
         logs[name] = replace(log, lines=lines, times=log.times[len(log.times) - len(lines) :])
     began = datetime.fromtimestamp(findings.began, timezone.utc).isoformat(timespec="milliseconds")

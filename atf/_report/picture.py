@@ -10,7 +10,7 @@ from atf._cluster.jobs.records import ENDED
 from atf._report.evidence import Index
 from atf._report.timeline import Moment
 
-WIDTH, LEFT, RIGHT = 1120, 200, 950
+WIDTH, LEFT, RIGHT = 1120, 190, 920
 TOP, LANE = 26, 24
 _NARROWEST = 7
 _LETTER = 6.6
@@ -22,8 +22,8 @@ _COLOURS = {
     "bad": "error: fatal: FAIL DOWN DRAIN TIMEOUT DEADLINE MEMORY NOT_RESP INVAL crashed would "
     "SIGKILL began",
     "doubtful": "PENDING REQUEUE COMPLETING SUSPENDED SIGSTOP CONFIGURING cancel not",
-    "busy": "RUNNING MIXED ALLOCATED",
-    "good": "COMPLETED IDLE started SIGCONT",
+    "busy": "RUNNING MIXED ALLOCATED busy",
+    "good": "COMPLETED IDLE free started SIGCONT",
 }
 _WORDING = {
     "began": "in force",
@@ -113,7 +113,8 @@ def _lane(moments: list[Moment], y: int, seconds: float) -> Lane:
             short = wording(state)
             full = f"{short} ({state.detail})" if state.detail else short
             fitting = (text for text in (full, short) if len(text) * _LETTER + 12 < width)
-            lane.shapes.append(Shape(state, x_of(state.time), width, next(fitting, "")))
+            text = "" if short == "running" else next(fitting, "")  # Marks would cover it.
+            lane.shapes.append(Shape(state, x_of(state.time), width, text))
     lane.shapes += [Shape(moment, x_of(moment.time)) for moment in moments if not moment.is_state]
     return lane
 

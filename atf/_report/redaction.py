@@ -17,31 +17,45 @@ _QUOTED = r"""(?P<quote>\\?["'])(?P<value>(?:\\(?!(?P=quote)).|[^\\\n]){1,4096}?
 #: Leaves out the quotes and brackets that close around it.
 _WORD = r"""(?P<value>(?!\\?["'])\S*[^\s"'),;\]}\\])"""
 _VALUES = (_QUOTED, _WORD)
-_OPTION = r"(?:-u|--user)[= ]\S{1,200}?:"
 
-#: What comes before a value that is surely a secret, and so is looked for elsewhere too.
-_SURE = [
-    *(rf"{_NAME}=(?!=){value}" for value in _VALUES),
-    rf"""{_NAME}(?:\\?["']\]?)?[ \t]*[:=][ \t]*{_QUOTED}""",
-    rf"""\(["']\w*{_NAME}["'],\s*{_QUOTED}""",
-    *(rf"(?<!\S)--(?:[\w-]{{0,40}}{_NAME}|pass) +(?!-){value}" for value in _VALUES),
-    *(rf"\b(?:mysql|mariadb)[^\n|;&]{{0,400}}? (?-i:-p){value}" for value in _VALUES),
-    *(rf"\bsshpass +-p *{value}" for value in _VALUES),
-    rf"\bcurl [^\n|;&]{{0,400}}?{_OPTION}{_WORD}",
-    rf"(?:identified by|password ?\()\s*{_QUOTED}",
-    r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,200})@",
-    r"(?:\bbearer|authorization\W{1,4}(?:basic|token)) +(?P<value>[\w.~+/=-]{8,})",
-    r"\bkey(?:=|: )(?P<value>[a-z0-9+][\w+/=-]{19,})",
-    r"\b(?P<value>(?-i:eyJ)[\w-]{5,}\.[\w-]{5,}\.[\w-]*)",
-    r"\bMUNGE:(?P<value>[a-z0-9+/=]{20,})",
-]
+_CUE = r"(?:pass(?:word|wd|phrase)?|pwd|secret|token|jwt|credentials?|key)"
 #: Prose looks like this too, as in ``invalid token: expired``. A call is code, and stays.
 _LIKELY = rf"""{_NAME}(?:["']?:[ \t]*|[ \t]+=[ \t]*)(?![\w.]+\(|[:=/]){_WORD}"""
-_PATTERNS = [re.compile(pattern, re.IGNORECASE) for pattern in (*_SURE, _LIKELY)]
-#: One of these is in every line that a pattern matches. Few lines have any.
-_HINT = re.compile(
-    r"pass|_pwd|secret|token|jwt|_cred|key|mysql|mariadb|curl |identified|://|bearer"
-    r"|authorization|eyj|munge:"
+
+#: The ways to write a secret. They are slow to search for, so each is listed under a cue that a
+#: line in lower case must have first.
+_FORMS = {
+    rf"{_CUE}=": [rf"{_NAME}=(?!=){value}" for value in _VALUES],
+    rf"{_CUE}\W{{1,40}}[\"']": [
+        rf"""{_NAME}(?:\\?["']\]?)?[ \t]*[:=][ \t]*{_QUOTED}""",
+        rf"""\(["']\w*{_NAME}["'],\s*{_QUOTED}""",
+        rf"password ?\(\s*{_QUOTED}",
+    ],
+    rf"{_CUE} +[^ -]": [
+        rf"(?<!\S)--(?:[\w-]{{0,40}}{_NAME}|pass) +(?!-){value}" for value in _VALUES
+    ],
+    " -p": [
+        rf"\b(?:(?:mysql|mariadb)[^\n|;&]{{0,400}}? (?-i:-p)|sshpass +-p *){value}"
+        for value in _VALUES
+    ],
+    " --?u": [rf"\bcurl [^\n|;&]{{0,400}}?(?:-u|--user)[= ][^\s:]{{1,200}}:{_WORD}"],
+    "identified": [rf"identified by\s*{_QUOTED}"],
+    "://": [r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,200})@"],
+    "bearer |authorization": [
+        r"(?:\bbearer|authorization\W{1,4}(?:basic|token)) +(?P<value>[\w.~+/=-]{8,})"
+    ],
+    "key[=:]": [r"\bkey(?:=|: )(?P<value>[a-z0-9+][\w+/=-]{19,})"],
+    "eyj": [r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{5,}\.[\w-]{5,}\.[\w-]*)"],
+    "munge:": [r"\bMUNGE:(?P<value>[a-z0-9+/=]{20,})"],
+    rf"{_CUE}(?:[\"']?:|[ \t]+=)": [_LIKELY],
+}
+_PATTERNS = {
+    re.compile(cue): [re.compile(form, re.IGNORECASE) for form in forms]
+    for cue, forms in _FORMS.items()
+}
+#: Quicker still, and most lines have none of these.
+_ANY_CUE = re.compile(
+    "pass|pwd|secret|token|jwt|credential|key| -p| --?u|identified|://|bearer|authoriz|eyj|munge:"
 )
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----).*?(?=-----END |\Z)", re.DOTALL
@@ -67,8 +81,8 @@ class Redactor:
 
     def learn(self, texts: Iterable[str]) -> None:
         for text in texts:
-            for line in filter(_may_hold_secret, text.split("\n")):
-                self.remember(_secrets_in(line))
+            lines = dict.fromkeys(text.split("\n"))
+            self.remember(secret for line in lines for secret in _secrets_in(line))
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
         self.remember(value for name, value in variables.items() if _SECRET_NAME.search(name))
@@ -78,8 +92,8 @@ class Redactor:
             trivial = len(value) < (_DISTINCT if value.isdigit() else _SHORTEST)
             if not (trivial or _COMMON.fullmatch(value.lower()) or _NO_SECRET.fullmatch(value)):
                 self._known[value] = None
-            if len(self._known) > _MOST_REMEMBERED:
-                del self._known[next(iter(self._known))]
+            if len(self._known) > _MOST_REMEMBERED:  # The first came from the config: keep them.
+                del self._known[list(self._known)[_MOST_REMEMBERED // 2]]
 
     def __call__(self, text: str) -> str:
         """The text without secrets, and with as many lines as it had."""
@@ -90,7 +104,8 @@ class Redactor:
                 hidden = REDACTED + "\n" * value.count("\n")
                 text = re.sub(edge.format(re.escape(value)), hidden, text)
         lines = text.split("\n")
-        return "\n".join(_hide(line) if _may_hold_secret(line) else line for line in lines)
+        hidden_lines = {line: _hide(line) for line in set(lines)}
+        return "\n".join(hidden_lines[line] for line in lines)
 
 
 def redact(text: str) -> str:
@@ -105,14 +120,16 @@ def names_key_file(text: str) -> bool:
     return bool(_KEY_FILE.search(text))
 
 
-def _may_hold_secret(line: str) -> bool:
-    return bool(_HINT.search(line.lower()))
+def _patterns_for(line: str) -> list[re.Pattern[str]]:
+    if not _ANY_CUE.search(lower := line.lower()):
+        return []
+    return [each for cue, patterns in _PATTERNS.items() if cue.search(lower) for each in patterns]
 
 
 def _secrets_in(line: str) -> Iterator[str]:
-    for pattern in _PATTERNS:
+    for pattern in _patterns_for(line):
         for match in pattern.finditer(line):
-            if pattern is not _PATTERNS[-1] or re.search(r"\d", match["value"]):
+            if pattern.pattern != _LIKELY or re.search(r"\d", match["value"]):
                 yield match["value"]
 
 
@@ -123,6 +140,6 @@ def _hide(line: str) -> str:
         start, end = (position - match.start() for position in match.span("value"))
         return match[0][:start] + REDACTED + match[0][end:]
 
-    for pattern in _PATTERNS:
+    for pattern in _patterns_for(line):
         line = pattern.sub(without_value, line)
     return line

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from atf._cluster.jobs.records import ENDED
@@ -30,7 +30,7 @@ _NODES = r"(?P<nodes>[\w.,\[\]-]+)"
 _SIGNS = [
     (re.compile(pattern), meaning)
     for pattern, meaning in (
-        (rf"_slurm_rpc_submit_batch_job: {_JOB} InitPrio", "PENDING"),
+        (rf"_slurm_rpc_submit_batch_job: {_JOB} .*InitPrio", "PENDING"),
         (rf"_slurm_rpc_allocate_resources {_JOB} NodeList=\(null\)", "PENDING"),
         (rf"(?:_slurm_rpc_allocate_resources|sched: Allocate) {_JOB} NodeList=", "RUNNING"),
         (rf"_start_job: Started {_JOB} in ", "RUNNING"),
@@ -47,11 +47,14 @@ _SIGNS = [
         (rf"Nodes {_NODES} not responding, setting DOWN", "DOWN"),
         (rf"Nodes {_NODES} not responding", "not responding"),
         (rf"Node {_NODES} now responding", "responding"),
-        (rf"node {_NODES} returned to service", "returned to service"),
+        (rf"node {_NODES} returned to service", "IDLE"),
     )
 ]
 _ANY_SIGN = re.compile(r"JobId=|[Nn]odes? ")
-_COMPLAINT = re.compile(r"\b(?:error|fatal): .*")
+_ALLOCATION = re.compile(r"(?:NodeList=| in \S+ on )([\w.,\[\]-]+)")
+#: Less what every controller says of the saved state that its first start lacks.
+_COMPLAINT = re.compile(r"\b(?:error|fatal): (?!Could not open .*state|NOTE: Trying backup).*")
+_OUT_OF_SERVICE = re.compile("DOWN|DRAIN|FAIL")
 #: The events of daemons and faults that change how they stand.
 _STATES = frozenset(
     {"started", "stopped", "crashed", "would not start", "sent SIGSTOP", "sent SIGCONT"}
@@ -87,7 +90,7 @@ def timeline(findings: Findings) -> list[Moment]:
         if not moment.log:
             moment.log, moment.line = linker.line_for(moment)
         moment.time = round(min(max(moment.time, 0), findings.ended - findings.began), 3)
-    return moments
+    return list(_with_use_of_nodes(moments, findings))[-MOST_MOMENTS:]
 
 
 def _from_events(findings: Findings) -> Iterator[Moment]:
@@ -142,15 +145,12 @@ def _meanings(line: str) -> list[tuple[str, str, str]]:
         if match := pattern.search(line):
             if "job" in match.groupdict():
                 return [("job", match["job"], meaning)]
-            try:
-                return [("node", node, meaning) for node in hostlist.expand(match["nodes"])]
-            except FormatError:
-                break
+            return [("node", node, meaning) for node in _expand(match["nodes"])]
     return []
 
 
 def _without_repeats(moments: list[Moment]) -> Iterator[Moment]:
-    """A wait sees a state a little after it was logged, and may still see the one before."""
+    """Most states are both logged and seen. A job is seen completing after its end is logged."""
     latest: dict[tuple[str, str], Moment] = {}
     for moment in moments:
         moment.text, moment.detail = moment.text[:_LONGEST_TEXT], moment.detail[:_LONGEST_TEXT]
@@ -158,12 +158,49 @@ def _without_repeats(moments: list[Moment]) -> Iterator[Moment]:
         if before and moment.kind in ("job", "node"):
             if before.text == moment.text and before.detail in ("", moment.detail):
                 before.detail = moment.detail
+                if not before.log:
+                    before.log, before.line = moment.log, moment.line
                 continue
             if before.text in ENDED and moment.text == "COMPLETING":
                 continue
         if moment.is_state:
             latest[moment.kind, moment.subject] = moment
         yield moment
+
+
+def _with_use_of_nodes(moments: Iterable[Moment], findings: Findings) -> Iterator[Moment]:
+    """Slurm logs no node's change between idle and busy, but it follows from the jobs'."""
+    shown = {event.subject for event in findings.events if event.kind == "node"}
+    jobs_on: defaultdict[str, set[str]] = defaultdict(set)
+    out_of_service: dict[str, bool] = {}
+    for moment in moments:
+        yield moment
+        if moment.kind == "node" and moment.is_state:
+            out_of_service[moment.subject] = bool(_OUT_OF_SERVICE.search(moment.text))
+        elif moment.kind == "job" and moment.is_state:
+            job = moment.subject
+            if moment.text == "RUNNING":
+                nodes = [node for node in _allocation(moment, findings) if node in shown]
+            else:
+                nodes = [node for node, jobs in jobs_on.items() if job in jobs]
+            for node in nodes:
+                (jobs_on[node].add if moment.text == "RUNNING" else jobs_on[node].remove)(job)
+                if not out_of_service.get(node):
+                    text = ", ".join(f"job {each}" for each in sorted(jobs_on[node], key=int))
+                    text = f"busy with {text}" if text else "free"
+                    yield replace(moment, kind="node", subject=node, text=text, detail="")
+
+
+def _allocation(start: Moment, findings: Findings) -> list[str]:
+    found = start.log and _ALLOCATION.search(findings.logs[start.log].lines[start.line - 1])
+    return _expand(found[1]) if found else []
+
+
+def _expand(nodes: str) -> list[str]:
+    try:
+        return hostlist.expand(nodes)
+    except FormatError:
+        return []
 
 
 class _Linker:

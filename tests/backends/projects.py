@@ -93,4 +93,5 @@ def sweep_dead(backend, **options):
 
 def outcome(output):
     """pytest's last line, less its frame and the time."""
-    return output.strip().splitlines()[-1].strip("= ").rpartition(" in ")[0]
+    lines = [line for line in output.strip().splitlines() if not line.startswith("slurm-atf: ")]
+    return lines[-1].strip("= ").rpartition(" in ")[0]

@@ -81,10 +81,10 @@ class _Inquiry:
         )
 
     def _further_steps(self, records: list[JobRecord]) -> Iterator[Step]:
-        if SLURMDBD in self._daemons:
+        if SLURMDBD in self._daemons or self._backend.supplies_database:
             yield DBD_CONF, partial(self._copy, SLURMDBD, self._backend.config_dir / DBD_CONF)
-            if records:
-                yield "the accounting records", partial(self._read_accounting, records)
+        if SLURMDBD in self._daemons and records:
+            yield "the accounting records", partial(self._read_accounting, records)
         for change in list(self._cluster._undo.in_force.values()):
             if isinstance(change, HookFilesAdded):
                 yield f"the records of {change.describe()}", partial(self._read_hook, change)
@@ -98,19 +98,22 @@ class _Inquiry:
                 yield f"the log of {service}", partial(self._logs.read, service, required=False)
 
     def _ask(self, *command: str, server: Daemon = SLURMCTLD) -> str:
-        control = self._cluster.daemons._control
-        if server in control.frozen or (self._backend.throwaway and not self._runs(server)):
+        if self._is_down(server):
             raise SlurmError(f"{server} was not running.")
         login, timeout = self._backend.login, _PATIENCE * self._cluster._clock.rate
         user = login.admin if self._backend.throwaway else None
         result = login.run(command, user=user, cwd="/", env=_CLIENT_VARIABLES, timeout=timeout)
         return result.check().stdout
 
-    def _runs(self, server: Daemon) -> bool:
-        """Whether it does, or a backup of it."""
+    def _is_down(self, server: Daemon) -> bool:
+        """Whether it is known that asking would only use up time."""
         control = self._cluster.daemons._control
-        twins = [daemon for daemon in list(control.arguments) if daemon.program == server.program]
-        return bool(control.responsive([server, *twins]))
+        if not self._backend.throwaway:
+            return server in control.frozen
+        if control.responsive([server]):
+            return False
+        controllers = self._cluster.config._saved().get_all("SlurmctldHost")
+        return server != SLURMCTLD or not controllers[1:]
 
     def _saw(self, kind: Kind, subject: object, state: str, reason: str | None) -> None:
         self._found.events.append(Event(self._found.ended, kind, str(subject), state, reason or ""))

@@ -45,10 +45,14 @@ def output_steps(
 ) -> Iterator[Step]:
     """Also for the jobs that the controller has forgotten, or cannot be asked about."""
     known: dict[int, JobRecord] = {}
+    last_hosts: dict[int, str] = {}
     clients, recent = {}, mentioned(findings)
     for job in list(cluster.jobs._handles):
         known |= {r.id: r for r in job._records if is_in_window(r, findings.began, recent)}
         clients[job._id] = job._client
+        # A requeue wipes the name of the node that has the output.
+        runs = (run for record in job._records for run in record.sightings.values())
+        last_hosts |= {run.id: run.batch_host for run in runs if run.batch_host}
     known |= {record.id: record for record in records}
     chosen = sorted(known, reverse=True)[:_MOST_OUTPUTS]
     if len(known) > len(chosen):
@@ -58,16 +62,17 @@ def output_steps(
             for suffix, data in zip(("out", "err"), client.output(), strict=True):
                 _keep(findings, f"job-{job_id}.{suffix}", data)
         else:
-            yield f"the output of job {job_id}", partial(_read, cluster, findings, known[job_id])
+            record = known[job_id]
+            node = record.batch_host or last_hosts.get(job_id)
+            yield f"the output of job {job_id}", partial(_read, cluster, findings, record, node)
 
 
-def _read(cluster: Cluster, findings: Findings, record: JobRecord) -> None:
-    # A requeued job has no nodes, but still names the one on which it last ran.
-    node, out, err = map(record.value, ("BatchHost", "StdOut", "StdErr"))
+def _read(cluster: Cluster, findings: Findings, record: JobRecord, node: str | None) -> None:
+    backend, out, err = cluster._backend, record.value("StdOut"), record.value("StdErr")
     for suffix, name in (("out", out), ("err", err if err != out else None)):
-        if node and name:
-            path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", node))
-            host = cluster._backend.host_with(path, Daemon("slurmd", node))
+        if name and (node or record.restarts):
+            path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", node or ""))
+            host = backend.host_with(path, Daemon("slurmd", node)) if node else backend.login
             data = run_script(host, f"read {path}", _TAIL, str(path), str(_MOST_OUTPUT_BYTES + 1))
             _keep(findings, f"job-{record.id}.{suffix}", data)
 

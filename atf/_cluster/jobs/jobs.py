@@ -112,7 +112,7 @@ class Jobs:
         words = labelled(label, arguments(options, srun_options, components))
         srun = self._spawn(label, ["srun", *words, *program(command)], user, env)
         result = srun.wait(timeout)
-        self._cluster._events.ran(result, user)
+        self._cluster._events.ran(result, user, env=env)
         if check:
             result.check()
         return JobResult(**vars(result), _job=self._find(label, user, srun))
