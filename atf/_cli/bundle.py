@@ -29,7 +29,7 @@ _SCRIPT = """\
 #!/bin/sh
 # Runs the test again. Arguments are added, and win: sh run.sh --bad /opt/slurm-rc
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 2
-exec atf repro --atf-artifacts "$here/atf-artifacts" \\
+{environment}exec atf repro --atf-artifacts "$here/atf-artifacts" \\
     {words} "$@"
 """
 _README = """\
@@ -82,7 +82,8 @@ def write(series: Series, options: argparse.Namespace) -> str:
             folder = Path(staging, target.name[: len(target.name) - len(suffix)] or "bundle")
             suite.copy_to(folder / "suite")
             _copy_evidence(series, options.atf_artifacts, folder / "evidence")
-            _write_notes(series, [*suite.arguments(), *_verdict_options(options)], folder)
+            _write_script(suite, options, folder / "run.sh")
+            _write_notes(series, folder)
             _deliver(folder, target, _ARCHIVES.get(suffix))
     except OSError as error:
         raise EnvironmentFailure(f"Cannot write the bundle {target}: {error}.") from None
@@ -105,15 +106,9 @@ class _Suite:
         if lost := [module for module in self._modules if not module.is_file()]:
             raise UsageError(f"{lost[0]} is outside pytest's rootdir. Give --rootdir to bundle it.")
 
-        top, import_path = root, [*map(Path, selection.import_path)]
-        if checkout := find_suite(self._modules):  # Its own conftest.py is upstream's harness.
-            top, import_path = checkout / "tests", [*import_path, checkout / "lib"]
-        self._files = sources.needed_by(self._modules, top, import_path)
-        for path in options.bundle_add:
-            self._files.update(sources.files_under(Path(os.path.abspath(path)), private=True))
-        if selection.config_file:
-            self._files.add(Path(selection.config_file))
-        # A checkout is known by the names of its folders.
+        checkout = self._checkout = find_suite(self._modules)
+        self._files = self._gather(options.bundle_add)
+        # Without its harness, a checkout is known only by the names of its folders.
         anchors = [root, *([checkout.parent.parent] if checkout else [])]
         self._base = Path(os.path.commonpath([*anchors, *(file.parent for file in self._files)]))
         self._refuse_excess()
@@ -137,6 +132,23 @@ class _Suite:
             if not (is_local or is_target):
                 yield shlex.quote(word)
 
+    def environment(self) -> str:
+        """Shell lines. A renamed copy of a checkout's suite needs them to import from its lib."""
+        if self._checkout is None:
+            return ""
+        library = self._there(str(self._checkout / "lib"))
+        return f'export PYTHONPATH={library}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
+
+    def _gather(self, additions: list[Path]) -> set[Path]:
+        selection, checkout = self._selection, self._checkout
+        top = checkout / "tests" if checkout else self._root  # The conftest.py above is upstream's.
+        files = sources.needed_by(self._modules, top, [*map(Path, selection.import_path)])
+        if checkout:
+            files |= sources.of_checkout(checkout)
+        for path in additions:
+            files.update(sources.files_under(Path(os.path.abspath(path)), private=True))
+        return files | ({Path(selection.config_file)} if selection.config_file else set())
+
     def _whole_targets(self) -> list[str]:
         """The modules, if each was run whole. Ids may depend on the build or the machine."""
         narrowed = {self._root / node.partition("::")[0] for node in self._selection.deselected}
@@ -156,10 +168,14 @@ class _Suite:
             )
 
 
-def _verdict_options(options: argparse.Namespace) -> Iterator[str]:
+def _write_script(suite: _Suite, options: argparse.Namespace, script: Path) -> None:
+    words = list(suite.arguments())
     for key in ("bad", "good", "atf_slurm", "atf_cluster", "expect", "repeat"):
         if (value := getattr(options, key)) not in (None, 1):
-            yield shlex.quote(f"--{key.replace('_', '-')}={value}")
+            words.append(shlex.quote(f"--{key.replace('_', '-')}={value}"))
+    text = _SCRIPT.format(environment=suite.environment(), words=" \\\n    ".join(words))
+    script.write_bytes(os.fsencode(text))
+    script.chmod(0o755)
 
 
 def _copy_evidence(series: Series, artifacts: Path, folder: Path) -> None:
@@ -167,10 +183,7 @@ def _copy_evidence(series: Series, artifacts: Path, folder: Path) -> None:
     storage.write(series.run, folder)
 
 
-def _write_notes(series: Series, words: list[str], folder: Path) -> None:
-    script = folder / "run.sh"
-    script.write_bytes(os.fsencode(_SCRIPT.format(words=" \\\n    ".join(words))))
-    script.chmod(0o755)
+def _write_notes(series: Series, folder: Path) -> None:
     introduction = _README.format(version=version("slurm-atf"))
     storage.replace_file(folder / "README.md", introduction + renderings.markdown(series.run))
     facts = ("name", "version", "origin", "cluster", "backend", "warp")

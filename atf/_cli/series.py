@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
+from io import TextIOWrapper
 from pathlib import Path
 from time import monotonic
 
@@ -106,9 +107,15 @@ class Series:
         """Print the verdict, and the ``advice`` for its tone. Returns the exit status."""
         run, directory = self.run, self._artifacts.directory
         assert run.verdict
-        if self._options.format == "text":
+        is_text = self._options.format == "text"
+        if isinstance(sys.stdout, TextIOWrapper):  # A locale must not cost the verdict.
+            sys.stdout.reconfigure(encoding=None if is_text else "utf-8", errors="backslashreplace")
+        if is_text:
             print(f"\n{renderings.text(run, directory)}", end="")
             step = advice.get(run.verdict.tone, "The report is {report}.")
+            step = (
+                "Start it again for a verdict. The report is {report}." if run.interrupted else step
+            )
             print(step.format(record=directory / storage.RECORD, report=directory / storage.REPORT))
         else:
             print(renderings.FILES[self._options.format][1](run), end="")

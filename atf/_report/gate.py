@@ -96,6 +96,8 @@ class _Court:
         ran = any(_reached_its_body(attempt) for _, attempt in build.attempts())
         if not (ran or problems or interrupted):
             problems.append("No test ran.")
+        if not (build.version or build.cluster == "sandbox" or problems or interrupted):
+            problems.append(f"No test used cluster {build.cluster}.")
         return problems
 
     def weigh(self, case: Case, attempt: Attempt) -> Judgement:
@@ -240,7 +242,10 @@ def _remarks(run: Run, policy: Policy) -> Iterator[str]:
     del accepted[PASSED]
     if accepted:
         yield f"Accepted: {listing(accepted)}."
-    tests = {case.id for case in cases} | {t for build in run.builds for t in build.deselected}
+    left_out = {node for build in run.builds for node in build.deselected}
+    if count := sum("::" in node for node in left_out):
+        yield f"The verdict does not cover what was deselected ({count})."
+    tests = {case.id for case in cases} | left_out
     for rule in policy.known_failures if tests else ():
         if not any(map(rule.names, tests)):
             yield f"{rule.place}: the known failure {rule.test} names no test of this run."

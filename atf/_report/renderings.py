@@ -22,6 +22,8 @@ _LONGEST_LINE = 300
 _WEIGHT = {"bad": 0, "doubtful": 1, "good": 2}
 #: Accepted results that the text only counts.
 _ROUTINE = ("skipped", "expected to fail")
+#: The heading of a build says as much.
+_VERSION_NOTE = re.compile(r"Slurm \S+ \(.* on cluster ")
 _PASSES = ("passed", "now passing", "flaky")
 #: Terminals obey these, and XML cannot hold most of them.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -45,11 +47,11 @@ def text(run: Run, directory: Path) -> str:
             lines += [f"  {judgement.label}: {case.id}", *(f"      {line}" for line in details)]
         if findings[_TEXT_TESTS:]:
             lines.append(f"  and {len(findings) - _TEXT_TESTS} more")
-        notes = [note for note in build.notes if not note.startswith(f"Slurm {build.version} (")]
+        notes = [note for note in build.notes if not _VERSION_NOTE.match(note)]
         lines += [f"  {line}" for line in _excerpt("\n".join(notes), _TEXT_TESTS)]
     verdict = _verdict(run)
     lines += ["", f"Verdict: {verdict.result.upper()}"]
-    lines += [f"  {line}" for reason in verdict.reasons for line in _excerpt(reason, _TEXT_LINES)]
+    lines += ["  " + "\n      ".join(_excerpt(reason, _TEXT_LINES)) for reason in verdict.reasons]
     return _printable("\n".join(lines)) + "\n"
 
 

@@ -11,7 +11,7 @@ from atf._report.record import Attempt, Build, Case
 CANCELLED = "The run was cancelled before it finished."
 
 #: pytest's exit statuses.
-_OK, _TESTS_FAILED, _NO_TESTS = 0, 1, 5
+_OK, _TESTS_FAILED, _STOPPED, _NO_TESTS = 0, 1, 2, 5
 
 
 def troubles(build: Build) -> list[str]:
@@ -20,8 +20,9 @@ def troubles(build: Build) -> list[str]:
         return list(build.problems)
     if build.exit_status is None:
         return ["pytest did not finish."]
-    explained = any(attempt.is_bad for _, attempt in build.attempts())
-    if build.exit_status in (_OK, _NO_TESTS) or (build.exit_status == _TESTS_FAILED and explained):
+    # -x under xdist, and a module that cannot be imported, make it stop.
+    has_failures = any(attempt.is_bad for _, attempt in build.attempts())
+    if build.exit_status in ((_TESTS_FAILED, _STOPPED, _OK) if has_failures else (_OK, _NO_TESTS)):
         return [] if build.tests or build.uncollected else ["No test was selected."]
     return [f"pytest exited with status {build.exit_status}, which no test accounts for."]
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 #: Never taken unasked: a site's hosts and credentials, and what Python leaves lying about.
 _PRIVATE = ("atf.yaml", "id_*", "*.key", "*.pem", "*.pyc", "__pycache__", ".*")
 _LONGEST_NAME = 200
+#: A folder with more files has its name in common with a word like "build" by chance.
+_LARGEST_FOLDER = 200
 
 
 def needed_by(modules: Iterable[Path], top: Path, import_path: Sequence[Path]) -> set[Path]:
@@ -30,6 +33,12 @@ def needed_by(modules: Iterable[Path], top: Path, import_path: Sequence[Path]) -
             if file.suffix == ".py":
                 pending += _mentioned(file, search)
     return found
+
+
+def of_checkout(suite: Path) -> set[Path]:
+    """What the flat functions and fixtures read from a Slurm checkout. Never upstream's harness."""
+    places = (suite / "scripts", suite / "lib", suite.parent.parent / "META")
+    return {file for place in places for file in files_under(place)} - {suite / "lib/atf.py"}
 
 
 def files_under(path: Path, *, private: bool = False) -> Iterator[Path]:
@@ -85,4 +94,6 @@ def _named(text: str, file: Path, search: Sequence[Path]) -> Iterator[Path]:
     parts = Path(text).parts  # f"{here}/lua/switch.lua" has a piece that starts with a slash.
     parts = parts[1:] if text.startswith("/") else parts
     if parts and not any(part.startswith(".") for part in parts):
-        yield from files_under(file.parent.joinpath(*parts))
+        files = list(islice(files_under(file.parent.joinpath(*parts)), _LARGEST_FOLDER + 1))
+        if len(files) <= _LARGEST_FOLDER:
+            yield from files

@@ -111,7 +111,7 @@ class _Hearing:
         if doubts:
             return Judgement(UNCLEAR, "doubtful", doubts[0])
         if len(case.attempts) < self._repeat:
-            reason = f"It ran {len(case.attempts)} times of {self._repeat}."
+            reason = f"It had only {len(case.attempts)} of {self._repeat} runs."
             return Judgement(NOT_RUN, "doubtful", reason if case.attempts else "It never ran.")
         if not bugs:
             ignored = next((f for attempt in case.attempts for f in attempt.failures), None)
@@ -134,7 +134,9 @@ class _Hearing:
                 body_passed(attempt) and (case.id, failure.exception) in self._shared_aftermath
             ):
                 return f"It failed in {failure.phase}, not in its body.\n{_quote(failure)}"
-        return None if body_passed(attempt) else f"It was {attempt.outcome}. {attempt.reason}"
+        if body_passed(attempt):
+            return None
+        return f"It was {attempt.outcome}. {attempt.reason}".strip()
 
     def _objection(self, case: Case, failure: Failure) -> str | None:
         """Why a failure of the body is not the bug."""

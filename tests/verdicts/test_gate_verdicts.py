@@ -113,7 +113,14 @@ def test_a_build_on_which_nothing_ran_does_not_pass(build, names):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"exit_status": None}, {"exit_status": 1}, {"problems": ["no Slurm"]}], ids=str
+    "fields",
+    [
+        {"exit_status": None},
+        {"exit_status": 1},
+        {"problems": ["no Slurm"]},
+        {"cluster": "lab", "version": None},
+    ],
+    ids=str,
 )
 def test_a_run_that_ended_badly_does_not_pass(build, fields):
     assert outcome(build("passes", **fields)) == "inconclusive"

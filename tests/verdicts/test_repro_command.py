@@ -97,6 +97,13 @@ def test_what_a_bundle_takes_along(project):
     }
 
 
+def test_upstreams_harness_stays_out_of_a_bundle(project):
+    names = ["conftest.py", "lib/atf.py", "lib/helper.py", "scripts/a.c"]
+    project.write({f"testsuite/python/{name}": "" for name in names})
+    suite = project.path / "testsuite/python"
+    assert sources.of_checkout(suite) == {suite / name for name in names[2:]}
+
+
 @pytest.mark.parametrize("ticket", ["007", "SLURM-12", '../a"""\\ {x}\nimport os'])
 def test_any_ticket_makes_one_sound_module(project, ticket):
     assert main(["new", ticket]) == 0
