@@ -8,6 +8,7 @@ import signal
 import threading
 from contextlib import suppress
 from datetime import datetime, timezone
+from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Any
 
