@@ -7,7 +7,7 @@ unset PYTHONDONTWRITEBYTECODE
 
 # What it takes to fetch Slurm, to make a sandbox, and to build the warped clock.
 sandbox_packages=(
-    python3-venv mmdebstrap patchelf debian-archive-keyring uidmap procps gcc libc6-dev
+    python3-venv mmdebstrap patchelf debian-archive-keyring uidmap procps iproute2 gcc libc6-dev
 )
 
 install_packages() {

@@ -24,6 +24,7 @@ _TOOLS = (
     ("mmdebstrap", "mmdebstrap", "fetching Slurm"),
     ("patchelf", "patchelf", "fetching Slurm"),
     ("ssh", "openssh-client", "clusters that are reached over SSH"),
+    ("ip", "iproute2", "separate hosts in a sandbox"),
     ("gcc", "gcc", "tests that compile a program, and --atf-warp"),
 )
 #: Megabytes that fetching one more Slurm takes, with its staging copy.

@@ -60,6 +60,8 @@ class Control:
         self.stopped: set[Daemon] = set()
         #: Daemons that cannot answer, and so are not waited for.
         self.frozen: set[Daemon] = set()
+        #: Nor are slurmds that cannot reach the controller. Each fault has its own entry.
+        self.cut_off: dict[object, list[Daemon]] = {}
         #: slurmds that run with an older configuration than is on disk.
         self.outdated: set[Daemon] = set()
         #: The slurmds of nodes that have crashed, and when. Their next start is a boot.
@@ -71,7 +73,8 @@ class Control:
         return [daemon for daemon in chosen if pids.get(daemon)]
 
     def responsive(self, daemons: Iterable[Daemon]) -> list[Daemon]:
-        return self.running(daemon for daemon in daemons if daemon not in self.frozen)
+        silent = self.frozen.union(*self.cut_off.values())
+        return self.running(daemon for daemon in daemons if daemon not in silent)
 
     def launch(self, daemons: Sequence[Daemon], *, clean: bool = False, wait: bool = True) -> None:
         """Start those that are down, one program after the other.
@@ -97,7 +100,8 @@ class Control:
                     self._spawn(group, config, clean)
                     if before:
                         dormant = dormant_nodes(config.nodes())
-                        self.readiness.await_registration(group, before, dormant, mark)
+                        heard = sorted(set(group).difference(*self.cut_off.values()))
+                        self.readiness.await_registration(heard, before, dormant, mark)
                 else:
                     self._spawn(group, config, clean)
                     if awaited:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon
+from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.daemons.daemons import _listing
 from atf._cluster.daemons.undo import DaemonInterrupted
 from atf._cluster.faults import places
@@ -62,6 +62,9 @@ class DaemonPaused(DaemonFault):
 def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
     __tracebackhide__ = True
     daemons = _prepare(cluster, "Killing", program, nodes)
+    if not cluster._backend.throwaway and SLURMCTLD in cluster.daemons._control.responsive(daemons):
+        # This makes it save its state. Other people's latest jobs and dynamic nodes would be lost.
+        cluster.daemons.reconfigure()
     with causing(cluster, DaemonKilled(program, [d.node for d in daemons if d.node])) as fault:
         cluster.daemons._stop(daemons, "KILL")
     return fault
@@ -70,6 +73,8 @@ def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
 def pause(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
     __tracebackhide__ = True
     daemons = _prepare(cluster, "Pausing", program, nodes)
+    if frozen := sorted(cluster.daemons._control.frozen.intersection(daemons)):
+        raise UsageError(f"{_listing(frozen)} is already paused.")
     with causing(cluster, DaemonPaused(program, [d.node for d in daemons if d.node])) as fault:
         cluster.daemons._signal(daemons, "STOP")
         wait_until(
@@ -97,12 +102,9 @@ def _prepare(cluster: Cluster, verb: str, program: str, nodes: NodeSet | None) -
     names = None if nodes is None else places.known(cluster, nodes)
     daemons = cluster.daemons._select(program, names, dormant=False)
     cluster.daemons._permit(verb, daemons)
-    control = cluster.daemons._control
-    running = control.running(daemons)
+    running = cluster.daemons._control.running(daemons)
     if down := [daemon for daemon in daemons if daemon not in running]:
         raise DaemonError(f"{verb} {_listing(down)} is not possible: it is not running.")
-    if verb == "Pausing" and (frozen := sorted(control.frozen.intersection(daemons))):
-        raise UsageError(f"{_listing(frozen)} is already paused.")
     upset(cluster, (daemon.node for daemon in daemons if daemon.node))
     return daemons
 

@@ -114,11 +114,13 @@ def change(cluster: Cluster, nodes: NodeSet, old: str, new: str) -> Fault:
     places.permit(cluster, f"Changing a device of {node}", [node] if old else [])
     _make_private(cluster, node)
     _require_unshared(cluster, node, [old, new])
-    was, occupant = _identify(cluster, node, old, new)
+    was, occupant, directory = _identify(cluster, node, old, new, posixpath.dirname(new))
     if old and was in ("", "other"):
         raise UsageError(f"{node} has no device at {old} now.")
     if occupant:
         raise UsageError(f"{new} already exists on {node}. Remove or rename it first.")
+    if new and directory != "other":
+        raise UsageError(f"{node} has no directory {posixpath.dirname(new)}.")
     device = DeviceChanged(node, was or _STAND_IN, old, new)
     with causing(cluster, device) as fault:
         device.run(cluster, "carry out", _CHANGE)

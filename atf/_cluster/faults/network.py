@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent
+from atf._backends.base import Consent, Daemon
 from atf._cluster.faults import places
 from atf._cluster.faults.aftermath import upset
 from atf._cluster.faults.fault import Fault, FaultChange, causing
@@ -70,6 +70,7 @@ class NetworkCut(FaultChange):
         return "the network cut between {} and {}".format(*sides)
 
     def mend(self, cluster: Cluster) -> None:
+        cluster.daemons._control.cut_off.pop(self.metric, None)
         problems = []
         for place, *addresses in self.routes:
             try:
@@ -118,6 +119,9 @@ def cut(cluster: Cluster, hosts: NodeSet, others: NodeSet | None) -> Fault:
     change = NetworkCut(near, far, routes, metric=1 + secrets.randbelow(1 << 30))
     upset(cluster, places.nodes_among([*near, *far]))
     with causing(cluster, change) as fault:
+        if CONTROLLER in (*near, *far):
+            silent = [Daemon("slurmd", node) for node in (far if CONTROLLER in near else near)]
+            cluster.daemons._control.cut_off[change.metric] = silent
         for place, *addresses in routes:
             change.run(cluster, "cut", _CUT, place, addresses)
     return fault

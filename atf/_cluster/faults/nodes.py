@@ -80,13 +80,14 @@ def _power_off(cluster: Cluster, slurmds: Sequence[Daemon]) -> None:
     if running := control.running(slurmds):
         daemons._signal(running, "STOP")
     pids = cluster._backend.pids(slurmds)
-    frozen = {slurmd: set(pids[slurmd]) for slurmd in slurmds}
+    frozen = {slurmd: set[int]() for slurmd in slurmds}
     try:
         for slurmd, processes in nodes.items():
             while new := processes.find(pids[slurmd]) - frozen[slurmd]:
                 frozen[slurmd] |= new
                 processes.signal(new, "STOP")
     finally:
+        pids = cluster._backend.pids(slurmds)  # A child of slurmd may have become a slurmstepd.
         for slurmd, processes in nodes.items():
             processes.signal(frozen[slurmd].difference(pids[slurmd]), "KILL")
         daemons._stop(running, "KILL")

@@ -76,12 +76,13 @@ class NodeProcesses:
         table, sockets, depth = self._parse(survey)
         peers = {pid: each for pid, each in table.items() if each.depth == depth}
         found = _with_descendants(set(slurmd) & table.keys(), table)
-        alone = all(pid in found for pid, each in peers.items() if each.program == "slurmd")
+        others = [p for pid, p in peers.items() if p.program == "slurmd" and pid not in found]
         # A slurmstepd detaches at once. It has a pipe to its slurmd until it listens on its socket.
         pipes = {file for pid in found for file in table[pid].files if file.startswith("pipe:")}
+        pipes = pipes.difference(*(other.files for other in others))
         for pid, each in peers.items():
             if each.program == "slurmstepd":
-                if each.files & (sockets | pipes) or (alone and not each.files):
+                if each.files & (sockets | pipes) or not (each.files or others):
                     found.add(pid)
             elif each.is_marked and self.with_strays:
                 found.add(pid)

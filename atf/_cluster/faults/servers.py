@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent
+from atf._backends.base import Consent, Daemon
 from atf._cluster.config.files import DBD_CONF
 from atf._cluster.faults import places
 from atf._cluster.faults.aftermath import upset
@@ -98,6 +98,7 @@ class ServerStopped(FaultChange):
         elif not serves():
             run_script(host, action, _LAUNCH, str(self.uid), str(self.gid), *self.argv)
         _await(cluster, serves, action)
+        cluster.daemons._control.cut_off.pop((self.server, self.place), None)
 
 
 def stop_munge(cluster: Cluster, host: str | Node) -> Fault:
@@ -143,6 +144,7 @@ def _stop(cluster: Cluster, server: str, place: str, affected: Sequence[str]) ->
     action = f"stop {server} on {host.name}"
     upset(cluster, affected)
     with causing(cluster, change) as fault:
+        cluster.daemons._control.cut_off[server, place] = [Daemon("slurmd", n) for n in affected]
         script = 'if [ -n "$1" ]; then systemctl stop "$1"; else kill "$2"; fi'
         run_script(host, action, script, process.unit, str(process.pid))
         _await(cluster, lambda: not _survey(host, server)[1], action)
