@@ -130,7 +130,8 @@ class Summary:
         self, terminalreporter: pytest.TerminalReporter, exitstatus: int
     ) -> None:
         lines = list(self._course.lines)
-        if self._recorder and self._recorder.path and exitstatus == pytest.ExitCode.OK:
+        is_wanted = exitstatus == pytest.ExitCode.OK and not self._config.getoption("no_summary")
+        if self._recorder and self._recorder.path and is_wanted:
             lines.append(f"report: {self._recorder.path / 'report.html'}")
         for line in lines:
             terminalreporter.write_line(f"slurm-atf: {line}")
