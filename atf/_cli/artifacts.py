@@ -50,8 +50,7 @@ class Artifacts:
         folder = self.directory
         signatures = {folder / name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}
         signatures[folder / storage.RECORD] = r'^\{\s*"format": \d+,\s*"builds"'
-        if not (folder / storage.RECORD).is_file():
-            signatures[folder / storage.REPORT] = "slurm-atf"
+        signatures[folder / storage.REPORT] = '<meta name="generator" content="slurm-atf'
         if self._junit_file:
             signatures[self._junit_file] = "<testsuite"
         for file, signature in signatures.items():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
 
 #: `-m atf` would put the current directory, perhaps with upstream's atf.py, on the path.
@@ -48,11 +49,12 @@ class Children:
 
     def run(self, arguments: Sequence[str]) -> int:
         """The child's exit status, or minus its signal. All its output goes to standard error."""
+        interrupt_if_orphaned = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGINT)
         with subprocess.Popen(
             [sys.executable, "-c", _ATF, "run", *arguments],
             stdout=sys.stderr,
             start_new_session=True,
-            preexec_fn=_interrupt_when_orphaned,  # noqa: PLW1509 (there are no threads)
+            preexec_fn=interrupt_if_orphaned,  # noqa: PLW1509 (it takes no lock)
         ) as child:
             self._group = child.pid
             if self.cancelled_by:
@@ -80,7 +82,3 @@ class Children:
         assert self._group
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._group, number)
-
-
-def _interrupt_when_orphaned() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGINT))

@@ -49,7 +49,7 @@ class Series:
         self._children = Children()
         self._rounds: Counter[int] = Counter()
         self._artifacts = Artifacts(options.atf_artifacts, options.junitxml)
-        self.choices = choices
+        self._choices = choices
         #: Where this command's evidence is, under the artifacts.
         self.folder = ""
         #: What the first pytest to say so was asked to run.
@@ -95,7 +95,7 @@ class Series:
         again = f", attempt {turn}" if turn > 1 else ""
         print(f"atf {self._command}: {earlier.name}{again}", file=sys.stderr, flush=True)
 
-        build = self._attempt(self.choices[index], options, folder, only)
+        build = self._attempt(self._choices[index], options, folder, only)
         build.name = earlier.name
         self.run.builds[index] = soundness.joined(earlier, build) if turn > 1 else build
         # pytest also calls it wrong usage when the module of a named test cannot be imported.
@@ -113,9 +113,8 @@ class Series:
         if is_text:
             print(f"\n{renderings.text(run, directory)}", end="")
             step = advice.get(run.verdict.tone, "The report is {report}.")
-            step = (
-                "Start it again for a verdict. The report is {report}." if run.interrupted else step
-            )
+            if run.interrupted:
+                step = "Start it again for a verdict. The report is {report}."
             print(step.format(record=directory / storage.RECORD, report=directory / storage.REPORT))
         else:
             print(renderings.FILES[self._options.format][1](run), end="")

@@ -20,6 +20,8 @@ KNOWN, EXPECTED, SKIPPED = "known to fail", "expected to fail", "skipped"
 FAILED, REGRESSED, BROKEN, MISSING = "failed", "regressed", "broken", "missing"
 
 _RESULTS: dict[Tone, str] = {"good": "pass", "bad": "fail", "doubtful": "inconclusive"}
+#: Each takes a noticeable time in a large suite.
+_MOST_HINTS = 5
 #: Outside a test's body, only these speak of Slurm. Any other says that the fixture is broken.
 _OF_SLURM = frozenset(
     "AssertionError Failed SlurmError CommandError WaitError ConfigRejected DaemonError".split()  # noqa: SIM905
@@ -177,10 +179,10 @@ class _Court:
             for test in build.deselected
             if naming(self._required, test)
         }
-        for rule in self._required:
-            if not any(map(rule.names, [*present, *reasons])):
-                hint = nearest(rule.test, _comparable(rule, present))
-                reasons[rule.test] = f"{rule.place} requires it, but no test has this name.{hint}"
+        unmet = [rule for rule in self._required if not any(map(rule.names, [*present, *reasons]))]
+        for number, rule in enumerate(unmet):
+            hint = nearest(rule.test, _comparable(rule, present)) if number < _MOST_HINTS else ""
+            reasons[rule.test] = f"{rule.place} requires it, but no test has this name.{hint}"
         accounted = {test for case in build.uncollected for test in self._passed_before_in(case.id)}
         for test, outcome in self._before.items():
             excused = any(rule.text is None for rule in naming(self._allowed, test))

@@ -39,9 +39,8 @@ class Rule:
     place: str = ""
 
     def names(self, test: str) -> bool:
-        if "*" not in self.test and "?" not in self.test:
-            return self.test in _names_of(test)
-        return any(map(_wildcard(self.test).match, _names_of(test)))
+        longest_piece, expression = _compiled(self.test)
+        return longest_piece in test and any(map(expression.match, _names_of(test)))
 
     def holds_on(self, version: str) -> bool:
         return self.versions is None or Version.parse(version).satisfies(self.versions)
@@ -129,6 +128,7 @@ def _names_of(test: str) -> frozenset[str]:
 
 
 @cache
-def _wildcard(pattern: str) -> re.Pattern[str]:
-    """Brackets stand for themselves, since ids hold parameters in them."""
-    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+def _compiled(name: str) -> tuple[str, re.Pattern[str]]:
+    """Text that rules out most ids at once, and the whole pattern, with brackets as plain text."""
+    longest_piece = max(re.split("[*?]", name), key=len)
+    return longest_piece, re.compile(fnmatch.translate(name.replace("[", "[[]")))

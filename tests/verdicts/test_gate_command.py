@@ -7,9 +7,10 @@ import pytest
 from rigs.runs import ATF, WatchedRun, eventually
 
 from atf._cli import main
+from atf._cli.artifacts import Artifacts
 from atf._cli.builds import Chooser
 from atf._report import storage
-from atf._report.record import Attempt, Build, Case, Run
+from atf._report.record import Attempt, Build, Case, Run, Verdict
 
 PASSING = {"test_a.py": "def test_a(): pass"}
 SLEEPING = """
@@ -67,17 +68,15 @@ def test_required_tests_that_workers_left_out_of_a_checkout(project):
     project.write({f"testsuite/python/{name}": text for name, text in files.items()})
     project.write({"gate.yaml": "{version: 1, required: [test_1.py]}"})
     targets = [f"testsuite/python/tests/test_1.py::test_{letter}" for letter in "ab"]
-    result = project.atf("gate", *targets, "-n", "1", "-k", "not test_b", "--policy", "gate.yaml")
-
-    assert result.returncode == 3
+    assert main(["gate", *targets, "-n", "1", "-k", "not test_b", "--policy", "gate.yaml"]) == 3
     expected = {"test_a": "passed", "test_b": "missing", "test_c": "missing"}
     assert labels(verdict(project)["builds"][0]) == expected
 
 
 def test_a_pytest_that_vanishes_replaces_an_earlier_pass(project):
-    project.write(PASSING)
-    assert main(["gate"]) == 0
-    project.write({"test_b.py": "import os\ndef test_b(): os._exit(0)"})
+    earlier = Run([Build("b")], verdict=Verdict("pass", "good"))
+    Artifacts(project.artifacts, None).publish(earlier)
+    project.write({**PASSING, "test_b.py": "import os\ndef test_b(): os._exit(0)"})
     assert main(["gate"]) == 3
     assert verdict(project)["verdict"] == project.record().verdict.result == "inconclusive"
 

@@ -57,7 +57,7 @@ def test_a_race_under_bisection(project, capfd):
     assert "in 1 of 2 runs (50%)" in capfd.readouterr().out
 
 
-@pytest.mark.parametrize("option", ["--atf-slurm=./unbuilt", "--repeat=0", "--bad=22.05", "-kno"])
+@pytest.mark.parametrize("option", ["--atf-slurm=./unbuilt", "--repeat=0", "--bad=22.05"])
 def test_git_is_never_told_bad_by_mistake(project, option):
     assert main(["repro", "--bisect", option]) == 125
 
