@@ -19,7 +19,7 @@ def arrange(config: pytest.Config, pending: list[str]) -> bool:
     given = config.invocation_params.args
     arguments: list[str] = []
     for word in map(os.fspath, given):
-        if arguments and arguments[-1] in FLAGS_WITH_VALUE and os.path.exists(word):
+        if arguments and arguments[-1] in FLAGS_WITH_VALUE and _is_path(arguments[-1], word):
             arguments[-1] += f"={word}"
         else:
             arguments.append(word)
@@ -29,6 +29,12 @@ def arrange(config: pytest.Config, pending: list[str]) -> bool:
     config.known_args_namespace.noconftest = True
     config.pluginmanager.register(_Restart(arguments))
     return True
+
+
+def _is_path(flag: str, value: str) -> bool:
+    # The artifacts folder may be made before xdist's workers read the same arguments. Each would
+    # then restart as a whole run, with workers of its own.
+    return os.path.exists(value) or (flag == "--atf-artifacts" and not value.startswith("-"))
 
 
 class _Restart:

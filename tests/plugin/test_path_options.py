@@ -22,6 +22,12 @@ def test_a_folder_after_an_option_does_not_hide_the_project(
     result.assert_outcomes(passed=1)
 
 
+def test_workers_agree_about_an_artifacts_folder_that_the_run_creates(pytester, run):
+    result = run("def test_it(): pass", "--atf-artifacts", "new", "-n1")
+    result.assert_outcomes(passed=1)
+    assert (pytester.path / "new/run.json").exists()
+
+
 def test_a_prefix_in_the_ini_file_is_relative_to_the_project(pytester, monkeypatch):
     pytester.makeini("[pytest]\natf_slurm = builds/rc")
     module = pytester.makepyfile(**{"deep/test_module": "def test_it(slurm): pass"})
