@@ -20,18 +20,6 @@ class Project:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_text(dedent(text))
 
-    def atf(self, *arguments):
-        result = subprocess.run(
-            [*ATF, *arguments],
-            cwd=self.path,
-            capture_output=True,
-            text=True,
-            timeout=240,
-            check=False,
-        )
-        print(result.stderr, result.stdout)
-        return result
-
     def record(self):
         return storage.read(self.artifacts)
 
@@ -49,7 +37,8 @@ def record_of(tmp_path_factory):
     def record_of(files, *options):
         project = Project(tmp_path_factory.mktemp("recorded"))
         project.write(files)
-        project.atf("run", "--atf-artifacts=atf-artifacts", *options)
+        command = [*ATF, "run", "--atf-artifacts=atf-artifacts", *options]
+        subprocess.run(command, cwd=project.path, timeout=240, check=False)
         (build,) = project.record().builds
         return {case.id.rpartition("::")[2]: case for case in (*build.tests, *build.uncollected)}
 

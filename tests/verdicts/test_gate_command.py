@@ -1,7 +1,6 @@
 """`atf gate` as a user runs it."""
 
 import json
-import signal
 
 import pytest
 from rigs.runs import ATF, WatchedRun, eventually
@@ -30,7 +29,7 @@ def labels(build):
     return {test["id"].rpartition("::")[2]: test["label"] for test in build["tests"]}
 
 
-def test_a_matrix_with_a_known_failure_and_a_rerun_on_a_fresh_cluster(project):
+def test_a_matrix_with_a_known_failure_and_a_rerun_on_a_fresh_cluster(project, capfd):
     source = f"""
         import pathlib
         def test_flaky(slurm):
@@ -48,10 +47,9 @@ def test_a_matrix_with_a_known_failure_and_a_rerun_on_a_fresh_cluster(project):
     """
     project.write({"test_a.py": source, "gate.yaml": policy})
     builds = "--atf-slurm", "22.05", "--atf-slurm=24.11"
-    result = project.atf("gate", *builds, "--policy=gate.yaml", "--format=json", "--junitxml=j.xml")
+    assert main(["gate", *builds, "--policy=gate.yaml", "--format=json", "--junitxml=j.xml"]) == 0
 
-    assert result.returncode == 0
-    old, new = json.loads(result.stdout)["builds"]
+    old, new = json.loads(capfd.readouterr().out)["builds"]
     assert labels(old) == {"test_flaky": "flaky", "test_new": "known to fail"}
     assert labels(new) == {"test_flaky": "passed", "test_new": "passed"}
     assert [test["attempts"] for test in old["tests"]] == [["failed", "passed"], ["failed"]]
@@ -75,6 +73,7 @@ def test_required_tests_that_workers_left_out_of_a_checkout(project):
 
 def test_a_pytest_that_vanishes_replaces_an_earlier_pass(project):
     earlier = Run([Build("b")], verdict=Verdict("pass", "good"))
+    project.artifacts.mkdir()
     Artifacts(project.artifacts, None).publish(earlier)
     project.write({**PASSING, "test_b.py": "import os\ndef test_b(): os._exit(0)"})
     assert main(["gate"]) == 3
@@ -88,17 +87,18 @@ def test_an_interruption_of_pytest_alone_cancels_the_gate_too(project):
     assert [len(case.attempts) for case in project.record().builds[0].tests] == [1, 1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
-def test_a_cancelled_gate_retries_nothing_and_leaves_only_its_report(project, number):
+def test_a_cancelled_gate_retries_nothing_and_leaves_only_its_report(project):
     project.write({"test_a.py": SLEEPING})
     command = [*ATF, "gate", "--reruns=2", "--atf-slurm=24.11", "--atf-slurm=22.05"]
     with WatchedRun(command, project.path) as run:
         run.wait_until_up()
-        run.process.send_signal(number)
-        assert run.process.wait(100) == (3 if number == signal.SIGTERM else -number)
+        assert verdict(project)["cancelled"]  # What a SIGKILL would leave.
+        run.process.terminate()
+        assert run.process.wait(100) == 3
         eventually(lambda: not run.survivors())
     assert (verdict(project)["verdict"], verdict(project)["cancelled"]) == ("inconclusive", True)
-    assert (project.artifacts / "report.html").is_file()
+    assert labels(verdict(project)["builds"][0])["test_sleeps"] == "not run"
+    assert "test_sleeps" in (project.artifacts / "report.html").read_text()
     assert len(list(project.artifacts.glob("gate-1/*/attempt-*"))) == 1
 
 

@@ -19,14 +19,14 @@ EXAMPLE = re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
 BUILDS = ["--bad", "22.05", "--good", "24.11"]
 
 
-def test_the_guides_example_and_its_bundle_once_the_project_is_gone(project, tmp_path_factory):
+def test_the_guides_example_and_its_bundle_elsewhere(project, tmp_path_factory, capfd):
     gated = "import helper\npytestmark = pytest.mark.slurm(version=helper.SINCE)\n"
     project.write({"it's/test_a.py": EXAMPLE + gated, "it's/helper.py": "SINCE = '>=24.11'"})
     elsewhere = tmp_path_factory.mktemp("else where")
-    result = project.atf("repro", "it's", *BUILDS, "--bundle", elsewhere / "b.tar.gz")
-    assert result.returncode == 0
-    assert 'assert nodes, "The Epilog has no SLURM_JOB_NODELIST"' in result.stdout
-    assert "Verdict: REPRODUCED" in result.stdout
+    assert main(["repro", "it's", *BUILDS, "--bundle", str(elsewhere / "b.tar.gz")]) == 0
+    printed = capfd.readouterr().out
+    assert 'assert nodes, "The Epilog has no SLURM_JOB_NODELIST"' in printed
+    assert "Verdict: REPRODUCED" in printed
 
     shutil.rmtree(project.path / "it's")
     subprocess.run(["tar", "-xf", "b.tar.gz"], cwd=elsewhere, check=True)
