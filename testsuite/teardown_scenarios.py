@@ -5,7 +5,6 @@ A switch, a burst buffer and an Epilog each have such a teardown. Their tests de
 """
 
 from collections.abc import Callable
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -87,16 +86,6 @@ def _check_no_more_calls(slurm, teardown, job, calls, **node_state):
     """Watch the job's node for long enough to see a retry that should not come."""
     slurm.nodes.assert_stays(job.nodes, **node_state, seconds=teardown.interval + SETTLE)
     assert teardown.calls(job) == calls
-
-
-@contextmanager
-def scratch_directory(slurm, host, user):
-    """A directory for one user on one host, as hosts may share none."""
-    path = slurm.run(["mktemp", "-d"], host=host, user=user, cwd="/").stdout.strip()
-    try:
-        yield path
-    finally:
-        slurm.run(["rm", "-rf", "--", path], host=host, user=user, cwd="/")
 
 
 class LuaPlan:

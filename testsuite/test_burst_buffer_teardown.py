@@ -1,13 +1,8 @@
 """burst_buffer/lua retries a failed teardown twice, without holding the job's nodes."""
 
 import pytest
-from teardown_scenarios import (
-    LuaPlan,
-    Teardown,
-    check_leaves_node_free,
-    lua_script,
-    scratch_directory,
-)
+from scratch import scratch_directory
+from teardown_scenarios import LuaPlan, Teardown, check_leaves_node_free, lua_script
 
 pytestmark = pytest.mark.slurm(nodes=1, plugins="burst_buffer/lua")
 

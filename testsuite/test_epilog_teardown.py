@@ -3,7 +3,8 @@
 import shlex
 
 import pytest
-from teardown_scenarios import Teardown, check_drains_node, check_holds_node, scratch_directory
+from scratch import scratch_directory
+from teardown_scenarios import Teardown, check_drains_node, check_holds_node
 
 pytestmark = pytest.mark.slurm(nodes=1)
 

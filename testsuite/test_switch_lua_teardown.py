@@ -4,14 +4,8 @@ These follow the plugin's documentation and have not yet run against the plugin 
 """
 
 import pytest
-from teardown_scenarios import (
-    LuaPlan,
-    Teardown,
-    check_drains_node,
-    check_holds_node,
-    lua_script,
-    scratch_directory,
-)
+from scratch import scratch_directory
+from teardown_scenarios import LuaPlan, Teardown, check_drains_node, check_holds_node, lua_script
 
 pytestmark = pytest.mark.slurm(nodes=1, plugins="switch/lua")
 
