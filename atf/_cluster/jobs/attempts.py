@@ -87,7 +87,7 @@ def read_attempts(job: Job) -> list[Attempt]:
             start=run.start,
             end=run.end,
             record=run.row,
-            _read_output=lambda: _output(job, number, run),
+            _read_output=lambda: _output(job, record, number, run),
         )
 
     return [attempt(number, run) for number, run in enumerate(runs) if run.began]
@@ -186,13 +186,13 @@ def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text and text[0].isdigit() else None
 
 
-def _output(job: Job, number: int, run: Run) -> str:
+def _output(job: Job, record: JobRecord, number: int, run: Run) -> str:
     __tracebackhide__ = True
-    cluster, record = job._cluster, job._current()
-    seen = record.sightings.get(number)
+    cluster, seen = job._cluster, record.sightings.get(number)
     if keeps_every_run(record):
         node = (seen and seen.batch_host) or next(iter(run.nodes), None) or _any_node(cluster)
         return read_run(cluster, record, node, number)
+    record = job._current()  # It may have started again since.
     if number == record.run:
         return job.output
     if seen and seen.nodes and number + 1 == record.run and not record.nodes:
