@@ -47,12 +47,20 @@ class Backup:
 
     def stop(self) -> None:
         """If it is in control, it saves its state first."""
-        if pids := self._pids():
-            kill = ["sh", "-c", 'kill "$@"', "sh", *map(str, pids)]
-            self._backend.login.run(kill, user="root", cwd="/")
-            wait_until(
-                self._backend.clock, lambda: not self._pids(), wanted="the backup slurmctld to end"
-            )
+
+        def ask_to_end() -> list[int]:
+            if pids := self._pids():  # Again and again, since one that is taking over forgets it.
+                kill = ["sh", "-c", 'kill "$@"', "sh", *map(str, pids)]
+                self._backend.login.run(kill, user="root", cwd="/")
+            return pids
+
+        wait_until(
+            self._backend.clock,
+            ask_to_end,
+            lambda pids: not pids,
+            wanted="the backup slurmctld to end",
+            describe=lambda pids: f"process {pids[0]} runs",
+        )
 
     def _pids(self) -> list[int]:
         table = live_processes(self._backend.login.proc).values() if self._settings else ()

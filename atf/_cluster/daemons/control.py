@@ -60,7 +60,7 @@ class Control:
         self.stopped: set[Daemon] = set()
         #: Daemons that cannot answer, and so are not waited for.
         self.frozen: set[Daemon] = set()
-        #: Nor are slurmds that cannot reach the controller. Each fault has its own entry.
+        #: Nor are those that lack their network or munge. Each fault has its own entry.
         self.cut_off: dict[object, list[Daemon]] = {}
         #: slurmds that run with an older configuration than is on disk.
         self.outdated: set[Daemon] = set()
@@ -185,6 +185,7 @@ class Control:
             reached = [daemon for daemon in slurmds if daemon.node not in unreached]
             self.readiness.await_registration(reached, before, (), mark)
         self.outdated.difference_update(reached)
+        self._backend.update_backup(self._cluster.config._saved())
 
     def _note(self, daemons: Iterable[Daemon], what: str) -> None:
         for daemon in daemons:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.daemons.control import REEXECUTES
 from atf._cluster.daemons.daemons import _listing
 from atf._cluster.daemons.undo import DaemonInterrupted
 from atf._cluster.faults import places
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.nodes.nodes import NodeSet
 
+#: Cluster seconds. slurmctld saves its state at most every five.
+_SAVE_DELAY = 6
 _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
 
 
@@ -62,9 +65,8 @@ class DaemonPaused(DaemonFault):
 def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
     __tracebackhide__ = True
     daemons = _prepare(cluster, "Killing", program, nodes)
-    if not cluster._backend.throwaway and SLURMCTLD in cluster.daemons._control.responsive(daemons):
-        # This makes it save its state. Other people's latest jobs and dynamic nodes would be lost.
-        cluster.daemons.reconfigure()
+    if SLURMCTLD in cluster.daemons._control.responsive(daemons):
+        _save_state(cluster)
     with causing(cluster, DaemonKilled(program, [d.node for d in daemons if d.node])) as fault:
         cluster.daemons._stop(daemons, "KILL")
     return fault
@@ -107,6 +109,14 @@ def _prepare(cluster: Cluster, verb: str, program: str, nodes: NodeSet | None) -
         raise DaemonError(f"{verb} {_listing(down)} is not possible: it is not running.")
     upset(cluster, (daemon.node for daemon in daemons if daemon.node))
     return daemons
+
+
+def _save_state(cluster: Cluster) -> None:
+    """Or chance would decide which jobs and dynamic nodes are lost, and which ended jobs return."""
+    __tracebackhide__ = True
+    cluster.daemons.reconfigure()
+    if cluster.version < REEXECUTES:  # It has only put the saving on its list.
+        cluster._clock.sleep(_SAVE_DELAY)
 
 
 def _awake(cluster: Cluster, daemons: Sequence[Daemon]) -> list[Daemon]:

@@ -35,7 +35,8 @@ class Faults:
     def kill_daemon(self, program: str, nodes: NodeSet | None = None) -> Fault:
         """Send SIGKILL to ``"slurmctld"``, ``"slurmdbd"``, or the ``"slurmd"`` of some nodes.
 
-        Jobs run on. When the fault ends, the daemon is started and awaited.
+        Jobs run on. slurmctld is first made to save its state, by a reconfigure. When the fault
+        ends, the daemon is started and awaited.
         """
         __tracebackhide__ = True
         return daemons.kill(self._cluster, program, nodes)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from atf._cluster.nodes.nodes import NodeSet
 
 _CAP_NET_ADMIN = 12
+_LOOPBACK = {"127.0.0.1", "::1"}
 _PATH = "PATH=$PATH:/usr/sbin:/sbin\n"
 # Prints the addresses of the names that it is given, or else what stands in the way.
 _SURVEY = f"""{_PATH}
@@ -160,9 +161,9 @@ def _slurms_addresses(cluster: Cluster, chosen: Sequence[str]) -> list[str]:
 def _require_own_link_spared(ends: Sequence[_End], opposite: Sequence[_End]) -> None:
     __tracebackhide__ = True
     for end in ends:
-        if end.caller in end.lost:
-            via = next((other.place for other in opposite if end.caller in other.own), end.caller)
+        hosts = [other.place for other in opposite if end.caller in other.own - _LOOPBACK]
+        if hosts or end.caller in end.lost:
             raise Unavailable(
-                f"This cut could not be healed: our own SSH link to {end.place} comes from {via}. "
-                "Run the tests on a machine that reaches each host directly."
+                f"This cut could not be healed: our own SSH link to {end.place} comes from "
+                f"{hosts[0] if hosts else end.caller}. Run the tests on a machine outside it."
             )

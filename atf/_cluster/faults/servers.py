@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent, Daemon
+from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._cluster.accounting import setup as accounting_setup
 from atf._cluster.config.files import DBD_CONF
 from atf._cluster.faults import places
 from atf._cluster.faults.aftermath import upset
@@ -20,8 +21,6 @@ from atf._errors import EnvironmentFailure, Unavailable, UsageError, WaitError
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from atf._cluster.cluster import Cluster
     from atf._cluster.nodes.nodes import Node
     from atf._hosts.base import Host
@@ -112,16 +111,14 @@ def stop_munge(cluster: Cluster, host: str | Node) -> Fault:
     places.permit(cluster, action, places.nodes_among([place]))
     if place != CONTROLLER:
         places.set_apart(cluster, action, [place], rest)
-    return _stop(
-        cluster, "munge", place, places.nodes_among(rest) if place == CONTROLLER else [place]
-    )
+    return _stop(cluster, "munge", place, rest if place == CONTROLLER else [place])
 
 
 def stop_database(cluster: Cluster) -> Fault:
     __tracebackhide__ = True
     # Its other users, if it has any, are unknown to us.
     cluster._require_consent(Consent.DISPOSABLE, "Stopping the database")
-    cluster.accounting  # noqa: B018 (turns it on, or says that it is lacking)
+    accounting_setup.provide(cluster)
     name = cluster.config._saved(DBD_CONF).get("StorageHost", "localhost")
     own = places.host_at(cluster, ACCOUNTING).run(["uname", "-n"], cwd="/").stdout.strip()
     if name.partition(".")[0] not in ("localhost", "127", "::1", own.partition(".")[0]):
@@ -133,18 +130,18 @@ def _stop(cluster: Cluster, server: str, place: str, affected: Sequence[str]) ->
     __tracebackhide__ = True
     host = places.host_at(cluster, place)
     listening, processes = _survey(host, server)
-    if len(processes) != 1 or processes[0].pid == 1:
-        why = "several run there" if processes[1:] else "it is all that its container runs"
-        why = why if processes else "it does not run there"
-        raise Unavailable(f"Cannot stop {server} on {host.name}: {why}.")
-    (process,) = processes
+    action = f"stop {server} on {host.name}"
+    if len(processes) != 1:
+        raise Unavailable(f"Cannot {action}: it has {len(processes)} processes there, not one.")
+    if (process := processes[0]).pid == 1:
+        raise Unavailable(f"Cannot {action}: its container would end with it.")
     sockets = sorted(path for path in listening if re.search(_SERVERS[server][1], path))
     facts = process.uid, process.gid, process.unit, process.argv
     change = ServerStopped(server, place, *facts, sockets)
-    action = f"stop {server} on {host.name}"
     upset(cluster, affected)
     with causing(cluster, change) as fault:
-        cluster.daemons._control.cut_off[server, place] = [Daemon("slurmd", n) for n in affected]
+        silent = [Daemon("slurmd", node) for node in affected] + [SLURMCTLD] * (place == CONTROLLER)
+        cluster.daemons._control.cut_off[server, place] = silent
         script = 'if [ -n "$1" ]; then systemctl stop "$1"; else kill "$2"; fi'
         run_script(host, action, script, process.unit, str(process.pid))
         _await(cluster, lambda: not _survey(host, server)[1], action)
