@@ -18,6 +18,8 @@ Kind = Literal["command", "config", "daemon", "job", "node", "hook", "fault"]
 MOST_EVENTS = 5000
 #: Characters of an event's text and of its detail, and bytes of each of a command's streams.
 _LONGEST = 4000
+#: Between a command and what it was given to read.
+INPUT = " <<INPUT\n"
 
 
 class Event(NamedTuple):
@@ -75,7 +77,7 @@ class Events:
     ) -> None:
         """Note a command that has just ended."""
         variables = "".join(f"{name}={quote(str(value))} " for name, value in (env or {}).items())
-        text = variables + result.command + (f" <<INPUT\n{input}\nINPUT" if input else "")
+        text = variables + result.command + (f"{INPUT}{input}\nINPUT" if input else "")
         streams = (result.stdout_bytes, result.stderr_bytes)
         self._commands.append(
             Event(

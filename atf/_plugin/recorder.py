@@ -45,7 +45,8 @@ class Recorder:
         #: The folders that hold a cluster's files already.
         self._filled: set[str] = set()
         self._properties: dict[str, list[tuple[str, object]]] = {}
-        self._first_rerun = ""
+        #: The command for each evidence folder.
+        self._reruns: dict[str, str] = {}
         self._complaints: dict[str, None] = {}
         self._folder = self._open_folder()
         self._pid = os.getpid()
@@ -85,7 +86,7 @@ class Recorder:
             except Exception as error:
                 self._complaints[f"the report was not written: {error}"] = None
                 folder = None
-        terminal.show_ending(self._config, record, folder, self._first_rerun, self._complaints)
+        terminal.show_ending(self._config, record, folder, self._reruns, self._complaints)
 
     def _terminated(self, *_: object) -> None:
         try:
@@ -138,7 +139,7 @@ class Recorder:
         is_fetched = self._build.origin.startswith("debian:") and self._build.backend == "sandbox"
         version = (is_fetched and self._build.version) or ""
         command = rerun_command(self._config, case.id, notes.get("path"), version)
-        self._first_rerun = self._first_rerun or command
+        self._reruns[folder] = command
         here = shlex.quote(str(self._config.invocation_params.dir))
         script = f'#!/bin/sh\ncd {here} || exit\nexec {command} "$@"\n'
         root.save(folder, {SUMMARY: summary_of(self._build, case, attempt, command), RERUN: script})

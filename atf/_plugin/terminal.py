@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import time
@@ -27,27 +27,33 @@ def show_progress(config: pytest.Config, course: Course, finished: int, failed: 
 
 
 def show_ending(
-    config: pytest.Config, run: Run, folder: Path | None, rerun: str, complaints: Iterable[str]
+    config: pytest.Config,
+    run: Run,
+    folder: Path | None,
+    reruns: Mapping[str, str],
+    complaints: Iterable[str],
 ) -> None:
-    """``folder`` holds the report, and ``rerun`` is the command for the first failure."""
+    """``folder`` holds the report, and ``reruns`` has the command for each evidence folder."""
     if config.getoption("no_summary", False):  # As under `atf gate`, which has its own ending.
         _say(config, complaints)
         return
     (build,) = run.builds
     bad = [attempt for _, attempt in build.attempts() if attempt.is_bad]
+    first = next((attempt.evidence for attempt in bad if attempt.evidence), "")
     lines = list(complaints)
     if left := sum(case.outcome in ("not run", "interrupted") for case in build.tests):
         lines.append(f"{left} of {len(build.tests)} tests did not finish.")
     if folder and build.exit_status != pytest.ExitCode.OK:  # A pass ends with pytest's line.
         lines.append(f"report: {folder / 'report.html'}")
-        if first := next((attempt.evidence for attempt in bad if attempt.evidence), None):
+        if first:
             others = f" (and {len(bad) - 1} more beside it)" if bad[1:] else ""
             lines.append(f"evidence: {folder / first}{others}")
     causes = {failure.cause for attempt in bad for failure in attempt.failures[:1]}
-    if causes == {"environment"} or (build.problems and build.exit_status == 3):
+    is_fatal = build.problems and build.exit_status == pytest.ExitCode.INTERNAL_ERROR
+    if causes == {"environment"} or is_fatal:
         cluster = "" if build.cluster == "sandbox" else f" --atf-cluster {build.cluster}"
-        lines.append(f"next: the environment broke, not Slurm. Run `atf doctor{cluster}`.")
-    elif rerun:
+        lines.append(f"the environment broke, not Slurm. Check it with `atf doctor{cluster}`.")
+    if rerun := reruns.get(first):
         lines.append(f"next: rerun {'the first failure' if bad[1:] else 'it'} with: {rerun}")
     elif run.interrupted:
         lines.append("next: the run was interrupted, so start it again.")

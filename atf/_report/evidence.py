@@ -8,12 +8,12 @@ from datetime import datetime, timezone
 from textwrap import indent
 from typing import TYPE_CHECKING
 
+from atf._cluster.events import INPUT, Event
 from atf._report import storage
 from atf._report.redaction import Redactor, names_key_file
 from atf._report.timeline import Moment, timeline
 
 if TYPE_CHECKING:
-    from atf._cluster.events import Event
     from atf._cluster.evidence.findings import Findings
 
 INDEX = "timeline.json"
@@ -89,10 +89,15 @@ def last_lines(text: str, most: int) -> str:
 
 
 def _redacted(event: Event, redact: Redactor) -> Event:
-    source = event.subject if event.kind == "config" else event.text
-    is_key = event.detail and event.kind in ("config", "command") and names_key_file(source)
-    detail = _WITHHELD if is_key else redact(event.detail)
-    return event._replace(subject=redact(event.subject), text=redact(event.text), detail=detail)
+    text, detail = event.text, event.detail
+    if event.kind == "command" and names_key_file(text):
+        command, separator, _ = text.partition(INPUT)
+        if separator and names_key_file(command):
+            text = command + separator + _WITHHELD
+        detail = detail and _WITHHELD
+    elif event.kind == "config" and names_key_file(event.subject):
+        detail = _WITHHELD
+    return event._replace(subject=redact(event.subject), text=redact(text), detail=redact(detail))
 
 
 def _commands(events: list[Event], began: float) -> str:

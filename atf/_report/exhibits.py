@@ -18,7 +18,7 @@ from atf._report.folders import RERUN, SUMMARY
 from atf._report.timeline import MOST_MOMENTS
 
 #: Characters of files in one report, which its failures share equally within the limits below.
-_ROOM = 12 << 20
+_ROOM = 8 << 20
 _LEAST_EACH, _MOST_EACH = 8 << 10, 2 << 20
 #: Later failures have only their traceback and a link to their folder.
 MOST_EXHIBITS = 1000

@@ -23,7 +23,7 @@ _COLOURS = {
     "SIGKILL began",
     "doubtful": "PENDING REQUEUE COMPLETING SUSPENDED SIGSTOP CONFIGURING cancel not",
     "busy": "RUNNING MIXED ALLOCATED busy",
-    "good": "COMPLETED IDLE free started SIGCONT",
+    "good": "COMPLETED IDLE free running started SIGCONT",
 }
 _WORDING = {
     "began": "in force",

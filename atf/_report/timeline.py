@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from atf._cluster.jobs.records import ENDED
@@ -55,11 +56,13 @@ _ALLOCATION = re.compile(r"(?:NodeList=| in \S+ on )([\w.,\[\]-]+)")
 #: Less what every controller says of the saved state that its first start lacks.
 _COMPLAINT = re.compile(r"\b(?:error|fatal): (?!Could not open .*state|NOTE: Trying backup).*")
 _OUT_OF_SERVICE = re.compile("DOWN|DRAIN|FAIL")
+#: What a daemon is found to be at the failure, and the events that have already said so.
+_DAEMON_STATES = {
+    "running": ("started", "sent SIGCONT", "sent SIGSTOP"),
+    "not running": ("stopped", "crashed", "would not start", "sent SIGKILL"),
+}
 #: The events of daemons and faults that change how they stand.
-_STATES = frozenset(
-    {"started", "stopped", "crashed", "would not start", "sent SIGSTOP", "sent SIGCONT"}
-    | {"sent SIGKILL", "began", "ended"}
-)
+_STATES = frozenset(chain(_DAEMON_STATES, *_DAEMON_STATES.values(), ("began", "ended")))
 
 
 @dataclass
@@ -155,6 +158,8 @@ def _without_repeats(moments: list[Moment]) -> Iterator[Moment]:
     for moment in moments:
         moment.text, moment.detail = moment.text[:_LONGEST_TEXT], moment.detail[:_LONGEST_TEXT]
         before = latest.get((moment.kind, moment.subject)) if moment.is_state else None
+        if before and before.text in _DAEMON_STATES.get(moment.text, ()):
+            continue
         if before and moment.kind in ("job", "node"):
             if before.text == moment.text and before.detail in ("", moment.detail):
                 before.detail = moment.detail

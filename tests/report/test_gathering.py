@@ -12,7 +12,7 @@ import pytest
 
 from atf._backends.base import SLURMCTLD
 from atf._clock import Clock
-from atf._cluster.events import MOST_EVENTS, Event, Events
+from atf._cluster.events import INPUT, MOST_EVENTS, Event, Events
 from atf._cluster.evidence.findings import Crew, Findings, Log
 from atf._formats.log_time import stamp_of
 from atf._hosts.base import Result
@@ -90,6 +90,7 @@ def test_a_folder_is_cut_to_size_and_its_links_still_fit(monkeypatch):
 def test_the_content_of_a_key_file_is_withheld():
     events = [
         Event(1, "command", "root", "base64 /etc/munge/munge.key", "c2VjcmV0", 0.1, "exit 0"),
+        Event(1, "command", "root", f"tee slurm.key{INPUT}c2VjcmV0", "c2VjcmV0", 0.1, "exit 0"),
         Event(1, "config", "/etc/slurm/jwt_hs256.key", "created", "+c2VjcmV0"),
     ]
     files = evidence.files_of(Findings(0, 2, events), Redactor())

@@ -76,6 +76,15 @@ def test_a_long_log_is_cut_but_keeps_the_lines_that_are_linked(tmp_path, monkeyp
     assert any("JobId=5" in page.text_of(link) for link in page.links_in_pictures)
 
 
+def test_of_two_thousand_failures_few_are_built_at_once_and_all_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(exhibits, "MOST_EXHIBITS", 30)
+    attempt = failed(tmp_path, "t", evidence.files_of(captured("24.11"), Redactor()))
+    cases = [Case(f"test_{number}", [attempt]) for number in range(2000)]
+    source = render(Run([Build("b", tests=cases)]), tmp_path)
+    counts = map(source.count, ('class="failure"', "<template>", "<svg", "no room left"))
+    assert list(counts) == [2000, 1975, 30, 1970]
+
+
 def test_evidence_that_is_gone_damaged_or_a_link_is_left_out(tmp_path):
     damaged = failed(tmp_path, "damaged", {"timeline.json": "{"})
     linked = failed(tmp_path, "linked", {})

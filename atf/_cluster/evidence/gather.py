@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
+from atf._backends.choice import SANDBOX
 from atf._cluster.config.files import DBD_CONF
 from atf._cluster.daemons.control import called_for
 from atf._cluster.events import MOST_EVENTS, Event, Kind
@@ -29,9 +30,9 @@ if TYPE_CHECKING:
     from atf._cluster.evidence.window import Window
 
 #: Real seconds for one of Slurm's clients, which would retry a dead controller for far longer.
-_PATIENCE = 4
+_PATIENCE = 8
 #: The nodes that the test touched come first.
-_MOST_NODES = 16
+_MOST_NODES, _MOST_SANDBOX_NODES = 16, 64
 _MOST_CONFIG_FILES = 40
 _MOST_HOOK_RUNS = 200
 _MOST_ACCOUNTED_JOBS = 200
@@ -50,6 +51,7 @@ class _Inquiry:
     def __init__(self, cluster: Cluster, window: Window) -> None:
         self._cluster = cluster
         self._backend = cluster._backend
+        self._in_sandbox = self._backend.name == SANDBOX
         self._found = Findings(window.began, cluster._clock.time(), cluster._events.all())
         self._found.is_shared = not self._backend.throwaway
         self._logs = LogReader(cluster, window, self._found)
@@ -81,7 +83,7 @@ class _Inquiry:
         )
 
     def _further_steps(self, records: list[JobRecord]) -> Iterator[Step]:
-        if SLURMDBD in self._daemons or self._backend.supplies_database:
+        if SLURMDBD in self._daemons or self._in_sandbox:
             yield DBD_CONF, partial(self._copy, SLURMDBD, self._backend.config_dir / DBD_CONF)
         if SLURMDBD in self._daemons and records:
             yield "the accounting records", partial(self._read_accounting, records)
@@ -90,16 +92,18 @@ class _Inquiry:
                 yield f"the records of {change.describe()}", partial(self._read_hook, change)
         yield from jobs.output_steps(self._cluster, self._found, records)
         servers = [daemon for daemon in self._daemons if daemon.program != "slurmd"]
-        for daemon in (*servers, *self._choose_slurmds(records)):
+        daemons = [*servers, *self._choose_slurmds(records)]
+        yield "the state of daemons", partial(self._read_daemons, daemons)
+        for daemon in daemons:
             if daemon != SLURMCTLD:
                 yield f"the log of {daemon}", partial(self._logs.read, daemon)
-        if self._backend.supplies_database:  # Only a sandbox keeps these services' output.
+        if self._in_sandbox:  # Only a sandbox keeps these services' output.
             for service in map(Daemon, ("slurmrestd", "sackd")):
                 yield f"the log of {service}", partial(self._logs.read, service, required=False)
 
     def _ask(self, *command: str, server: Daemon = SLURMCTLD) -> str:
         if self._is_down(server):
-            raise SlurmError(f"{server} was not running.")
+            raise SlurmError(f"{server} was down or paused.")
         login, timeout = self._backend.login, _PATIENCE * self._cluster._clock.rate
         user = login.admin if self._backend.throwaway else None
         result = login.run(command, user=user, cwd="/", env=_CLIENT_VARIABLES, timeout=timeout)
@@ -150,6 +154,11 @@ class _Inquiry:
         self._found.files["nodes.txt"] = text
         self._nodes = _parse(text)
 
+    def _read_daemons(self, daemons: list[Daemon]) -> None:
+        running = self._cluster.daemons._control.running(daemons)
+        for daemon in daemons:
+            self._saw("daemon", daemon, "running" if daemon in running else "not running", None)
+
     def _read_partitions(self) -> None:
         self._found.files["partitions.txt"] = self._ask("scontrol", "--all", "show", "partitions")
 
@@ -170,9 +179,9 @@ class _Inquiry:
         ranked = sorted(
             dict.fromkeys(names), key=lambda n: [n not in s for s in (used, words, out)]
         )
-        if len(ranked) > _MOST_NODES:
-            self._found.gaps.append(f"Only {_MOST_NODES} of {len(ranked)} nodes have their log.")
-        chosen = ranked[:_MOST_NODES]
+        chosen = ranked[: _MOST_SANDBOX_NODES if self._in_sandbox else _MOST_NODES]
+        if len(chosen) < len(ranked):
+            self._found.gaps.append(f"Only {len(chosen)} of {len(ranked)} nodes have their log.")
         for node in self._nodes:
             if node.name in chosen:
                 self._saw("node", node.name, node._full_state, node.reason)

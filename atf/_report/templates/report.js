@@ -8,6 +8,12 @@ const rows = [...document.querySelectorAll("#matrix tbody tr")].map((element) =>
 }));
 for (const failure of document.querySelectorAll(".failure")) {
   rows[failure.dataset.row].failures.push(failure);
+  failure.addEventListener("toggle", () => build(failure));
+}
+
+function build(failure) {
+  const template = failure?.querySelector("template");
+  template?.replaceWith(template.content);
 }
 
 // With no outcome ticked, all are shown. A failure is hidden with its row.
@@ -29,6 +35,7 @@ function filter() {
 
 // Browsers do not all open the folds around a link's target.
 function reveal(hash) {
+  build(document.getElementById(hash.match(/failure-\d+/)?.[0]));
   const target = document.getElementById(hash.slice(1));
   for (let fold = target?.closest("details"); fold; fold = fold.parentElement.closest("details")) {
     fold.open = true;
