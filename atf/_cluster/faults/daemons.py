@@ -27,7 +27,7 @@ _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; don
 
 
 @dataclass(frozen=True)
-class DaemonFault(FaultChange):
+class _DaemonChange(FaultChange):
     program: str
     #: Empty, unless the program is slurmd.
     nodes: Sequence[str]
@@ -38,7 +38,7 @@ class DaemonFault(FaultChange):
 
 
 @dataclass(frozen=True)
-class DaemonKilled(DaemonFault):
+class DaemonKilled(_DaemonChange):
     stage = Stage.DAEMONS
 
     def describe(self) -> str:
@@ -49,7 +49,7 @@ class DaemonKilled(DaemonFault):
 
 
 @dataclass(frozen=True)
-class DaemonPaused(DaemonFault):
+class DaemonPaused(_DaemonChange):
     stage = Stage.FAULTS
 
     def describe(self) -> str:
