@@ -62,7 +62,7 @@ def test_each_attempt_has_its_own_facts(slurm, accounted):
     if accounted:
         assert first.start <= first.end < second.start
         assert (first.record["State"], second.record["State"]) == ("REQUEUED", "COMPLETED")
-        assert slurm.jobs.get(job.id).attempts == [first, second]
+        assert [each.nodes for each in slurm.jobs.get(job.id).attempts] == 2 * [["node2"]]
     else:
         assert first.record is second.record is None
         unseen, _ = slurm.jobs.get(job.id).attempts
