@@ -113,7 +113,11 @@ def cut(cluster: Cluster, hosts: NodeSet, others: NodeSet | None) -> Fault:
     # A shared file system may hang with it, and that can keep even root from logging in.
     cluster._require_consent(Consent.DISPOSABLE, "Cutting the network")
     places.set_apart(cluster, "Cutting the network", near, far)
-    sides = [[_survey(cluster, place, b) for place in a] for a, b in ((near, far), (far, near))]
+    names = [_slurms_addresses(cluster, side) for side in (far, near)]
+    sides = [
+        [_survey(cluster, place, opposite) for place in side]
+        for side, opposite in zip((near, far), names, strict=True)
+    ]
     for ends, opposite in (sides, sides[::-1]):
         _require_own_link_spared(ends, opposite)
     routes = [[end.place, *sorted(end.lost)] for ends in sides for end in ends]
@@ -128,10 +132,9 @@ def cut(cluster: Cluster, hosts: NodeSet, others: NodeSet | None) -> Fault:
     return fault
 
 
-def _survey(cluster: Cluster, place: str, opposite: Sequence[str]) -> _End:
+def _survey(cluster: Cluster, place: str, names: Sequence[str]) -> _End:
     __tracebackhide__ = True
     host = places.host_at(cluster, place)
-    names = _slurms_addresses(cluster, opposite)
     lines = run_script(host, f"examine {place}", _SURVEY, *names).decode().splitlines()
     if obstacles := [line[1:] for line in lines if line.startswith("!")]:
         raise Unavailable(f"Cutting the network is not possible: {place} {obstacles[0]}.")
