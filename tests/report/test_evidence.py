@@ -73,7 +73,7 @@ def test_a_fixtures_error_is_seen_before_our_clean_up(failures):
 def test_a_fault_is_still_in_force_and_what_it_hides_is_named(failures):
     timeline = json.loads(failures.text("test_under_a_fault", "timeline.json"))
     assert [m["text"] for m in timeline["moments"] if m["kind"] == "fault"] == ["began"]
-    assert "Missing the state of jobs: slurmctld was down or paused." in timeline["gaps"]
+    assert "Missing the state of jobs: slurmctld could not answer." in timeline["gaps"]
     assert "SlurmctldHost" in failures.text("test_under_a_fault", "slurm.conf")
 
 

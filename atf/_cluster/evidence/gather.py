@@ -103,7 +103,7 @@ class _Inquiry:
 
     def _ask(self, *command: str, server: Daemon = SLURMCTLD) -> str:
         if self._is_down(server):
-            raise SlurmError(f"{server} was down or paused.")
+            raise SlurmError(f"{server} could not answer.")
         login, timeout = self._backend.login, _PATIENCE * self._cluster._clock.rate
         user = login.admin if self._backend.throwaway else None
         result = login.run(command, user=user, cwd="/", env=_CLIENT_VARIABLES, timeout=timeout)
