@@ -11,8 +11,6 @@ from atf._errors import UsageError
 from atf._report import renderings, storage
 from atf._report.record import Run
 
-_HEAD = 2048
-
 
 class Artifacts:
     """The latest verdict is at the top. Each command keeps its evidence in a new subfolder."""
@@ -47,20 +45,15 @@ class Artifacts:
                 self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
 
     def _refuse_strangers(self) -> None:
-        folder = self.directory
-        signatures = {folder / name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}
-        signatures[folder / storage.RECORD] = r'^\{\s*"format": \d+,\s*"builds"'
-        signatures[folder / storage.REPORT] = '<meta name="generator" content="slurm-atf'
-        if self._junit_file:
-            signatures[self._junit_file] = "<testsuite"
-        for file, signature in signatures.items():
-            if file.is_file() and file.stat().st_size:
-                with file.open(encoding="utf-8", errors="replace") as stream:
-                    if not re.search(signature, stream.read(_HEAD)):
-                        raise UsageError(
-                            f"{file} is not from an earlier run, and would be overwritten. "
-                            "Move it, or write the results elsewhere."
-                        )
+        own = {name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}
+        file = storage.stranger_in(self.directory, own | storage.SIGNATURES)
+        if not file and (junit := self._junit_file):
+            file = storage.stranger_in(junit.parent, {junit.name: "<testsuite"})
+        if file:
+            raise UsageError(
+                f"{file} is not from an earlier run, and would be overwritten. "
+                "Move it, or write the results elsewhere."
+            )
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -9,13 +9,12 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
+from atf._backends.choice import SANDBOX
 from atf._backends.runtimes import spec
 from atf._backends.settings import document, lookup
 from atf._backends.settings.model import Attached, Owned
 from atf._checkout import existing_targets
 from atf._errors import UsageError
-
-_SANDBOX = "sandbox"
 
 
 @dataclass(frozen=True)
@@ -54,14 +53,14 @@ class Chooser:
 
     def one(self, word: str, slurm: str | None, cluster: str | None) -> Choice:
         """A cluster's name or a SPEC. The ``--atf-*`` option of the other kind completes it."""
-        if word == _SANDBOX:
+        if word == SANDBOX:
             return Choice(slurm and _checked_spec(slurm), word)
         if "/" not in word and word in self._clusters:
             return Choice(_checked_spec(slurm) if slurm else "", word)
         try:
             choice = Choice(_checked_spec(word), cluster)
         except UsageError as error:
-            names = [_SANDBOX, *self._clusters]
+            names = [SANDBOX, *self._clusters]
             hint = document.nearest(word, names)
             raise UsageError(f"{error} Or name a cluster: {', '.join(names)}.{hint}") from None
         if slurm:
@@ -71,7 +70,7 @@ class Chooser:
         return choice
 
     def _cluster(self, name: str) -> Attached | Owned | None:
-        return None if name == _SANDBOX else lookup.cluster(name, self._project)
+        return None if name == SANDBOX else lookup.cluster(name, self._project)
 
     @cached_property
     def _clusters(self) -> dict[str, Attached | Owned]:

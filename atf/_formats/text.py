@@ -1,6 +1,10 @@
-"""Small helpers for the text in error messages."""
+"""Small helpers for the text in error messages and reports."""
 
+import re
 import reprlib
+
+#: What terminals obey, what XML cannot hold, and marks that would reverse the text around them.
+_INVISIBLE = r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
 def brief(text: str) -> str:
@@ -8,6 +12,11 @@ def brief(text: str) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = 80
     return shortener.repr(text)
+
+
+def visible(text: str) -> str:
+    """Spell out control characters, other than tabs and line feeds."""
+    return re.sub(_INVISIBLE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def span(seconds: float) -> str:

@@ -107,9 +107,9 @@ class Witness:
                 findings = self._findings_for(error) if self._left > 0 else None
                 self._left -= 1
             if findings:
-                redact.learn(evidence.texts_of(findings))
+                evidence.learn_secrets(redact, findings.events, findings)
             elif self._cluster:
-                redact.learn({f"{e.text}\n{e.detail}" for e in self._cluster._events.all()})
+                evidence.learn_secrets(redact, self._cluster._events.all(), None)
         finally:
             if error is not None:
                 notes["failure"] = asdict(describe(report, error, module, redact))

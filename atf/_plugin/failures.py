@@ -51,7 +51,10 @@ def censor(report: Report, redact: Callable[[str], str]) -> None:
             crash.message = clean(crash.message)
         for entry in traceback.reprentries:
             for part in filter(None, (entry, getattr(entry, "reprlocals", None))):
-                part.lines = clean("\n".join(part.lines)).split("\n") if part.lines else []
+                if part.lines and part.lines[-1].endswith("\n"):  # Python's own style.
+                    part.lines = clean("".join(part.lines)).splitlines(keepends=True)
+                elif part.lines:
+                    part.lines = clean("\n".join(part.lines)).split("\n")
             if arguments := getattr(entry, "reprfuncargs", None):
                 arguments.args = [(name, clean(value)) for name, value in arguments.args]
     if (text := report.longreprtext) != printable(text):

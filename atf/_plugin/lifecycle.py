@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -205,7 +205,8 @@ class Lifecycle:
             if problem := self.current.sharing.problem:
                 notes_of(report)["lines"].append(f"jobs and hooks cannot see tmp_path: {problem}.")
             notes_of(report)["build"] = _build_of(cluster)
-            if call.when == "setup":
+        if call.when == "setup" and (self.current or self._run.settings.artifacts):
+            with suppress(UsageError):  # Without a cluster, the mark may be another plugin's.
                 notes_of(report)["tickets"] = [ticket.fields for ticket in marks.tickets_of(item)]
         if report.failed or (call.excinfo and hasattr(report, "wasxfail")):
             if report.failed and self.current:

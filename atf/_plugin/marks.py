@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from _pytest.nodes import Node
 
 _TICKET_SIGNATURE = 'ticket(id, fixed_in="26.05.6" or ["25.11.4", "26.05.6"], symptom=REGEX)'
+_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 
 
 def validate(item: pytest.Item) -> None:
@@ -63,7 +64,10 @@ class Ticket:
     def fields(self) -> dict[str, Any]:
         """As a run record has them."""
         versions = [self.fixed_in] if isinstance(self.fixed_in, str) else self.fixed_in or ()
-        symptom = getattr(self.symptom, "pattern", self.symptom)
+        symptom = self.symptom
+        if isinstance(symptom, re.Pattern):
+            flags = "".join(letter for letter, flag in _FLAGS.items() if symptom.flags & flag)
+            symptom = f"(?{flags}){symptom.pattern}" if flags else symptom.pattern
         return {"id": self.id, "fixed_in": list(map(str, versions)), "symptom": symptom}
 
     def explains(self, failure: pytest.ExceptionInfo[BaseException]) -> bool:

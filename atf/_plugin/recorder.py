@@ -6,6 +6,7 @@ import os
 import shlex
 import signal
 import threading
+from collections import Counter
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -168,6 +169,7 @@ class Recorder:
             self._cases.setdefault(test, Case(test, [Attempt("interrupted")]))
         ids = dict.fromkeys([*course.selected, *self._cases])
         build.tests = [self._cases.get(test) or Case(test) for test in ids]
+        self._put_worst_namesake_last()
         self._add_unreported_tickets()
         self._describe_build()
         build.notes = [redact(line) for line in course.lines]
@@ -195,6 +197,13 @@ class Recorder:
         else:
             self._build.problems = problems
         return record
+
+    def _put_worst_namesake_last(self) -> None:
+        """Tests outside the rootdir may share an id. One's pass is no rerun of another."""
+        counts = Counter(self._course.selected)
+        for case in self._build.tests:
+            if counts[case.id] > 1:
+                case.attempts.sort(key=lambda each: (each.is_bad, each.outcome != "passed"))
 
     def _add_unreported_tickets(self) -> None:
         """Of tests that never ran. xdist's controller has no items to ask."""

@@ -35,11 +35,14 @@ class Index:
     gaps: list[str] = field(default_factory=list)
 
 
-def texts_of(findings: Findings) -> Iterable[str]:
-    """All in which a secret may be named."""
-    yield from findings.files.values()
-    yield from ("\n".join(log.lines) for log in findings.logs.values())
-    yield from {f"{event.text}\n{event.detail}" for event in findings.events}
+def learn_secrets(redact: Redactor, events: Iterable[Event], findings: Findings | None) -> None:
+    """From all in which one may be named."""
+    if findings:
+        redact.learn(findings.files.values())
+        redact.learn("\n".join(log.lines) for log in findings.logs.values())
+    for text, detail in dict.fromkeys((event.text, event.detail) for event in events):
+        redact.learn([text, detail])
+        redact.learn_output(text, detail)
 
 
 def files_of(findings: Findings, redact: Redactor) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import shutil
 from collections.abc import Mapping
@@ -28,7 +29,9 @@ class RunFolder:
         self.path = path
         self._room = MOST_IN_RUN
         path.mkdir(parents=True, exist_ok=True)
-        set_aside(path)
+        if file := storage.stranger_in(path):
+            raise FileExistsError(errno.EEXIST, f"its {file.name} is not from an earlier run")
+        _set_aside(path)
 
     @property
     def is_full(self) -> bool:
@@ -69,19 +72,19 @@ def summary_of(build: Build, case: Case, attempt: Attempt, rerun: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def set_aside(directory: Path) -> None:
+def _set_aside(directory: Path) -> None:
     """Keep the run that a folder holds as its ``previous``, in place of the one before."""
     if not (entries := _entries_of_run(directory)):
         return
     previous = directory / PREVIOUS
+    if previous.is_symlink() or previous.is_file() or storage.stranger_in(previous):
+        return  # That is the user's. The new run just replaces our record and report.
     for entry in _entries_of_run(previous):
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     previous.mkdir(exist_ok=True)
     for entry in entries:
-        target = previous / entry.relative_to(directory)
-        target.parent.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):  # Something of the user's has that name.
-            entry.rename(target)
+            entry.rename(previous / entry.name)
 
 
 def _entries_of_run(directory: Path) -> list[Path]:
@@ -91,7 +94,7 @@ def _entries_of_run(directory: Path) -> list[Path]:
     except UsageError:
         return []
     names = {attempt.evidence for build in run.builds for _, attempt in build.attempts()}
-    folders = [directory / name for name in names if name and Path(name).parts]
+    folders = [directory / name for name in names if name and len(Path(name).parts) == 1]
     folders = [path for path in folders if (path / SUMMARY).is_file() and not path.is_symlink()]
     files = (directory / storage.REPORT, directory / storage.RECORD)
     # A verdict's evidence is in a folder that no other run uses, and is never removed.

@@ -35,8 +35,7 @@ def judge(run: Run, policy: Policy, baseline: Run | None = None) -> Run:
     reasons = [CANCELLED] if run.interrupted else []
     for build in run.builds:
         problems = _Court(build, policy, baseline).sit(run.interrupted)
-        cases = [*build.uncollected, *build.tests]
-        blocking = [case for case in cases if case.judgement and case.judgement.tone != "good"]
+        blocking = [c for c in build.cases if c.judgement and c.judgement.tone != "good"]
         tones |= {case.judgement.tone for case in blocking if case.judgement}
         if problems:
             tones.add("doubtful")
@@ -90,7 +89,7 @@ class _Court:
     def sit(self, interrupted: bool) -> list[str]:
         """Give each test its judgement, add those that are missing, and return other problems."""
         build = self._build
-        for case in (*build.uncollected, *build.tests):
+        for case in build.cases:
             case.judgement = self._judge(case)
         problems = list(build.problems) if interrupted else troubles(build)
         if build.tests or not (problems or interrupted):
@@ -173,7 +172,7 @@ class _Court:
 
     def _missing(self) -> Iterator[Case]:
         build = self._build
-        present = dict.fromkeys(case.id for case in (*build.uncollected, *build.tests))
+        present = dict.fromkeys(case.id for case in build.cases)
         reasons = {
             test: "It is required, but was deselected."
             for test in build.deselected
@@ -239,7 +238,7 @@ def _comparable(rule: Rule, tests: Iterable[str]) -> set[str]:
 
 def _remarks(run: Run, policy: Policy) -> Iterator[str]:
     """What deserves a look, but leaves the verdict as it is."""
-    cases = [case for build in run.builds for case in (*build.uncollected, *build.tests)]
+    cases = [case for build in run.builds for case in build.cases]
     accepted = tally(case for case in cases if case.judgement and case.judgement.tone == "good")
     del accepted[PASSED]
     if accepted:

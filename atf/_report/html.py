@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from atf._formats.text import span
+from atf._formats.text import span, visible
 from atf._report import matrix, picture
 from atf._report.exhibits import Exhibits
 from atf._report.record import Run
-
-#: Control characters, lone surrogates, and marks that would reverse the text around them.
-_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def render(run: Run, directory: Path) -> str:
@@ -44,6 +40,4 @@ def render(run: Run, directory: Path) -> str:
 
 
 def _visible(value: object) -> object:
-    if type(value) is not str:
-        return value
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], value.replace("\r\n", "\n"))
+    return visible(value.replace("\r\n", "\n")) if type(value) is str else value

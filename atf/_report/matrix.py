@@ -80,7 +80,7 @@ def rows_of(run: Run) -> list[Row]:
     """What needs attention comes first, and otherwise the order is that of collection."""
     by_id: dict[str, Row] = {}
     for column, build in enumerate(run.builds):
-        for case in (*build.uncollected, *build.tests):
+        for case in build.cases:
             row = by_id.setdefault(case.id, Row(case.id, [None] * len(run.builds)))
             row.cells[column] = Cell.of(case)
     rows = sorted(by_id.values(), key=lambda r: min(_TONES.index(c.tone) for c in r.cells if c))
@@ -106,7 +106,7 @@ def tally(cells: Iterable[Cell | None]) -> list[tuple[str, str, int]]:
 
 def headline(run: Run) -> Verdict:
     """What stands in for the verdict of a plain pytest run."""
-    cells = [Cell.of(case) for b in run.builds for case in (*b.uncollected, *b.tests)]
+    cells = [Cell.of(case) for build in run.builds for case in build.cases]
     counts = ", ".join(f"{number} {label}" for label, _, number in tally(cells))
     problems = [problem for build in run.builds for problem in build.problems]
     tone: Tone = "doubtful"

@@ -132,8 +132,12 @@ class Build:
     #: pytest's. ``None`` if it did not live to give one.
     exit_status: int | None = None
 
+    @property
+    def cases(self) -> list[Case]:
+        return [*self.uncollected, *self.tests]
+
     def attempts(self) -> Iterator[tuple[Case, Attempt]]:
-        for case in (*self.uncollected, *self.tests):
+        for case in self.cases:
             yield from ((case, attempt) for attempt in case.attempts)
 
     def move_evidence_under(self, folder: str) -> None:

@@ -25,10 +25,12 @@ _LIKELY = rf"""{_NAME}(?:["']?:[ \t]*|[ \t]+=[ \t]*)(?![\w.]+\(|[:=/]){_WORD}"""
 #: The ways to write a secret. They are slow to search for, so each is listed under a cue that a
 #: line in lower case must have first.
 _FORMS = {
-    rf"{_CUE}=": [rf"{_NAME}=(?!=){value}" for value in _VALUES],
+    # A bare "pass" may also be a count of tests.
+    rf"{_CUE}=": [rf"(?:{_NAME}|\bpass(?!=\d{{1,4}}\b))=(?!=){value}" for value in _VALUES],
     rf"{_CUE}\W{{1,40}}[\"']": [
         rf"""{_NAME}(?:\\?["']\]?)?[ \t]*[:=][ \t]*{_QUOTED}""",
         rf"""\(["']\w*{_NAME}["'],\s*{_QUOTED}""",
+        rf"""["']--(?:[\w-]{{0,40}}{_NAME}|pass)["'],\s*{_QUOTED}""",
         rf"password ?\(\s*{_QUOTED}",
     ],
     rf"{_CUE} +[^ -]": [
@@ -37,6 +39,10 @@ _FORMS = {
     " -p": [
         rf"\b(?:(?:mysql|mariadb)[^\n|;&]{{0,400}}? (?-i:-p)|sshpass +-p *){value}"
         for value in _VALUES
+    ],
+    "[\"']-p": [
+        r"""\b(?:mysql|mariadb)[^\n\]]{0,400}?["'](?-i:-p)(?P<value>[^\s"']+)["']""",
+        rf"""\bsshpass["'],\s*["']-p["'],\s*{_QUOTED}""",
     ],
     " --?u": [rf"\bcurl [^\n|;&]{{0,400}}?(?:-u|--user)[= ][^\s:]{{1,200}}:{_WORD}"],
     "identified": [rf"identified by\s*{_QUOTED}"],
@@ -55,13 +61,15 @@ _PATTERNS = {
 }
 #: Quicker still, and most lines have none of these.
 _ANY_CUE = re.compile(
-    "pass|pwd|secret|token|jwt|credential|key| -p| --?u|identified|://|bearer|authoriz|eyj|munge:"
+    "pass|pwd|secret|token|jwt|credential|key|-p| --?u|identified|://|bearer|authoriz|eyj|munge:"
 )
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----).*?(?=-----END |\Z)", re.DOTALL
 )
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _KEY_FILE = re.compile(r"\.(?:key|pem|jwks|keytab)\b|jwks\.json|\bid_(?:rsa|ecdsa|ed25519)\b")
+#: A run of Base64 or hexadecimal digits, and not a word or a path.
+_ENCODED = re.compile(r"(?<![\w+/.-])(?=[A-Za-z+/]*\d)[A-Za-z0-9+/]{16,}={0,2}(?![\w+/.=-])")
 #: Stand-ins for a value, and the paths that AccountingStoragePass and jwt_key take.
 _NO_SECRET = re.compile(
     r"\(null\)?|None|True|False|\{\w+\}?|\$\{?[A-Z_]+\}?|\$\(.*|\[redacted.*"
@@ -83,6 +91,11 @@ class Redactor:
         for text in texts:
             lines = dict.fromkeys(text.split("\n"))
             self.remember(secret for line in lines for secret in _secrets_in(line))
+
+    def learn_output(self, command: str, output: str) -> None:
+        """What a command has printed of a key file may be printed again, or be asserted on."""
+        if names_key_file(command):
+            self.remember(_ENCODED.findall(output))
 
     def learn_variables(self, variables: Mapping[str, str]) -> None:
         self.remember(value for name, value in variables.items() if _SECRET_NAME.search(name))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from atf._formats.text import visible
 from atf._report.record import Build, Case, Judgement, Run, Verdict
 from atf._report.soundness import listing, tally
 
@@ -25,15 +26,13 @@ _ROUTINE = ("skipped", "expected to fail")
 #: The heading of a build says as much.
 _VERSION_NOTE = re.compile(r"Slurm \S+ \(.* on cluster ")
 _PASSES = ("passed", "now passing", "flaky")
-#: Terminals obey these, and XML cannot hold most of them.
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def text(run: Run, directory: Path) -> str:
     """For a terminal, where the end is seen first. Evidence is under ``directory``."""
     lines = []
     for build in run.builds:
-        lines.append(f"{_title(build)}: {listing(tally(_cases(build))) or 'no tests'}")
+        lines.append(f"{_title(build)}: {listing(tally(build.cases)) or 'no tests'}")
         findings = [
             (case, judgement)
             for case, judgement in _findings(build)
@@ -52,7 +51,7 @@ def text(run: Run, directory: Path) -> str:
     verdict = _verdict(run)
     lines += ["", f"Verdict: {verdict.result.upper()}"]
     lines += ["  " + "\n      ".join(_excerpt(reason, _TEXT_LINES)) for reason in verdict.reasons]
-    return _printable("\n".join(lines)) + "\n"
+    return visible("\n".join(lines)) + "\n"
 
 
 def as_json(run: Run) -> str:
@@ -68,7 +67,7 @@ def as_json(run: Run) -> str:
                 "name": build.name,
                 "version": build.version,
                 "cluster": build.cluster,
-                "counts": tally(_cases(build)),
+                "counts": tally(build.cases),
                 "tests": [
                     {
                         "id": case.id,
@@ -102,7 +101,7 @@ def junit(run: Run) -> str:
         _add_suite(root, build, properties)
     ElementTree.indent(root)
     body = ElementTree.tostring(root, encoding="unicode")
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{_printable(body)}\n'
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{visible(body)}\n'
 
 
 def markdown(run: Run) -> str:
@@ -112,7 +111,7 @@ def markdown(run: Run) -> str:
     if verdict.reasons:
         blocks.append(_fenced("\n".join(verdict.reasons)))
     for build in run.builds:
-        blocks += [f"## {_code(_title(build))}", f"{listing(tally(_cases(build))) or 'No tests'}."]
+        blocks += [f"## {_code(_title(build))}", f"{listing(tally(build.cases)) or 'No tests'}."]
         findings = _findings(build)
         for case, judgement in findings[:_MARKDOWN_TESTS]:
             blocks.append(f"**{judgement.label}**: {_code(case.id)}")
@@ -120,7 +119,7 @@ def markdown(run: Run) -> str:
                 blocks.append(_fenced(judgement.reason))
         if findings[_MARKDOWN_TESTS:]:
             blocks.append(f"And {len(findings) - _MARKDOWN_TESTS} more, in report.html.")
-    return _printable("\n\n".join(blocks)) + "\n"
+    return visible("\n\n".join(blocks)) + "\n"
 
 
 #: By the name of each format but text: its file, and what makes it.
@@ -175,12 +174,8 @@ def _title(build: Build) -> str:
     return f"{build.name} ({slurm}{warp})"
 
 
-def _cases(build: Build) -> list[Case]:
-    return [*build.uncollected, *build.tests]
-
-
 def _judged(build: Build) -> Iterator[tuple[Case, Judgement]]:
-    return ((case, case.judgement) for case in _cases(build) if case.judgement)
+    return ((case, case.judgement) for case in build.cases if case.judgement)
 
 
 def _findings(build: Build) -> list[tuple[Case, Judgement]]:
@@ -199,10 +194,6 @@ def _excerpt(reason: str, most: int) -> list[str]:
         line[:_LONGEST_LINE] + ("..." if line[_LONGEST_LINE:] else "") for line in lines[:most]
     ]
     return shown + (["..."] if lines[most:] else [])
-
-
-def _printable(content: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], content)
 
 
 def _fenced(content: str) -> str:

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-#: Never taken unasked: a site's hosts and credentials, and what Python leaves lying about.
-_PRIVATE = ("atf.yaml", "id_*", "*.key", "*.pem", "*.pyc", "__pycache__", ".*")
+from atf._report.redaction import names_key_file
+
+#: Like key files, never taken unasked: a site's hosts, and what Python leaves lying about.
+_PRIVATE = ("atf.yaml", "id_*", "*.pyc", "__pycache__", ".*")
 _LONGEST_NAME = 200
 #: A folder with more files has its name in common with a word like "build" by chance.
 _LARGEST_FOLDER = 200
@@ -45,7 +47,8 @@ def files_under(path: Path, *, private: bool = False) -> Iterator[Path]:
     """A file, or the regular files in a folder. Links to folders are not followed."""
 
     def wanted(name: str) -> bool:
-        return name != "__pycache__" if private else not any(map(Path(name).match, _PRIVATE))
+        is_private = names_key_file(name) or any(map(Path(name).match, _PRIVATE))
+        return name != "__pycache__" if private else not is_private
 
     if os.path.isfile(path) and wanted(path.name):
         yield path

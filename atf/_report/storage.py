@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -20,7 +22,13 @@ T = TypeVar("T")
 FORMAT = 1
 RECORD, REPORT = "run.json", "report.html"
 MOST_BYTES = 128 << 20
+#: What stands near the top of each of those files, and tells it from one of the user's.
+SIGNATURES = {
+    RECORD: r'^\{\s*"format": \d+,\s*"builds"',
+    REPORT: '<meta name="generator" content="slurm-atf',
+}
 
+_HEAD = 2048
 _NAMES = {
     str: "text",
     int: "a whole number",
@@ -90,6 +98,16 @@ def replace_file(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def stranger_in(directory: Path, signatures: Mapping[str, str] = SIGNATURES) -> Path | None:
+    """A file that has one of these names, but not its signature."""
+    for name, signature in signatures.items():
+        if (file := directory / name).is_file() and file.stat().st_size:
+            with file.open(encoding="utf-8", errors="replace") as stream:
+                if not re.search(signature, stream.read(_HEAD)):
+                    return file
+    return None
 
 
 def _document(content: bytes) -> dict[str, object]:

@@ -70,17 +70,19 @@ class _Hearing:
         #: The rounds in which some test showed the bug, and those tests.
         self.sightings: set[int] = set()
         self.witnesses: set[str] = set()
-        #: Each test and exception of a teardown that failed after the bug.
+        #: Each module and round in which it showed.
+        self._moments: set[tuple[str, int]] = set()
+        #: Each test and exception of a teardown that failed after the bug, in the same module.
         self._aftermath: set[tuple[str, str]] = set()
         self._shared_aftermath = after._aftermath if after else set()
-        for case in (*build.uncollected, *build.tests):
+        for case in build.cases:
             case.judgement = self._judge(case)
 
     def doubts(self) -> Iterator[str]:
         build = self.build
         unclear = [
             f"{case.id}: {case.judgement.reason}"
-            for case in (*build.uncollected, *build.tests)
+            for case in build.cases
             if case.judgement and case.judgement.tone == "doubtful"
         ]
         more = f" (and {len(unclear) - 1} more)" if unclear[1:] else ""
@@ -99,15 +101,17 @@ class _Hearing:
     def _judge(self, case: Case) -> Judgement:
         doubts, bugs = [], []
         for turn, attempt in enumerate(case.attempts):
-            failure = attempt.failure_in("call")
-            if doubt := self._doubt(case, attempt):
+            # pytest books the teardown of a module's fixture to that module's last test.
+            moment = case.id.partition("::")[0], turn
+            if doubt := self._doubt(case, attempt, is_after_bug=moment in self._moments):
                 doubts.append(doubt)
-            elif failure:
+            elif attempt.failure_in("call"):
                 bugs.append(attempt)
                 self.sightings.add(min(turn, self._repeat - 1))  # Another plugin may add attempts.
                 self.witnesses.add(case.id)
-                if teardown := attempt.failure_in("teardown"):
-                    self._aftermath.add((case.id, teardown.exception))
+                self._moments.add(moment)
+            if moment in self._moments and (teardown := attempt.failure_in("teardown")):
+                self._aftermath.add((case.id, teardown.exception))
         if doubts:
             return Judgement(UNCLEAR, "doubtful", doubts[0])
         if len(case.attempts) < self._repeat:
@@ -120,7 +124,7 @@ class _Hearing:
         parts = rate, _quote(bugs[0].failures[0]), _aside(bugs[0].failure_in("teardown"))
         return Judgement(BUG, "bad", "\n".join(filter(None, parts)))
 
-    def _doubt(self, case: Case, attempt: Attempt) -> str | None:
+    def _doubt(self, case: Case, attempt: Attempt, *, is_after_bug: bool) -> str | None:
         """Why an attempt is neither a pass nor the bug."""
         in_body = [failure for failure in attempt.failures if failure.phase == "call"]
         for failure in in_body:  # Subtests give several.
@@ -130,9 +134,8 @@ class _Hearing:
             return None
         for failure in attempt.failures:
             # A teardown that fails on both builds tells nothing about either.
-            if not (
-                body_passed(attempt) and (case.id, failure.exception) in self._shared_aftermath
-            ):
+            is_shared = (case.id, failure.exception) in self._shared_aftermath
+            if not (body_passed(attempt) and (is_after_bug or is_shared)):
                 return f"It failed in {failure.phase}, not in its body.\n{_quote(failure)}"
         if body_passed(attempt):
             return None

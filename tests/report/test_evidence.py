@@ -98,6 +98,10 @@ def test_no_file_has_a_secret(failures):
         assert "tok-3141592" not in path.read_text(), path
 
 
+def test_redaction_keeps_the_lines_of_several_errors_apart(failures):
+    assert re.search(r"^ +\| KeyError: 'key'$", failures.output, re.MULTILINE)
+
+
 def test_junit_has_the_build_and_the_ticket(failures):
     def properties(name):
         junit = ElementTree.parse(failures.project.directory / "junit.xml")

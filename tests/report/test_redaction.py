@@ -32,6 +32,11 @@ FORMS = [
     "environ({{'DB_PASSWORD': '{}', 'HOME': '/root'}})",
     'slurm.config.set("StoragePass", "{}", file="slurmdbd.conf")',
     'env["SLURM_JWT"] = "{}"',
+    "PASS={} ./login",
+    "tool --pass={}",
+    "Command '['tool', '--password', '{}']' returned non-zero exit status 1.",
+    "args=['mysql', '-u', 'slurm', '-p{}']",
+    'run(["sshpass", "-p", "{}", "ssh"])',
     "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     "-----BEGIN OPENSSH PRIVATE KEY-----\n{} and it is cut short",
 ]
@@ -66,7 +71,7 @@ def test_a_token_is_known_by_its_shape(token):
         "JobCompPass             = (null)",
         "JobId=3 WCKey=physics CredType=cred/munge",
         "auth/jwt: _init_key: loading key",
-        "PWD=/home/atf bypass=yes",
+        "PWD=/home/atf bypass=yes pass=12 fail=0",
         "token = fetch_token(user)",
         "assert token == expected",
         "[XPASS(strict)] it should not pass: see above",
@@ -83,6 +88,15 @@ def test_a_secret_that_was_named_once_goes_everywhere():
     redactor.learn_variables({"CI_JOB_TOKEN": "two words", "USER": "someone"})
     text = f"slurm denied someone with x{SECRET}x, or two words"
     assert redactor(text) == "slurm denied someone with x[redacted]x, or [redacted]"
+
+
+def test_what_was_printed_of_a_key_file_goes_everywhere():
+    key, other = "c2VjcmV0/2YgbXVuZ2U+MQ==", "AccountingStorageType=none /var/spool/slurmd1/a.key"
+    redactor = Redactor()
+    redactor.learn_output("base64 /etc/munge/munge.key; cat slurm.conf", f"{key}\n{other}\n")
+    redactor.learn_output("sha1sum slurm.conf", "0123456789abcdef0123")
+    assert redactor(f"assert '{key}' == {other}") == f"assert '[redacted]' == {other}"
+    assert redactor("0123456789abcdef0123") == "0123456789abcdef0123"
 
 
 def test_any_password_goes_from_a_config_line():

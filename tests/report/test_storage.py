@@ -79,3 +79,23 @@ def test_a_record_cannot_have_a_folder_of_the_users_moved(tmp_path):
     storage.write_record(sample("mine"), tmp_path)
     RunFolder(tmp_path)
     assert (tmp_path / "mine").is_dir()
+
+
+@pytest.mark.parametrize("name", [storage.RECORD, storage.REPORT])
+def test_a_file_of_the_users_is_never_replaced(tmp_path, name):
+    for folder in (tmp_path / "out", tmp_path / "previous"):
+        folder.mkdir()
+        (folder / name).write_text("mine")
+    with pytest.raises(OSError, match=f"its {name} is not from an earlier run"):
+        RunFolder(tmp_path / "out")
+    storage.write(sample(), tmp_path)
+    RunFolder(tmp_path)
+    assert (tmp_path / "previous" / name).read_text() == "mine"
+
+
+def test_a_link_to_a_kept_run_is_not_followed(tmp_path):
+    storage.write_record(sample("kept"), tmp_path / "kept")
+    storage.write_record(sample(), tmp_path)
+    (tmp_path / "previous").symlink_to("kept")
+    RunFolder(tmp_path)
+    assert storage.read(tmp_path / "kept") == sample("kept")

@@ -71,6 +71,12 @@ def test_required_tests_that_workers_left_out_of_a_checkout(project):
     assert labels(verdict(project)["builds"][0]) == expected
 
 
+def test_a_namesake_that_passes_is_no_rerun(project):
+    project.write({"test_a.py": "def test_it(): assert 0", "test_b.py": "def test_it(): pass"})
+    (project.path / "elsewhere").mkdir()
+    assert main(["gate", "--rootdir=elsewhere", "test_a.py", "test_b.py"]) == 1
+
+
 def test_a_pytest_that_vanishes_replaces_an_earlier_pass(project):
     earlier = Run([Build("b")], verdict=Verdict("pass", "good"))
     project.artifacts.mkdir()

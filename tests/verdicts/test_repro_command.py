@@ -57,6 +57,13 @@ def test_a_race_under_bisection(project, capfd):
     assert "in 1 of 2 runs (50%)" in capfd.readouterr().out
 
 
+def test_a_symptom_comes_back_from_a_worker_that_has_no_cluster(project):
+    source = "import pytest\n@pytest.mark.ticket(1, symptom='GPU')\ndef test_a(): assert 0"
+    project.write({"test_a.py": source})
+    assert main(["repro", "--bisect", "-n1"]) == 125
+    assert project.record().builds[0].tests[0].tickets[0].symptom == "GPU"
+
+
 @pytest.mark.parametrize("option", ["--atf-slurm=./unbuilt", "--repeat=0", "--bad=22.05"])
 def test_git_is_never_told_bad_by_mistake(project, option):
     assert main(["repro", "--bisect", option]) == 125
@@ -90,6 +97,7 @@ def test_what_a_bundle_takes_along(project):
         "lib/shared.py": "",
     }
     others = ["a/test_b.py", "a/atf.yaml", "a/lua/jwt.key", "b/conftest.py", "lib/atf.py"]
+    others += ["a/lua/jwks.json", "a/lua/host.keytab"]
     project.write(wanted | dict.fromkeys(others, ""))
     root = project.path
     assert sources.needed_by([root / "a/test_a.py"], root, [root / "lib"]) == {

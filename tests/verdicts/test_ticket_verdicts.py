@@ -11,7 +11,7 @@ from atf._report.soundness import joined
 
 SUITE = {
     "test_a.py": """
-        import pytest
+        import pytest, re
         from atf import EnvironmentFailure
 
         @pytest.fixture
@@ -44,6 +44,8 @@ SUITE = {
         def test_marked(): assert 0, "wrong GPU"
         @pytest.mark.ticket(1, symptom="wrong node")
         def test_marked_passes(): pass
+        @pytest.mark.ticket(1, symptom=re.compile("WRONG gpu", re.IGNORECASE))
+        def test_marked_with_flags(): assert 0, "wrong GPU"
     """
 }
 
@@ -103,6 +105,7 @@ def test_what_is_neither_a_pass_nor_the_bug(run, name, expect):
         ("other", "wrong GPU", "untestable"),
         ("marked", None, "untestable"),
         ("marked", "GPU", "bug present"),
+        ("marked_with_flags", None, "bug present"),
         ("passes", "GPU", "bug absent"),
     ],
 )
@@ -113,6 +116,14 @@ def test_symptoms(run, name, expect, expected):
 def test_the_failing_assertion_is_quoted(run):
     reason = ticket.examine(run("bug")).builds[0].tests[0].judgement.reason
     assert reason.startswith('test_a.py:15: assert gpu == 1, "wrong GPU"\nAssertionError: wrong')
+
+
+@pytest.mark.parametrize(("position", "expected"), [(1, "reproduced"), (0, "inconclusive")])
+def test_a_teardown_error_in_a_later_test_of_the_module(run, cases, position, expected):
+    record = run("bug", "passes")
+    for build in record.builds:
+        build.tests.insert(position, cases["test_teardown"])
+    assert ticket.compare(record).verdict.result == expected
 
 
 def test_an_unmarked_neighbour_is_not_the_ticket(run, cases):

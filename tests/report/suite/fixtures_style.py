@@ -50,6 +50,11 @@ def test_setup(breaks_in_setup):
     pass
 
 
+def test_group(slurm, request):
+    request.addfinalizer(lambda: 1 / 0)
+    request.addfinalizer(lambda: {}["key"])
+
+
 def test_under_a_fault(slurm):
     with slurm.faults.pause_daemon("slurmctld"):
         pytest.fail("while it is paused")
