@@ -31,6 +31,8 @@ class Stage(IntEnum):
     JOBS = auto()
     RESERVATIONS = auto()
     ACCOUNTING = auto()
+    #: The earlier configuration may have no room for them.
+    DYNAMIC_NODES = auto()
     CONFIG = auto()
     NODES = auto()
     #: Scripts stay until no configuration names them.

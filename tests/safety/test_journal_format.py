@@ -69,7 +69,7 @@ def test_a_later_version_is_refused_with_the_remedy():
 
 def test_another_process_knows_every_kind_of_change():
     sources = "".join(path.read_text() for path in Path(atf.__file__).parent.rglob("*.py"))
-    defined = set(re.findall(r"^class ([A-Z]\w+)\(\w*Change\)", sources, re.MULTILINE))
+    defined = set(re.findall(r"^class ([A-Z]\w+)\(\w*(?:Change|Started)\)", sources, re.MULTILINE))
     assert defined - {"FaultChange"} == journal_format.kinds().keys()  # That one is abstract.
     for kind in journal_format.kinds().values():
         assert dataclasses.is_dataclass(kind)

@@ -23,6 +23,14 @@ def test_a_dynamic_node_joins_and_leaves(slurm):
     assert "extra" not in slurm.nodes
 
 
+def test_a_dynamic_node_leaves_before_the_config_that_made_room_for_it(slurm):
+    with slurm.scope():
+        slurm.config.set("MaxNodeCount", 4)
+        slurm.daemons.start("slurmd", "extra", arguments=["-Z", "--conf", "Port=7001"])
+    assert not slurm.daemons.pids("slurmd", "extra")
+    assert slurm.nodes.names == ["node1"]
+
+
 def test_a_cloud_node_is_powered_up_for_a_job_and_down_again(slurm, tmp_path):
     resume, suspend = tmp_path / "resume", tmp_path / "suspend"
     atf.make_bash_script(resume, 'sudo slurmd -b -N "$1"\n')

@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, TypeAlias
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.daemons.control import PROGRAMS, Control, called_for, dormant_nodes
 from atf._cluster.daemons.crashes import Failure
-from atf._cluster.daemons.undo import DaemonInterrupted, DaemonStarted, NodesUnattended
+from atf._cluster.daemons.undo import (
+    DaemonInterrupted,
+    DaemonStarted,
+    DynamicSlurmdStarted,
+    NodesUnattended,
+)
 from atf._cluster.undo import Change
 from atf._errors import DaemonError, UsageError
 from atf._formats import hostlist
@@ -61,7 +66,7 @@ class Daemons:
         down = sorted(set(daemons).difference(self._control.running(daemons)))
         if down:
             self._permit("Starting", down, clean=clean)
-            self._note_start(down)
+            self._note_start(down, DynamicSlurmdStarted if "-Z" in options else DaemonStarted)
             if options:
                 self._control.arguments.update(dict.fromkeys(down, options))
             self._control.launch(down, clean=clean, wait=wait)
@@ -287,7 +292,9 @@ class Daemons:
             changes.append(NodesUnattended(nodes))
         self._cluster._undo.record(*changes)
 
-    def _note_start(self, down: Iterable[Daemon]) -> None:
+    def _note_start(
+        self, down: Iterable[Daemon], kind: type[DaemonStarted] = DaemonStarted
+    ) -> None:
         """Note the start of daemons that were down when the scope began."""
         control = self._control
         noted = self._noted(DaemonInterrupted) | self._noted(DaemonStarted)
@@ -295,7 +302,7 @@ class Daemons:
             stopped = daemon in control.stopped
             died = daemon in control.arguments and not stopped
             if daemon not in noted and not died:
-                self._cluster._undo.record(DaemonStarted(daemon.program, daemon.node, stopped))
+                self._cluster._undo.record(kind(daemon.program, daemon.node, stopped))
 
     def _noted(self, kind: type[DaemonInterrupted | DaemonStarted]) -> set[Daemon]:
         changes = self._cluster._undo.current.changes

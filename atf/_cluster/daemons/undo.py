@@ -91,3 +91,10 @@ class DaemonStarted(Change):
         for daemon in stopped:
             control.arguments.pop(daemon, None)
         control.stopped.update(filter(stopped.get, stopped))
+
+
+@dataclass(frozen=True)
+class DynamicSlurmdStarted(DaemonStarted):
+    """A slurmd that brings its own node is about to be started."""
+
+    stage = Stage.DYNAMIC_NODES
