@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 _QUOTED_LINES = 15
 _QUOTED_WIDTH = 400
-_MOST_OUTPUT = 1 << 20
+#: Characters of captured output: in the evidence, and in each part that pytest shows.
+_MOST_OUTPUT, _MOST_SHOWN = 1 << 20, 4 << 20
 #: Failures of one test that get the cluster's files. Subtests may fail by the hundred.
 _MOST_PER_TEST = 3
 #: pytest-timeout's signal may arrive anywhere, and raises the second.
@@ -40,6 +41,7 @@ class Witness:
         self._taken: tuple[BaseException | None, Findings] | None = None
         self._is_tearing_down = self._is_taken_in_teardown = False
         self._left = _MOST_PER_TEST
+        self._has_failed = False
         self._redactor: Redactor | None = None
 
     def begin(self, cluster: Cluster | None) -> None:
@@ -48,7 +50,7 @@ class Witness:
             self._taken = None
         self._cluster, self._window = cluster, Window(cluster) if cluster else None
         self._is_tearing_down = self._is_taken_in_teardown = False
-        self._left = _MOST_PER_TEST
+        self._left, self._has_failed = _MOST_PER_TEST, False
         if cluster:
             cluster._undo.before_undoing_for = self.take
 
@@ -87,6 +89,17 @@ class Witness:
         except _FAILURES as problem:
             line = f"the evidence of {report.nodeid} is incomplete: {problem!a}"
             notes_of(report).setdefault("lines", []).append(line)
+
+    def censor_output(self, report: Report) -> None:
+        """Also after the failure, since JUnit XML takes a test's output from its last report."""
+        self._has_failed = self._has_failed or report.failed
+        if self._has_failed and self._cluster and (redact := self._redactor):
+            from atf._report.evidence import last_lines
+
+            for position, (title, text) in enumerate(report.sections):
+                end = last_lines(text, _MOST_SHOWN)
+                cut = f"[{len(text) - len(end)} characters left out]\n" if end != text else ""
+                report.sections[position] = title, cut + redact(end)
 
     def _attach(self, report: Report, error: BaseException | None, module: Path) -> None:
         from atf._plugin.failures import censor, describe, printable

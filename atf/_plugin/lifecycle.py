@@ -212,6 +212,7 @@ class Lifecycle:
             if report.failed and self.current:
                 _stop_timer(item)
             self.witness.attach(report, call.excinfo and call.excinfo.value, item.path)
+        self.witness.censor_output(report)
         return report
 
 

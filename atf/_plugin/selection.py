@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ class Selector:
         self._file = file
         # An xdist worker on another machine has no such file.
         self._selection = Selection.read(file) if file.exists() else Selection()
-        #: Tests, modules and classes that pytest came across, and those that it looked into.
+        #: All with tests that pytest came across, and what it looked into.
         self._seen: dict[str, None] = {}
         self._opened: set[str] = set()
 
@@ -31,8 +32,7 @@ class Selector:
         """``pytest_deselected`` would miss the neighbours of a test or file that is named."""
         report = yield
         self._opened.add(report.nodeid)
-        nodes = (node for node in report.result if not isinstance(node, pytest.Directory))
-        self._seen.update(dict.fromkeys(node.nodeid for node in nodes))
+        self._seen.update(dict.fromkeys(n.nodeid for n in report.result if self._has_tests(n)))
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -58,3 +58,10 @@ class Selector:
             selection.targets = list(config.args)
             selection.import_path = [str(folder) for folder in config.getini("pythonpath")]
             storage.replace_file(self._file, storage.dumps(selection))
+
+    def _has_tests(self, node: pytest.Item | pytest.Collector) -> bool:
+        """A folder beside the chosen one may be huge, so only two levels of it are searched."""
+        if not isinstance(node, pytest.Directory):
+            return True
+        names = [Path(pattern).name for pattern in self._config.getini("python_files")]
+        return any(glob(f"{top}{name}", root_dir=node.path) for top in ("", "*/") for name in names)

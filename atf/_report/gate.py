@@ -176,7 +176,7 @@ class _Court:
         reasons = {
             test: "It is required, but was deselected."
             for test in build.deselected
-            if naming(self._required, test)
+            if any(_demands(rule, test) for rule in self._required)
         }
         unmet = [rule for rule in self._required if not any(map(rule.names, [*present, *reasons]))]
         for number, rule in enumerate(unmet):
@@ -201,6 +201,12 @@ class _Court:
         if version := self._build.version:
             return [rule for rule in rules if rule.holds_on(version)]
         return [rule for rule in rules if in_doubt or rule.versions is None]
+
+
+def _demands(rule: Rule, node: str) -> bool:
+    """A wildcard does not reach for other folders, which may hold other suites."""
+    is_folder = "::" not in node and not node.endswith(".py")
+    return rule.names(node) and not (is_folder and "*" in rule.test)
 
 
 def _excusing(known: list[Rule], failure: Failure) -> bool:

@@ -123,7 +123,7 @@ class Build:
     tests: list[Case] = field(default_factory=list)
     #: Modules and classes that failed or skipped while they were collected, each with one attempt.
     uncollected: list[Case] = field(default_factory=list)
-    #: Tests, classes and modules that were found but not chosen. Only a verdict's record has them.
+    #: Tests, classes, modules and folders that were not chosen. Only a verdict's record has them.
     deselected: list[str] = field(default_factory=list)
     #: What ended the run early or kept it from starting, other than an interruption.
     problems: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ class Selection:
     targets: list[str] = field(default_factory=list)
     #: The ini key ``pythonpath``.
     import_path: list[str] = field(default_factory=list)
-    #: Tests, classes and modules that were found but not chosen.
+    #: Tests, classes, modules and folders that were found but not chosen.
     deselected: list[str] = field(default_factory=list)
 
     @classmethod

@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 from atf._errors import FormatError, UsageError
 from atf._formats.text import brief
+from atf._formats.version import Version
 from atf._report.record import Run
 
 T = TypeVar("T")
@@ -60,6 +61,10 @@ def read(path: Path) -> Run:
     path = path / RECORD if path.is_dir() else path
     run = load(path, Run, "a run record")
     for build in run.builds:
+        try:
+            Version.parse(build.version or "0.0")
+        except FormatError as error:
+            raise FormatError(f"{path} is damaged: {error}") from None
         for case, attempt in build.attempts():
             folder = PurePosixPath(attempt.evidence or ".")
             if folder.is_absolute() or ".." in folder.parts or "\0" in str(folder):

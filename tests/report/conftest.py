@@ -44,4 +44,4 @@ def failures(tmp_path_factory):
     for module in SUITE.glob("*.py"):
         shutil.copy(module, project.directory / f"test_{module.name}")
     options = ("--atf-slurm=24.11", "--atf-warp=5", "--junitxml=junit.xml", "-n1")
-    return Recorded(project, *options, "--continue-on-collection-errors")
+    return Recorded(project, *options, "-ojunit_logging=all", "--continue-on-collection-errors")

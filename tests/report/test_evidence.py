@@ -92,7 +92,9 @@ def test_a_failure_to_collect_hides_nothing(failures):
 
 def test_no_file_has_a_secret(failures):
     assert "printed [redacted]" in failures.text("test_body", "output.txt")
-    assert PASSWORD not in (failures.project.directory / "junit.xml").read_text()
+    junit = (failures.project.directory / "junit.xml").read_text()
+    assert "printed [redacted]" in junit
+    assert PASSWORD not in junit + failures.output
     for path in filter(lambda path: path.is_file(), failures.out.rglob("*")):
         assert PASSWORD not in path.read_text(), path
         assert "tok-3141592" not in path.read_text(), path

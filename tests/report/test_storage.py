@@ -34,6 +34,7 @@ def test_a_record_reads_back_however_it_was_saved(tmp_path, encoding):
         ('"format": 1,', "", 'no "format" number'),
         ('"failed"', '"FAILED?"', r"builds\[0\].tests\[0\].attempts\[0\].outcome must be one of"),
         ('"name": "24.11.5",', "", r"builds\[0\].name is missing"),
+        ('"version": "24.11.5"', '"version": "new"', "run.json is damaged: 'new' is not"),
         ('"warp": 1.0', '"warp": NaN', "warp must be a number"),
         ('"warp": 1.0', '"warp": true', "warp must be a number"),
         ('"interrupted": false', '"interrupted": "no"', "must be true or false"),

@@ -61,14 +61,17 @@ def test_required_tests_that_workers_left_out_of_a_checkout(project):
     files = {
         "conftest.py": "raise RuntimeError('the harness was loaded')",
         "lib/atf.py": "raise RuntimeError('the library was loaded')",
+        "tests/gpu/test_2.py": "def test_d(): pass",
+        "tests/lua/switch.lua": "",
         "tests/test_1.py": "def test_a(): pass\ndef test_b(): pass\ndef test_c(): pass",
     }
     project.write({f"testsuite/python/{name}": text for name, text in files.items()})
-    project.write({"gate.yaml": "{version: 1, required: [test_1.py]}"})
+    project.write({"gate.yaml": "{version: 1, required: [test_1.py, tests]}"})
     targets = [f"testsuite/python/tests/test_1.py::test_{letter}" for letter in "ab"]
     assert main(["gate", *targets, "-n", "1", "-k", "not test_b", "--policy", "gate.yaml"]) == 3
     expected = {"test_a": "passed", "test_b": "missing", "test_c": "missing"}
-    assert labels(verdict(project)["builds"][0]) == expected
+    folder = {"testsuite/python/tests/gpu": "missing"}
+    assert labels(verdict(project)["builds"][0]) == expected | folder
 
 
 def test_a_namesake_that_passes_is_no_rerun(project):

@@ -151,6 +151,10 @@ def test_a_required_module_must_run_whole(build):
     assert outcome(narrowed, Policy(required=(Rule("test_a.py"),))) == "inconclusive, missing"
 
 
+def test_a_wildcard_requires_no_other_suite(build):
+    assert outcome(build("passes", deselected=["other"]), Policy(required=(Rule("*"),))) == "pass"
+
+
 @pytest.mark.parametrize(
     ("version", "excused", "required"),
     [("24.11.5", "pass", "inconclusive"), ("26.05.5", "fail", "pass"), (None, "fail", "inconc")],

@@ -54,6 +54,8 @@ def test_an_empty_list_allows_no_skip(load):
         ("version: 1\nknown_failures:\n- test_a", ":3: .*needs a `ticket:`"),
         ("version: 1\nrequired:\n- test: a\n  versions: new", ":4: .*not a version requirement"),
         ("version: 1\nallowed_skips:\n- test: a\n  reason: (", ":4: .*not a regular expression"),
+        ("version: 1\nrequired:\n- test: a\n  versions: >=24.11", ":4: .*Put quotes around"),
+        ("version: 1\nrequired:\n- *_gpu.py", ":3: .*Put quotes around"),
         ("version: 1\nreruns: -1", ":2: reruns must be a whole number"),
         ("version: 1\nflaky: maybe", ":2: flaky must be one of"),
     ],

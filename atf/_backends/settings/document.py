@@ -154,6 +154,8 @@ def read(file: Path) -> Value:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, [error.context, error.problem]))
         hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        if re.search("'>'|scanning (a block scalar|an alias)|undefined alias|tag !=", problem):
+            hint = " Put quotes around text that starts with >, * or !."
         raise UsageError(f"{file}:{line}: Cannot read this YAML: {problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
