@@ -3,191 +3,225 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from atf._compat import attributes as _attributes
-from atf._compat.accounting import (
-    check_steps_delayed,
-    get_qos,
-    require_accounting,
-    wait_for_job_accounted,
-    wait_for_step_accounted,
-)
-from atf._compat.commands import (
-    default_command_timeout,
-    default_sql_cmd_timeout,
-    make_bash_script,
-    run_command,
-    run_command_error,
-    run_command_exit,
-    run_command_output,
-)
-from atf._compat.compiling import compile_against_libslurm
-from atf._compat.config_reading import config_parameter_includes, get_config, get_config_parameter
-from atf._compat.config_requiring import (
-    require_config_file,
-    require_config_parameter,
-    require_config_parameter_excludes,
-    require_config_parameter_includes,
-)
-from atf._compat.config_writing import (
-    add_config_parameter_value,
-    backup_config_file,
-    remove_config_parameter_value,
-    restore_config_file,
-    set_config_parameter,
-)
-from atf._compat.coredumps import classify_coredump, gcore, get_coredumps, resolve_core_binary
-from atf._compat.daemons import (
-    clean_slurm_conf_nodes,
-    get_log,
-    get_run_dir_path,
-    is_slurmctld_running,
-    restart_slurm,
-    restart_slurmctld,
-    start_slurm,
-    start_slurmctld,
-    stop_slurm,
-    stop_slurmctld,
-)
-from atf._compat.database import (
-    backup_accounting_database,
-    dump_accounting_database,
-    restore_accounting_database,
-)
-from atf._compat.expect import require_expect, run_expect_test
-from atf._compat.influxdb import request_influxdb, require_influxdb
-from atf._compat.jobs import (
-    cancel_all_jobs,
-    cancel_jobs,
-    get_job,
-    get_job_gres_index_blocks,
-    get_job_gres_indexes,
-    get_job_id_from_array_task,
-    get_job_parameter,
-    get_jobs,
-    get_stepmgr_host,
-    is_job_state_done,
-    wait_for_job_state,
-)
-from atf._compat.libcheck import run_check_test
-from atf._compat.lmod import module_load, module_purge, module_unload, require_lmod
-from atf._compat.logger import TraceBackFilter, log_debug, log_die
-from atf._compat.logger import extend_logging as _extend_logging
-from atf._compat.node_daemons import (
-    get_slurmd_C,
-    restart_slurmd_with_fake_gpus,
-    slurmd_pids,
-    start_dynamic_slurmd,
-    start_slurmd,
-    stop_slurmd,
-)
-from atf._compat.node_lines import create_node, set_node_parameter, set_partition_parameter
-from atf._compat.node_requiring import require_nodes
-from atf._compat.nodes_live import (
-    SetMatch,
-    delete_node,
-    get_node_cpu_topology,
-    get_node_detail,
-    get_node_parameter,
-    get_node_tres_drained,
-    get_nodes,
-    update_tres_drain,
-    wait_for_node_state,
-    wait_for_node_state_any,
-)
-from atf._compat.openapi import (
-    assert_openapi_spec_eq,
-    get_deprecated_openapi_spec_patch,
-    openapi_slurm,
-    openapi_slurmdb,
-    openapi_util,
-    require_openapi_generator,
-)
-from atf._compat.partitions import (
-    default_partition,
-    get_licenses,
-    get_partition_parameter,
-    get_partitions,
-    get_reservation_parameter,
-    get_reservations,
-)
-from atf._compat.requirements import (
-    get_build_config,
-    get_version,
-    require_auto_config,
-    require_build_config,
-    require_mpi,
-    require_slurm_running,
-    require_sudo_rights,
-    require_tls,
-    require_tool,
-    require_tty,
-    require_version,
-    require_whereami,
-)
-from atf._compat.rest import (
-    is_slurmrestd_running,
-    request_slurmctld,
-    request_slurmrestd,
-    require_slurmrestd,
-    setup_slurmrestd_headers,
-    start_slurmrestd,
-)
-from atf._compat.services import start_sackd, start_slurmdbd, stop_sackd, stop_slurmdbd
-from atf._compat.snippets import (
-    SWAIT_SUBSCRIBE_TIMEOUT_RC,
-    SWAIT_SUBSCRIBED,
-    hog_allocation_snippet,
-    swait_await_subscribe,
-    wait_for_step_count_snippet,
-    wait_for_step_snippet,
-)
-from atf._compat.steps import get_pending_async_step, get_step_parameter, get_steps, wait_for_step
-from atf._compat.submission import (
-    run_job,
-    run_job_error,
-    run_job_exit,
-    run_job_nodes,
-    run_job_output,
-    submit_job,
-    submit_job_salloc,
-    submit_job_sbatch,
-    submit_job_srun,
-)
-from atf._compat.teardown import classify_teardown_failure
-from atf._compat.terminal import run_command_pexpect, setup_pexpect_prompt, wait_pexpect_prompt
-from atf._compat.upgrading import (
-    is_upgrade_setup,
-    require_upgrades,
-    setup_upgrades,
-    upgrade_component,
-)
-from atf._compat.utilities import (
-    get_data_parser_flag,
-    get_data_parser_number,
-    get_open_port,
-    get_user_name,
-    is_float,
-    is_integer,
-    is_super_user,
-    is_tool,
-    list_to_range,
-    mask_to_list,
-    node_list_to_range,
-    node_range_to_list,
-    parse_numaget,
-    parse_taskget,
-    pids_from_exe,
-    range_to_list,
-)
-from atf._compat.waiting import (
-    PERIODIC_TIMEOUT,
-    assert_file_contents,
-    default_polling_timeout,
-    repeat_command_until,
-    repeat_until,
-    timer,
-    wait_for_file,
-)
+from atf import _lazy
+from atf._compat.logger import extend_logging
+
+if TYPE_CHECKING:
+    from atf._compat.accounting import (
+        check_steps_delayed,
+        get_qos,
+        require_accounting,
+        wait_for_job_accounted,
+        wait_for_step_accounted,
+    )
+    from atf._compat.commands import (
+        default_command_timeout,
+        default_sql_cmd_timeout,
+        make_bash_script,
+        run_command,
+        run_command_error,
+        run_command_exit,
+        run_command_output,
+    )
+    from atf._compat.compiling import compile_against_libslurm
+    from atf._compat.config_reading import (
+        config_parameter_includes,
+        get_config,
+        get_config_parameter,
+    )
+    from atf._compat.config_requiring import (
+        require_config_file,
+        require_config_parameter,
+        require_config_parameter_excludes,
+        require_config_parameter_includes,
+    )
+    from atf._compat.config_writing import (
+        add_config_parameter_value,
+        backup_config_file,
+        remove_config_parameter_value,
+        restore_config_file,
+        set_config_parameter,
+    )
+    from atf._compat.coredumps import classify_coredump, gcore, get_coredumps, resolve_core_binary
+    from atf._compat.daemons import (
+        clean_slurm_conf_nodes,
+        get_log,
+        get_run_dir_path,
+        is_slurmctld_running,
+        restart_slurm,
+        restart_slurmctld,
+        start_slurm,
+        start_slurmctld,
+        stop_slurm,
+        stop_slurmctld,
+    )
+    from atf._compat.database import (
+        backup_accounting_database,
+        dump_accounting_database,
+        restore_accounting_database,
+    )
+    from atf._compat.expect import require_expect, run_expect_test
+    from atf._compat.influxdb import request_influxdb, require_influxdb
+    from atf._compat.jobs import (
+        cancel_all_jobs,
+        cancel_jobs,
+        get_job,
+        get_job_gres_index_blocks,
+        get_job_gres_indexes,
+        get_job_id_from_array_task,
+        get_job_parameter,
+        get_jobs,
+        get_stepmgr_host,
+        is_job_state_done,
+        wait_for_job_state,
+    )
+    from atf._compat.libcheck import run_check_test
+    from atf._compat.lmod import module_load, module_purge, module_unload, require_lmod
+    from atf._compat.logger import TraceBackFilter, log_debug, log_die
+    from atf._compat.node_daemons import (
+        get_slurmd_C,
+        restart_slurmd_with_fake_gpus,
+        slurmd_pids,
+        start_dynamic_slurmd,
+        start_slurmd,
+        stop_slurmd,
+    )
+    from atf._compat.node_lines import create_node, set_node_parameter, set_partition_parameter
+    from atf._compat.node_requiring import require_nodes
+    from atf._compat.nodes_live import (
+        SetMatch,
+        delete_node,
+        get_node_cpu_topology,
+        get_node_detail,
+        get_node_parameter,
+        get_node_tres_drained,
+        get_nodes,
+        update_tres_drain,
+        wait_for_node_state,
+        wait_for_node_state_any,
+    )
+    from atf._compat.openapi import (
+        assert_openapi_spec_eq,
+        get_deprecated_openapi_spec_patch,
+        openapi_slurm,
+        openapi_slurmdb,
+        openapi_util,
+        require_openapi_generator,
+    )
+    from atf._compat.partitions import (
+        default_partition,
+        get_licenses,
+        get_partition_parameter,
+        get_partitions,
+        get_reservation_parameter,
+        get_reservations,
+    )
+    from atf._compat.requirements import (
+        get_build_config,
+        get_version,
+        require_auto_config,
+        require_build_config,
+        require_mpi,
+        require_slurm_running,
+        require_sudo_rights,
+        require_tls,
+        require_tool,
+        require_tty,
+        require_version,
+        require_whereami,
+    )
+    from atf._compat.rest import (
+        is_slurmrestd_running,
+        request_slurmctld,
+        request_slurmrestd,
+        require_slurmrestd,
+        setup_slurmrestd_headers,
+        start_slurmrestd,
+    )
+    from atf._compat.services import start_sackd, start_slurmdbd, stop_sackd, stop_slurmdbd
+    from atf._compat.snippets import (
+        SWAIT_SUBSCRIBE_TIMEOUT_RC,
+        SWAIT_SUBSCRIBED,
+        hog_allocation_snippet,
+        swait_await_subscribe,
+        wait_for_step_count_snippet,
+        wait_for_step_snippet,
+    )
+    from atf._compat.steps import (
+        get_pending_async_step,
+        get_step_parameter,
+        get_steps,
+        wait_for_step,
+    )
+    from atf._compat.submission import (
+        run_job,
+        run_job_error,
+        run_job_exit,
+        run_job_nodes,
+        run_job_output,
+        submit_job,
+        submit_job_salloc,
+        submit_job_sbatch,
+        submit_job_srun,
+    )
+    from atf._compat.teardown import classify_teardown_failure
+    from atf._compat.terminal import run_command_pexpect, setup_pexpect_prompt, wait_pexpect_prompt
+    from atf._compat.upgrading import (
+        is_upgrade_setup,
+        require_upgrades,
+        setup_upgrades,
+        upgrade_component,
+    )
+    from atf._compat.utilities import (
+        get_data_parser_flag,
+        get_data_parser_number,
+        get_open_port,
+        get_user_name,
+        is_float,
+        is_integer,
+        is_super_user,
+        is_tool,
+        list_to_range,
+        mask_to_list,
+        node_list_to_range,
+        node_range_to_list,
+        parse_numaget,
+        parse_taskget,
+        pids_from_exe,
+        range_to_list,
+    )
+    from atf._compat.waiting import (
+        PERIODIC_TIMEOUT,
+        assert_file_contents,
+        default_polling_timeout,
+        repeat_command_until,
+        repeat_until,
+        timer,
+        wait_for_file,
+    )
+
+    #: The directory of the module that is running. ``None`` during collection.
+    module_tmp_path: Path
+    #: What ``get_nodes()`` gave at the last ``require_slurm_running()``.
+    nodes: dict[str, dict[str, Any]]
+    #: The generated package, after ``require_openapi_generator()``. ``None`` before.
+    openapi_client: Any
+    #: Facts about the installation and the run, such as ``properties["slurm-user"]``.
+    properties: dict[str, Any]
+    slurm_config_file: str
+    #: testsuite.conf, by lower-case key.
+    testsuite_config: dict[str, str]
+    testsuite_config_file: str
+else:
+
+    def __getattr__(name: str) -> object:
+        __tracebackhide__ = True
+        if name in __all__ and name not in _lazy.origins(__name__):
+            from atf._compat.attributes import value_of
+
+            return value_of(name)
+        return _lazy.load(__name__, name)
+
 
 __all__ = [
     "PERIODIC_TIMEOUT",
@@ -368,20 +402,4 @@ __all__ = [
     "wait_pexpect_prompt",
 ]
 
-if TYPE_CHECKING:
-    #: The directory of the module that is running. ``None`` during collection.
-    module_tmp_path: Path
-    #: What ``get_nodes()`` gave at the last ``require_slurm_running()``.
-    nodes: dict[str, dict[str, Any]]
-    #: The generated package, after ``require_openapi_generator()``. ``None`` before.
-    openapi_client: Any
-    #: Facts about the installation and the run, such as ``properties["slurm-user"]``.
-    properties: dict[str, Any]
-    slurm_config_file: str
-    #: testsuite.conf, by lower-case key.
-    testsuite_config: dict[str, str]
-    testsuite_config_file: str
-else:
-    __getattr__ = _attributes.value_of
-
-_extend_logging()
+extend_logging()

@@ -22,6 +22,4 @@ _GETTERS: dict[str, Callable[[], object]] = {
 def value_of(name: str) -> object:
     """The attribute's value now."""
     __tracebackhide__ = True
-    if name not in _GETTERS:
-        raise AttributeError(f"module 'atf' has no attribute {name!r}")
     return _GETTERS[name]()

@@ -6,14 +6,15 @@ import gc
 import json
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
+from atf import _lazy
 from atf._backends.base import Backend, Consent
 from atf._backends.choice import SANDBOX, open_backend
 from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
-from atf._cluster.safety.custody import Custody
 from atf._compat.context import Context
 from atf._plugin import marks, parallel, stand_ins
 from atf._plugin.delegation import Delegation
@@ -21,6 +22,9 @@ from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.health import Ward
 from atf._plugin.lifecycle import Lifecycle, add_backstop
 from atf._plugin.options import Settings
+
+if TYPE_CHECKING:
+    from atf._cluster.safety.custody import Custody
 
 _KEY = pytest.StashKey["Run"]()
 
@@ -129,6 +133,9 @@ class Run:
             self.close()
         if items:
             self.prepare(session)
+        if self.delegates and len({item.path for item in items}) > 1:
+            _lazy.load_all("atf._api")  # Once, and not in each tenant.
+            _lazy.load_all("atf._compat")
         parallel.announce(self.config, self.modules, session.items)
         if target := self.config.getoption("collect_file", None):
             _write_module_list(items, self.config.invocation_params.dir / target)
@@ -141,6 +148,8 @@ class Run:
 
     def _open(self) -> Custody:
         if self.custody is None:
+            from atf._cluster.safety.custody import Custody
+
             settings, root = self.settings, self.config.rootpath
             backend = open_backend(settings.cluster, slurm=settings.slurm, directory=root)
             if self.config.getoption("collectonly") and not backend.throwaway:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from threading import RLock
@@ -99,6 +98,8 @@ def side_by_side(
     distinct = list(dict.fromkeys(items))
     if len(distinct) <= 1:
         return {item: action(item) for item in distinct}
+    from concurrent.futures import ThreadPoolExecutor
+
     pool = ThreadPoolExecutor(_PARALLEL)
     try:
         futures = {item: pool.submit(action, item) for item in distinct}
