@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
+from fnmatch import fnmatch
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,16 @@ class Selector:
         self._seen.update(dict.fromkeys(n.nodeid for n in report.result if self._has_tests(n)))
         return report
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> None:
+        """What ``--ignore`` and ``--ignore-glob`` name never becomes a node."""
+        path, root, option = collection_path, self._config.rootpath, self._config.option
+        ignored = os.fspath(path) in map(os.path.abspath, option.ignore or ()) or any(
+            fnmatch(os.fspath(path), os.path.abspath(each)) for each in option.ignore_glob or ()
+        )
+        if ignored and path.is_relative_to(root) and self._holds_tests(path):
+            self._seen[path.relative_to(root).as_posix()] = None
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         found = {item: item.nodeid for item in items}  # xdist's loadgroup changes the ids.
@@ -60,8 +72,11 @@ class Selector:
             storage.replace_file(self._file, storage.dumps(selection))
 
     def _has_tests(self, node: pytest.Item | pytest.Collector) -> bool:
+        return not isinstance(node, pytest.Directory) or self._holds_tests(node.path)
+
+    def _holds_tests(self, path: Path) -> bool:
         """A folder beside the chosen one may be huge, so only two levels of it are searched."""
-        if not isinstance(node, pytest.Directory):
-            return True
         names = [Path(pattern).name for pattern in self._config.getini("python_files")]
-        return any(glob(f"{top}{name}", root_dir=node.path) for top in ("", "*/") for name in names)
+        if not path.is_dir():
+            return any(fnmatch(path.name, name) for name in names)
+        return any(glob(f"{top}{name}", root_dir=path) for top in ("", "*/") for name in names)

@@ -74,6 +74,16 @@ def test_required_tests_that_workers_left_out_of_a_checkout(project):
     assert labels(verdict(project)["builds"][0]) == expected | folder
 
 
+def test_ignoring_does_not_waive_what_is_required(project):
+    names = ("test_1.py", "test_2.py", "gpu/test_3.py", "notes.py")
+    project.write({f"suite/{name}": "def test_a(): pass" for name in names})
+    project.write({"gate.yaml": "{version: 1, required: [suite]}", "pytest.ini": ""})
+    ignored = ["--ignore=suite/gpu", "--ignore-glob=*_2.py", "--ignore=suite/notes.py"]
+    assert main(["gate", "suite", *ignored, "--policy", "gate.yaml"]) == 3
+    expected = {"test_a": "passed", "suite/gpu": "missing", "suite/test_2.py": "missing"}
+    assert labels(verdict(project)["builds"][0]) == expected
+
+
 def test_a_namesake_that_passes_is_no_rerun(project):
     project.write({"test_a.py": "def test_it(): assert 0", "test_b.py": "def test_it(): pass"})
     (project.path / "elsewhere").mkdir()

@@ -15,6 +15,7 @@ from atf._cluster.faults.processes import NodeProcesses
 from atf._cluster.undo import Stage
 from atf._errors import UsageError
 from atf._formats import hostlist
+from atf._formats.config_places import spool_dir
 from atf._wait import polls, wait_until
 
 if TYPE_CHECKING:
@@ -108,7 +109,7 @@ def _processes(cluster: Cluster, node: str) -> NodeProcesses:
         backend.host_of(Daemon("slurmd", node)),
         node,
         config.get("ClusterName", ""),
-        config.get("SlurmdSpoolDir", "/var/spool/slurmd"),
+        spool_dir(config),
         with_strays=backend.consent >= Consent.DISPOSABLE,
     )
 
