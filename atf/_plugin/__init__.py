@@ -87,7 +87,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.File | None:
-    if detection.imports_flat_interface(module_path):
+    # pytest also makes a node for each neighbour of a file that is named, only to drop it.
+    paths = (module_path, *(folder.path for folder in parent.listchain()))
+    if any(map(parent.session.isinitpath, paths)) and detection.imports_flat_interface(module_path):
         return _run_of(parent.config).make_module(module_path, parent)
     return None
 
