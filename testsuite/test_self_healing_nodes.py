@@ -185,7 +185,7 @@ def test_a_repair_does_not_lift_an_administrators_drain(slurm, health, healthy):
 def test_names_that_a_reboot_swapped_are_repaired_before_the_node_registers(slurm, health, healthy):
     """Only a swap can be: slurmd exits before its health check if a File of gres.conf is absent."""
     slurm.config.set("ReturnToService", 2)
-    booted = slurm.nodes[health.node].record["BootTime"]
+    started = slurm.nodes[health.node].record["SlurmdStartTime"]
     crash = slurm.faults.crash_node(health.node)
     swap_names(slurm, health, healthy)
 
@@ -193,5 +193,5 @@ def test_names_that_a_reboot_swapped_are_repaired_before_the_node_registers(slur
         crash.heal()  # Boots the node, and returns once it has registered.
         assert health.devices() == healthy
 
-    assert slurm.nodes[health.node].record["BootTime"] > booted
+    assert slurm.nodes[health.node].record["BootTime"] > started
     check_in_service(slurm, health)

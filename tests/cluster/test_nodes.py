@@ -133,6 +133,12 @@ def test_resuming_gives_back_only_a_drain_that_is_older_than_the_scope(slurm):
     slurm.nodes.assert_stays("node[1-2]", exactly="IDLE", seconds=0)
 
 
+def test_a_resumed_node_has_registered_anew(slurm):
+    slurm.nodes.drain("node1", "for a moment")
+    slurm.nodes.resume("node1")
+    assert slurm.nodes["node1"].record["BootTime"] != "None"
+
+
 def test_an_earlier_reason_does_not_hide_the_next(slurm):
     with slurm.scope():
         slurm.nodes.drain("node1", "earlier")

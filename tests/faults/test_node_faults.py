@@ -45,14 +45,14 @@ def devices(slurm, node):
 def test_a_crash_ends_all_of_one_node_and_nothing_of_another(slurm):
     slurm.config.set("ReturnToService", 1)
     (job, doomed), (other, spared) = start_jobs(slurm, "node1", "node2")
-    booted = slurm.nodes["node1"].record["BootTime"]
+    started = slurm.nodes["node1"].record["SlurmdStartTime"]
     with slurm.scope():
         with slurm.faults.crash_node("node1"):
             assert not any(map(is_alive, doomed))
             assert not slurm.daemons.is_running("slurmd", "node1")
             assert job.state == "RUNNING"  # Nobody has told the controller.
         node = slurm.nodes["node1"]
-        assert node.record["BootTime"] > booted
+        assert node.record["BootTime"] > started
         assert (node.state, node.reason) == ("DOWN", "Node unexpectedly rebooted")
         job.wait_for("NODE_FAIL")
     slurm.nodes.wait_for("node1", exactly="IDLE")

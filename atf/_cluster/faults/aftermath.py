@@ -37,7 +37,7 @@ class NodesUpset(Change):
         nodes = [node for node in cluster.nodes if node.name in up]
         if down := [node for node in nodes if node.state == "DOWN" and node.reason in _VERDICTS]:
             cluster.nodes._resume([node.name for node in down])
-            cluster.nodes._await_ping(down)
+            cluster.nodes._await_return(down)
         # The next ping may be minutes away, and until then such a node gets no job and ends none.
         if silent := [Daemon("slurmd", n.name) for n in nodes if "NOT_RESPONDING" in n.flags]:
             control.reload(silent)

@@ -24,7 +24,7 @@ _OUT_OF_SERVICE = ("DOWN", "DRAIN", "FAIL")
 #: Without accounting, 24.11 keeps the reason of a resumed node, and then drops that of its next
 #: drain, such as "Epilog error". It overwrites only a reason that starts with these two words.
 _VOID_REASON = "Not responding (void: the node was resumed)"
-_PING_TIMEOUT = 10
+_RETURN_TIMEOUT = 10
 _KINDS_SHOWN = 6
 
 
@@ -53,6 +53,12 @@ class Node:
     @property
     def _outage(self) -> tuple[str, ...]:
         return tuple(state for state in _OUT_OF_SERVICE if state in self._states)
+
+    @property
+    def _awaited(self) -> bool:
+        """Any answer clears NOT_RESPONDING, but only a registration brings the BootTime back."""
+        forgotten = self.record.get("BootTime") == "None" != self.record.get("SlurmdStartTime")
+        return forgotten or "NOT_RESPONDING" in self.flags
 
 
 #: A hostlist such as ``"node[1-4]"``, a node, or several of either.
@@ -158,7 +164,7 @@ class Nodes:
         out = [node for node in self._read(_names(nodes)) if node._outage]
         self._remember(out)
         self._resume([node.name for node in out])
-        self._await_ping(out)
+        self._await_return(out)
 
     def _resume(self, names: Sequence[str]) -> None:
         __tracebackhide__ = True
@@ -167,11 +173,11 @@ class Nodes:
             where = f"NodeName={hostlist.compress(stale)}"
             self._cluster._as_admin("scontrol", "update", where, f"Reason={_VOID_REASON}")
 
-    def _await_ping(self, resumed: Iterable[Node]) -> None:
-        """Slurm marks a resumed node NOT_RESPONDING until it answers. A dead one never will."""
+    def _await_return(self, resumed: Iterable[Node]) -> None:
+        """Slurm asks a resumed node to register anew. A dead one never will."""
         if names := [node.name for node in resumed if "NOT_RESPONDING" not in node.flags]:
-            for _ in polls(self._cluster._clock, _PING_TIMEOUT):
-                if not any("NOT_RESPONDING" in node.flags for node in self._read(names)):
+            for _ in polls(self._cluster._clock, _RETURN_TIMEOUT):
+                if not any(node._awaited for node in self._read(names)):
                     return
 
     def _take_out(self, names: Sequence[str], state: str, reason: str) -> None:
@@ -281,10 +287,10 @@ class NodeWas(Change):
         resumed = [node for node, was in pairs if not set(node._outage).issubset(was.outage)]
         cluster.nodes._resume([node.name for node in resumed])
         out = [was for node, was in pairs if (node._outage, node.reason or "") != was._key]
-        # DOWN comes last: with ReturnToService=2, the answer to the ping would clear it.
+        # DOWN comes last: with ReturnToService=2, the node's registration would clear it.
         cls._take_out_again(cluster, out, "DRAIN")
         cls._take_out_again(cluster, out, "FAIL")
-        cluster.nodes._await_ping(resumed)
+        cluster.nodes._await_return(resumed)
         cls._take_out_again(cluster, out, "DOWN")
 
     @staticmethod
