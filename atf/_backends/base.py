@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path, PurePath
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from atf._errors import EnvironmentFailure, Unavailable
@@ -122,6 +123,12 @@ class Backend(ABC):
     nodes_apart: bool = False
     #: Whether ``start_database`` brings up a server of our own, so accounting can be turned on.
     supplies_database: bool = False
+    #: Whether its files and clock are this machine's, so that a look at them costs next to nothing.
+    at_hand: bool = False
+    #: Where this process finds the logs of all daemons and services, if we keep them in one place.
+    log_dir: Path | None = None
+    #: The ids of the users that we made. Each has a group of the same id, and may use sudo.
+    own_users: Mapping[str, int] = MappingProxyType({})
     clock: Clock
     build: Build
     #: Where clients run. Its default user is ``test_user``.

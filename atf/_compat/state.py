@@ -13,8 +13,6 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import Consent
-from atf._backends.choice import SANDBOX
-from atf._backends.sandbox.users import USERS
 from atf._compat import context
 from atf._compat.settings import Suite
 from atf._errors import Unavailable, UsageError
@@ -204,8 +202,9 @@ def _installation(cluster: Cluster) -> dict[str, str]:
 def _users(state: State) -> dict[str, Any]:
     cluster = state.cluster
     user = state.test_user or cluster.user
-    if cluster._backend.name == SANDBOX and user in USERS:
-        uid, gid, sudo = USERS[user], USERS[user], True
+    if user in cluster._backend.own_users:
+        uid = gid = cluster._backend.own_users[user]
+        sudo = True
     else:
         ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
         uid, gid = map(int, ids.stdout.split())

@@ -245,11 +245,12 @@ def _build_of(cluster: Cluster) -> dict[str, Any]:
 
 def _properties(cluster: Cluster, item: pytest.Item) -> list[tuple[str, object]]:
     """For JUnit XML."""
+    build = _build_of(cluster)
     return [
-        ("slurm_version", str(cluster.version)),
-        ("backend", cluster._backend.kind),
-        ("cluster", cluster._backend.name),
-        ("warp", f"{cluster._clock.rate:g}"),
+        ("slurm_version", build["version"]),
+        ("backend", build["backend"]),
+        ("cluster", build["cluster"]),
+        ("warp", f"{build['warp']:g}"),
         *(("ticket", str(ticket.id)) for ticket in marks.tickets_of(item)),
     ]
 

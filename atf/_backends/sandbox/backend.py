@@ -21,7 +21,7 @@ from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.node_hosts import NodeHosts
-from atf._backends.sandbox.users import SLURM_USER, TEST_USER
+from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
 
@@ -44,6 +44,9 @@ class SandboxBackend(Backend):
     throwaway = True
     elastic = True
     supplies_database = True
+    at_hand = True
+    log_dir = slurm_files.LOG_DIR
+    own_users = USERS
     test_user = TEST_USER
     scratch_dir = SCRATCH
     login: InsideHost

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._backends.choice import SANDBOX
 from atf._cluster.undo import Change, Stage
 from atf._errors import DaemonError, Unavailable, WaitError
 from atf._wait import polls, wait_until
@@ -106,8 +105,8 @@ class Service:
         return any(not self.is_running() for _ in polls(self._cluster._clock, _GRACE))
 
     def _signal(self, name: str) -> bool:
-        if self._cluster._backend.name == SANDBOX and not self._host.stat(self._record):
-            return False  # In a sandbox, looking takes no command.
+        if self._cluster._backend.at_hand and not self._host.stat(self._record):
+            return False
         command = ["sh", "-c", _SIGNAL, "sh", self._record, name]
         return self._host.run(command, user=self._host.admin, cwd="/").ok
 

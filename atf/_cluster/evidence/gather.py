@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._backends.choice import SANDBOX
 from atf._cluster.config.files import DBD_CONF
 from atf._cluster.daemons.control import called_for
 from atf._cluster.events import MOST_EVENTS, Event, Kind
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 #: Real seconds for one of Slurm's clients, which would retry a dead controller for far longer.
 _PATIENCE = 8
 #: The nodes that the test touched come first.
-_MOST_NODES, _MOST_SANDBOX_NODES = 16, 64
+_MOST_NODES, _MOST_NODES_AT_HAND = 16, 64
 _MOST_CONFIG_FILES = 40
 _MOST_HOOK_RUNS = 200
 _MOST_ACCOUNTED_JOBS = 200
@@ -51,7 +50,6 @@ class _Inquiry:
     def __init__(self, cluster: Cluster, window: Window) -> None:
         self._cluster = cluster
         self._backend = cluster._backend
-        self._in_sandbox = self._backend.name == SANDBOX
         self._found = Findings(window.began, cluster._clock.time(), cluster._events.all())
         self._found.is_shared = not self._backend.throwaway
         self._logs = LogReader(cluster, window, self._found)
@@ -83,7 +81,7 @@ class _Inquiry:
         )
 
     def _further_steps(self, records: list[JobRecord]) -> Iterator[Step]:
-        if SLURMDBD in self._daemons or self._in_sandbox:
+        if SLURMDBD in self._daemons or self._backend.supplies_database:
             yield DBD_CONF, partial(self._copy, SLURMDBD, self._backend.config_dir / DBD_CONF)
         if SLURMDBD in self._daemons and records:
             yield "the accounting records", partial(self._read_accounting, records)
@@ -97,7 +95,7 @@ class _Inquiry:
         for daemon in daemons:
             if daemon != SLURMCTLD:
                 yield f"the log of {daemon}", partial(self._logs.read, daemon)
-        if self._in_sandbox:  # Only a sandbox keeps these services' output.
+        if self._backend.log_dir:
             for service in map(Daemon, ("slurmrestd", "sackd")):
                 yield f"the log of {service}", partial(self._logs.read, service, required=False)
 
@@ -179,7 +177,7 @@ class _Inquiry:
         ranked = sorted(
             dict.fromkeys(names), key=lambda n: [n not in s for s in (used, words, out)]
         )
-        chosen = ranked[: _MOST_SANDBOX_NODES if self._in_sandbox else _MOST_NODES]
+        chosen = ranked[: _MOST_NODES_AT_HAND if self._backend.at_hand else _MOST_NODES]
         if len(chosen) < len(ranked):
             self._found.gaps.append(f"Only {len(chosen)} of {len(ranked)} nodes have their log.")
         for node in self._nodes:

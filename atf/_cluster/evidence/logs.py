@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.choice import SANDBOX
 from atf._cluster.evidence.findings import MOST_FILE_BYTES, Findings, Log
 from atf._cluster.logs.files import File, LogFiles, Span
 from atf._cluster.scripts import run_script
@@ -69,7 +68,7 @@ class LogReader:
         before = clock.time()
         time, zone = run_script(host, f"get the time of {host.name}", "date '+%s.%N %z'").split()
         after, theirs = clock.time(), float(time)
-        agrees = before <= theirs <= after or self._cluster._backend.name == SANDBOX
+        agrees = before <= theirs <= after or self._cluster._backend.at_hand
         return utc_offset(zone.decode()), 0 if agrees else theirs - after
 
 

@@ -6,8 +6,6 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from atf._backends.choice import SANDBOX
-
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
@@ -19,8 +17,6 @@ class Window:
         self.began = cluster._clock.time()
         #: The inode and size of each log, by path. Any other log is cut by its time stamps.
         self.log_ends: dict[str, tuple[int, int]] = {}
-        if cluster._backend.name == SANDBOX:
-            from atf._backends.sandbox.slurm_files import LOG_DIR
-
-            with suppress(OSError), os.scandir(LOG_DIR) as entries:
+        if directory := cluster._backend.log_dir:
+            with suppress(OSError), os.scandir(directory) as entries:
                 self.log_ends = {e.path: (e.inode(), e.stat().st_size) for e in entries}
