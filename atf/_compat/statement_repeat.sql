@@ -12,7 +12,7 @@ BEGIN
         '|`[^`]*+`', '|[^;])*+'
     );
     DECLARE statements, head LONGTEXT;
-    DECLARE total, turn INT;
+    DECLARE total, turns, turn BIGINT DEFAULT 0;
     DECLARE atomic BOOLEAN DEFAULT IFNULL(use_trans, 1) <> 0;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN
         IF atomic THEN ROLLBACK; END IF;
@@ -33,18 +33,14 @@ BEGIN
     SET step = GREATEST(ABS(IFNULL(step, 1)), 1) * IF(seq_start > seq_end, -1, 1);
 
     IF atomic THEN START TRANSACTION; END IF;
-    SET @stmt = NULL;
-    WHILE (seq_end - seq_start) * SIGN(step) >= 0 DO
-        SET turn = 0;
-        WHILE turn < total DO
-            IF total > 1 OR @stmt IS NULL THEN  -- A lone statement is prepared only once.
-                SET @stmt = JSON_UNQUOTE(JSON_EXTRACT(statements, CONCAT('$[', turn, ']')));
-                PREPARE repeated FROM @stmt;
-            END IF;
-            SET @seq = seq_start, turn = turn + 1;
-            EXECUTE repeated;
-        END WHILE;
-        SET seq_start = seq_start + step;
+    SET turns = ((seq_end - seq_start) DIV step + 1) * total;
+    WHILE turn < turns DO  -- Kept short: each instruction costs a tenth of a small INSERT.
+        IF total > 1 OR turn = 0 THEN
+            SET @stmt = JSON_UNQUOTE(JSON_EXTRACT(statements, CONCAT('$[', turn MOD total, ']')));
+            PREPARE repeated FROM @stmt;
+        END IF;
+        SET @seq = seq_start + turn DIV total * step, turn = turn + 1;
+        EXECUTE repeated;
     END WHILE;
     IF atomic THEN COMMIT; END IF;
 END//

@@ -52,6 +52,8 @@ _TABLE_SCRIPTS = ("mysql_system_tables.sql", "mysql_system_tables_data.sql")
 _AFTER_TABLES = "FLUSH PRIVILEGES;\n" + "".join(
     f"GRANT ALL ON *.* TO '{user}'@'%' WITH GRANT OPTION;\n" for user in (SLURM_USER, TEST_USER)
 )
+# InnoDB's files are mostly zeros, which tar can leave out once they are holes.
+_PACK = 'for f in ib*; do cp --sparse=always "$f" new; mv new "$f"; done; tar --sparse -czf - .'
 
 
 class Database:
@@ -97,7 +99,7 @@ class Database:
         clients = [str(mariadb.bin_dir / name) for name in _CLIENTS]
         self._run(["ln", "-sft", "/usr/local/sbin", *clients], user="root")
         server = (mariadb.root / "sbin/mariadbd").stat()
-        recipe = (*_OPTIONS, _BEFORE_TABLES, _AFTER_TABLES)
+        recipe = (*_OPTIONS, _BEFORE_TABLES, _AFTER_TABLES, _PACK)
         name = derived.name_for("mariadb", str(server.st_size), str(server.st_mtime), *recipe)
         if template := self._backend.outside(partial(derived.load, name)):
             self._run(["tar", "-xzf", "-"], input=template)
@@ -110,9 +112,7 @@ class Database:
         tables = [(mariadb.root / "share/mysql" / name).read_bytes() for name in _TABLE_SCRIPTS]
         script = b"\n".join([_BEFORE_TABLES.encode(), *tables, _AFTER_TABLES.encode()])
         self._run([*_server_command(mariadb), "--bootstrap"], input=script)
-        # The files are mostly zeros, which tar can leave out once they are holes.
-        self._run(["sh", "-c", 'for f in ib*; do fallocate --dig-holes "$f"; done; true'])
-        return self._run(["tar", "--sparse", "-czf", "-", "."])
+        return self._run(["sh", "-ec", _PACK])
 
     def _run(self, command: list[str], user: str = _OWNER, input: bytes | None = None) -> bytes:
         result = self._host.run(command, user=user, cwd=DATA_DIR, input=input)
