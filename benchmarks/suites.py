@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.bench import PYTEST, Bench, Figure, Timed
-from benchmarks.timing import medians
+from benchmarks.timing import excess
 from conformance.comparison import compare
 from conformance.outcomes import Outcome, read_junit
 
@@ -93,9 +93,7 @@ def bystander(bench: Bench) -> Figure:
         (suite / f"test_{number}.py").write_text(_PLAIN_MODULE)
 
     run = partial(subprocess.run, cwd=suite, check=True, capture_output=True)
-    ways = [partial(run, PYTEST), partial(run, [*PYTEST, "-p", "no:atf"])]
-    loaded, absent = medians(ways, rounds=21)
-    cost = loaded - absent
+    cost = excess(partial(run, PYTEST), partial(run, [*PYTEST, "-p", "no:atf"]), rounds=101)
     return Figure(f"{cost * 1000:.0f} ms", cost <= 0.03)
 
 
