@@ -46,13 +46,21 @@ _FORMS = {
     ],
     " --?u": [rf"\bcurl [^\n|;&]{{0,400}}?(?:-u|--user)[= ][^\s:]{{1,200}}:{_WORD}"],
     "identified": [rf"identified by\s*{_QUOTED}"],
-    "://": [r"://[^\s/:@]{0,200}:(?P<value>[^\s/]{1,200})@"],
+    "://": [
+        r"://[^\s/:]{0,200}:(?P<value>[^\s/]{1,200}|(?!\d{1,5}/)[\w+/=]{1,200})@",
+        r"://(?P<value>[\w-]{32,200})@",
+    ],
     "bearer |authorization": [
-        r"(?:\bbearer|authorization\W{1,4}(?:basic|token)) +(?P<value>[\w.~+/=-]{8,})"
+        r"(?:bearer|authorization\W{1,8}(?:basic|token)) +(?P<value>[\w.~+/=-]{8,})",
+        r"""authorization\W{0,3}[:=] *["']?(?:[a-z]+ +)?(?P<value>\w[\w.~+/=-]{15,})""",
     ],
     "key[=:]": [r"\bkey(?:=|: )(?P<value>[a-z0-9+][\w+/=-]{19,})"],
-    "eyj": [r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{5,}\.[\w-]{5,}\.[\w-]*)"],
-    "munge:": [r"\bMUNGE:(?P<value>[a-z0-9+/=]{20,})"],
+    # Whole or shortened, and also straight after a letter, such as that of an escaped line break.
+    "eyj": [
+        r"(?<![\w-])(?P<value>(?-i:eyJ)[\w-]{5,}(?:\.+[\w-]+)+)",
+        r"(?P<value>(?-i:eyJ[\w-]{5,200}\.eyJ)[\w-]*(?:\.+[\w-]+)*)",
+    ],
+    "munge:": [r"(?-i:MUNGE):(?P<value>[a-z0-9+/=.]{20,})"],
     rf"{_CUE}(?:[\"']?:|[ \t]+=)": [_LIKELY],
 }
 _PATTERNS = {
@@ -64,7 +72,7 @@ _ANY_CUE = re.compile(
     "pass|pwd|secret|token|jwt|credential|key|-p| --?u|identified|://|bearer|authoriz|eyj|munge:"
 )
 _PRIVATE_KEY = re.compile(
-    r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----).*?(?=-----END |\Z)", re.DOTALL
+    r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----).*?(?=-----END |\Z)", re.DOTALL
 )
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _KEY_FILE = re.compile(r"\.(?:key|pem|jwks|keytab)\b|jwks\.json|\bid_(?:rsa|ecdsa|ed25519)\b")
@@ -79,6 +87,9 @@ _NO_SECRET = re.compile(
 _COMMON = re.compile(r"slurm(dbd)?|munge|mysql|mariadb|admin|password|secret|token|default")
 _SHORTEST, _DISTINCT = 5, 8
 _MOST_REMEMBERED = 200
+#: pytest leaves out the middle of a long value. It also skips a long start that two have in common.
+_ELLIPSIS = re.compile(r"(\.{3,})")
+_SHORTEST_PIECE, _LONG, _END_OF_LONG = 4, 42, 16
 
 
 class Redactor:
@@ -111,13 +122,15 @@ class Redactor:
     def __call__(self, text: str) -> str:
         """The text without secrets, and with as many lines as it had."""
         text = _PRIVATE_KEY.sub(lambda key: key[1] + REDACTED + "\n" * key[0].count("\n"), text)
-        for value in sorted(self._known, key=len, reverse=True):
+        spellings = {each for value in self._known for each in (value, repr(value)[1:-1])}
+        ends = {value[-_END_OF_LONG:] for value in spellings if len(value) > _LONG}
+        for value in sorted(spellings | ends, key=lambda value: (-len(value), value)):
             if value in text:
                 edge = r"(?<!\w){}(?!\w)" if len(value) < _DISTINCT else "{}"
                 hidden = REDACTED + "\n" * value.count("\n")
                 text = re.sub(edge.format(re.escape(value)), hidden, text)
         lines = text.split("\n")
-        hidden_lines = {line: _hide(line) for line in set(lines)}
+        hidden_lines = {line: _hide_pieces(_hide(line), spellings) for line in set(lines)}
         return "\n".join(hidden_lines[line] for line in lines)
 
 
@@ -156,3 +169,24 @@ def _hide(line: str) -> str:
     for pattern in _patterns_for(line):
         line = pattern.sub(without_value, line)
     return line
+
+
+def _hide_pieces(line: str, secrets: Iterable[str]) -> str:
+    """The start of a secret before an ellipsis, and its end after one."""
+    if "..." not in line:
+        return line
+    secrets = [s for s in secrets if s[:_SHORTEST_PIECE] in line or s[-_SHORTEST_PIECE:] in line]
+    parts = _ELLIPSIS.split(line)
+    for gap in range(1, len(parts), 2):
+        before, after = parts[gap - 1], parts[gap + 1]
+        if length := max((_overlap(before, secret) for secret in secrets), default=0):
+            parts[gap - 1] = before[:-length] + REDACTED
+        if length := max((_overlap(secret, after) for secret in secrets), default=0):
+            parts[gap + 1] = REDACTED + after[length:]
+    return "".join(parts)
+
+
+def _overlap(first: str, second: str) -> int:
+    """How many characters both end the first and begin the second. A few are chance."""
+    lengths = range(min(len(first), len(second)), _SHORTEST_PIECE - 1, -1)
+    return next((length for length in lengths if first.endswith(second[:length])), 0)

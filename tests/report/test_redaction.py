@@ -1,4 +1,5 @@
 import random
+import re
 import string
 
 import pytest
@@ -24,7 +25,11 @@ FORMS = [
     "curl -u me:{} localhost",
     "curl -H 'X-SLURM-USER-TOKEN: {}' localhost",
     "Authorization: Bearer {}",
+    "Proxy-Authorization: Negotiate {}==",
+    'headers["Authorization"] = "Basic {}"',
+    "{{'Authorization': '{}=='}}",
     "JobCompLoc=http://elastic:{}@localhost:9200/slurm",
+    "https://me@example.org:{}@localhost/",
     "CREATE USER slurm IDENTIFIED BY '{}';",
     "  password: {}",
     '{{"token": "{}", "user": "atf"}}',
@@ -58,7 +63,18 @@ def test_a_named_secret_goes_and_the_lines_stay(form):
     ["eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJhdGYifQ.c2lnbmVk", "MUNGE:AwQFAAC0bm90IGEgcmVhbCBvbmU="],
 )
 def test_a_token_is_known_by_its_shape(token):
-    assert token[8:] not in redact(f"got {token} from it")
+    for text in (f"got {token} from it", repr(f"got\n{token}"), f"'{token[:12]}...{token[-13:]}'"):
+        assert token[-8:] not in redact(text)
+
+
+def test_what_pytest_shows_of_a_long_secret_goes():
+    secret = string.ascii_letters + "\\."
+    redactor = Redactor()
+    redactor.remember([secret])
+    with pytest.raises(AssertionError) as failure:
+        assert secret == secret[:45]
+    assert not re.search("abcde|YZ", redactor(str(failure.value)))
+    assert redactor("'abcdef...XYZ\\\\.' a...Z") == "'[redacted]...[redacted]' a...Z"
 
 
 @pytest.mark.parametrize(
@@ -76,6 +92,8 @@ def test_a_token_is_known_by_its_shape(token):
         "assert token == expected",
         "[XPASS(strict)] it should not pass: see above",
         "mysql -P3306 -h db; mkdir -p out",
+        "Authorization: required for http://localhost:6820/user/me@site",
+        "tar -xf surveyJob_output.tar.gz",
     ],
 )
 def test_what_only_resembles_a_secret_stays(text):
