@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -93,13 +94,8 @@ class Witness:
     def censor_output(self, report: Report) -> None:
         """Also after the failure, since JUnit XML takes a test's output from its last report."""
         self._has_failed = self._has_failed or report.failed
-        if self._has_failed and self._cluster and (redact := self._redactor):
-            from atf._report.evidence import last_lines
-
-            for position, (title, text) in enumerate(report.sections):
-                end = last_lines(text, _MOST_SHOWN)
-                cut = f"[{len(text) - len(end)} characters left out]\n" if end != text else ""
-                report.sections[position] = title, cut + redact(end)
+        if self._has_failed and self._cluster and self._redactor:
+            _censor_sections(report, self._redactor)
 
     def _attach(self, report: Report, error: BaseException | None, module: Path) -> None:
         from atf._plugin.failures import censor, describe, printable
@@ -109,9 +105,7 @@ class Witness:
         notes = notes_of(report)
         notes["path"] = printable(str(module))
         redact = self._redactor = self._redactor or Redactor()
-        output = "".join(f"--- {title} ---\n{text}\n" for title, text in report.sections)
-        output = evidence.last_lines(output, _MOST_OUTPUT)
-        findings = None
+        output, findings = _output_of(report), None
         try:
             redact.learn_variables(os.environ)
             redact.learn([report.longreprtext[-_MOST_OUTPUT:], output])
@@ -164,6 +158,42 @@ class _Watched:
             with suppress(*_FAILURES):
                 self._seen(error)
             raise
+
+
+def attach_remains(report: Report, folder: Path) -> None:
+    """For a test whose process has died: what its sandbox left in a folder, which is removed."""
+    from atf._report import evidence
+    from atf._report.redaction import Redactor
+
+    files = {"output.txt": output} if (output := _output_of(report)) else {}
+    with suppress(OSError):
+        for path in sorted(folder.iterdir()):
+            files[path.name] = path.read_bytes().decode(errors="replace")
+    shutil.rmtree(folder, ignore_errors=True)
+    redact = Redactor()
+    redact.learn_variables(os.environ)
+    redact.learn(files.values())
+    most = evidence.fair_share(map(len, files.values()), evidence.MOST_IN_FOLDER)
+    files = {name: redact(evidence.last_lines(text, most)) for name, text in files.items()}
+    notes_of(report)["evidence"] = files
+    _censor_sections(report, redact)
+    _quote_log(report, files.get("slurmctld.log", ""))
+
+
+def _output_of(report: Report) -> str:
+    from atf._report.evidence import last_lines
+
+    output = "".join(f"--- {title} ---\n{text}\n" for title, text in report.sections)
+    return last_lines(output, _MOST_OUTPUT)
+
+
+def _censor_sections(report: Report, redact: Redactor) -> None:
+    from atf._report.evidence import last_lines
+
+    for position, (title, text) in enumerate(report.sections):
+        end = last_lines(text, _MOST_SHOWN)
+        cut = f"[{len(text) - len(end)} characters left out]\n" if end != text else ""
+        report.sections[position] = title, cut + redact(end)
 
 
 def _quote_log(report: Report, log: str) -> None:

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytest
 from _pytest.junitxml import xml_key
 
-from atf._backends.sandbox.machine import WORKSPACE, Machine
+from atf._backends.sandbox.machine import REMAINS, WORKSPACE, Machine
 from atf._backends.sandbox.namespaces import Sandbox
+from atf._plugin.evidence import attach_remains
 from atf._plugin.link import Link
 from atf._plugin.summary import notes_of
 from atf._plugin.tenant import Tenant
@@ -145,6 +146,8 @@ class Lease:
             report.sections += [
                 (f"Captured {name} {phase}", text) for name, text in streams if text
             ]
+        if failure and self._workspace:
+            attach_remains(report, self._workspace / REMAINS)
         self._log(report)
 
     def _log(self, report: pytest.TestReport) -> None:

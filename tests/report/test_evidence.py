@@ -90,6 +90,11 @@ def test_a_failure_to_collect_hides_nothing(failures):
     assert "not callable" in failures.text("test_broken_collector", "timeline.json")
 
 
+def test_logs_and_output_outlive_the_tests_process(failures):
+    assert "last words of [redacted]" in failures.text("test_dies", "slurmctld.log")
+    assert "dying with [redacted]" in failures.text("test_dies", "output.txt")
+
+
 def test_no_file_has_a_secret(failures):
     assert "printed [redacted]" in failures.text("test_body", "output.txt")
     junit = (failures.project.directory / "junit.xml").read_text()

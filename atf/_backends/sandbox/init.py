@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,7 +27,7 @@ _NAME_IF_KEPT = "atf-init-kept"
 _DAEMONS = ("slurmctld", "slurmd", "slurmdbd", "slurmrestd", "sackd")
 
 
-def serve(owner: Connection, tenant: int | None) -> int:
+def serve(owner: Connection, tenant: int | None, on_death: Callable[[], None]) -> int:
     """Run until the owner goes, the tenant ends or SIGTERM comes. Returns the tenant's status."""
     linux.become(0, 0)
     detach(_NAME, keep=owner.fileno())
@@ -34,7 +35,9 @@ def serve(owner: Connection, tenant: int | None) -> int:
     EXITS.chmod(0o644)
     try:
         owner.send(0)
-        return _watch(owner, tenant)
+        if (status := _watch(owner, tenant)) and tenant:
+            on_death()
+        return status
     finally:
         _kill_everything()
         _hand_over_workspace()

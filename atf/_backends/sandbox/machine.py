@@ -10,7 +10,7 @@ import socket
 import stat
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,8 @@ from atf._hosts.environment import without_slurm_variables
 
 #: Where ``Machine.workspace`` appears.
 WORKSPACE = Path("/tmp/atf_tmp")
+#: The folder in the workspace that gets the logs and the config if the tenant dies.
+REMAINS = "atf-remains"
 SCRATCH = Path("/run/atf/scratch")
 #: A set-uid copy of setpriv(1), through which any user becomes any other.
 SETPRIV = Path("/run/atf/setpriv")
@@ -49,6 +51,7 @@ _SHOWN_IN_DEV = re.compile(
 _DEAD_ENDS = re.compile(r"(?i)(https?|all)_proxy|TMPDIR|XDG_RUNTIME_DIR|SUDO_.*|MYSQL_.*")
 #: Showing an entry of the host's /tmp costs a mount, so of a crowded one only the newest are shown.
 _MOST_TMP_ENTRIES = 200
+_MOST_REMAINING_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,14 @@ class Machine:
             view.file(page.PATH, page.initial_content(self.warp))
             view.file(_WARP_LIBRARY, preload_library())
             view.file(Path("/etc/ld.so.preload"), f"{_WARP_LIBRARY}\n".encode())
+
+    def leave_remains(self) -> None:
+        """Save the end of each log and config file, as they are about to go with the sandbox."""
+        for path in (*self.runtime.config_dir.glob("*.conf"), *slurm_files.LOG_DIR.glob("*.log")):
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(max(path.stat().st_size - _MOST_REMAINING_BYTES, 0))
+                (WORKSPACE / REMAINS).mkdir(exist_ok=True)
+                (WORKSPACE / REMAINS / path.name).write_bytes(file.read(_MOST_REMAINING_BYTES))
 
     def _trees(self) -> list[Runtime | Tool]:
         return [self.runtime, *self.runtime.tools]

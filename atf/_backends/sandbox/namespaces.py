@@ -152,7 +152,7 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
         if not own_groups:
             os.setgroups([TEST_UID])
         os.chdir("/")
-        return init.serve(owner, _fork(move_in) if tenant else None)
+        return init.serve(owner, _fork(move_in) if tenant else None, machine.leave_remains)
 
     pid = _fork(be_init, owner)
     owner.send(pid)

@@ -85,4 +85,7 @@ def test_broken_collector(slurm, monkeypatch):
 
 
 def test_dies(slurm):
+    slurm.config.write("acct_gather.conf", f"# ProfileInfluxDBPass={PASSWORD}\n")
+    log(slurm, f"last words of {PASSWORD}")
+    print("dying with", PASSWORD, flush=True)
     os._exit(7)
