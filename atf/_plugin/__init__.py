@@ -85,6 +85,12 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         refuse_workers(session, cluster)
 
 
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """The tests in a bundle of ``atf repro`` would collide with their originals."""
+    marks = (collection_path.parent / name for name in ("run.sh", "versions.json", "evidence"))
+    return (collection_path.name == "suite" and all(map(Path.exists, marks))) or None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.File | None:
     # pytest also makes a node for each neighbour of a file that is named, only to drop it.

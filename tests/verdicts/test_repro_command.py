@@ -39,6 +39,14 @@ def test_the_guides_example_and_its_bundle_elsewhere(project, tmp_path_factory, 
     assert json.loads(again)["verdict"] == "reproduced"
 
 
+def test_a_bundle_in_the_project_is_not_collected_with_it(project):
+    project.write({"test_a.py": "def test_a(): pass"})
+    assert main(["repro", *BUILDS, "--bundle=ticket"]) == 1
+    assert (project.path / "ticket/suite/test_a.py").is_file()
+    assert main(["gate"]) == 0
+    assert [case.id for case in project.record().builds[0].cases] == ["test_a.py::test_a"]
+
+
 def test_the_starter_runs_and_so_the_bug_is_absent(project):
     assert main(["new", "25958"]) == 0
     assert main(["repro", "test_ticket_25958.py", "--bisect", "--atf-slurm=24.11"]) == 0
