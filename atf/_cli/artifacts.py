@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 from atf._errors import UsageError
@@ -43,6 +44,15 @@ class Artifacts:
             if self._junit_file:
                 self._junit_file.parent.mkdir(parents=True, exist_ok=True)
                 self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
+
+    def keep(self, run: Run, folder: str) -> None:
+        """Put a copy of the record, which may become a baseline, where no later run replaces it."""
+        run = deepcopy(run)
+        for build in run.builds:
+            for _, attempt in build.attempts():
+                attempt.evidence = attempt.evidence and attempt.evidence.removeprefix(f"{folder}/")
+        with self._explaining():
+            storage.write_record(run, self.directory / folder)
 
     def _refuse_strangers(self) -> None:
         own = {name: renderings.SIGNATURE for name, _ in renderings.FILES.values()}

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from atf._report.record import Run
 
 _NEXT = {
-    "good": "Keep {record} to use as a baseline. The report is {report}.",
+    "good": "{record} can serve as a baseline. The report is {report}.",
     "bad": "Read the failures in {report}. Accept one under known_failures in a --policy.",
     "doubtful": "Mend what is listed above, and run the gate again. The report is {report}.",
 }
@@ -74,7 +74,7 @@ def _baseline(path: Path | None, artifacts: Path) -> Run | None:
     if path.resolve() in (artifacts.resolve(), artifacts.resolve() / storage.RECORD):
         raise UsageError(
             f"This run would overwrite its baseline {path}, and the next would be compared with "
-            "whatever it leaves. Copy the baseline elsewhere, or give another --atf-artifacts."
+            "whatever it leaves. Name a gate-N/run.json or a copy, or give another --atf-artifacts."
         )
     run = storage.read(path)
     outcomes = {case.outcome for build in run.builds for case in build.tests}

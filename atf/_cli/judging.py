@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from atf._errors import AtfError
+from atf._errors import AtfError, UsageError
 
 _Handler = Callable[[argparse.Namespace], int]
 
@@ -56,8 +56,14 @@ def never_failing_by_accident(handler: _Handler) -> _Handler:
     """Python exits 1 for a stray exception, which here would be a verdict on Slurm."""
 
     def guarded(options: argparse.Namespace) -> int:
+        earlier = _last_verdict(options.atf_artifacts)
         try:
             return handler(options)
+        except UsageError as error:
+            if earlier and earlier == _last_verdict(options.atf_artifacts):
+                stale = f"Nothing ran. The verdict in {options.atf_artifacts} is an earlier run's."
+                raise UsageError(f"{error}\n{stale}") from None
+            raise
         except AtfError:
             raise
         except Exception:
@@ -65,6 +71,14 @@ def never_failing_by_accident(handler: _Handler) -> _Handler:
             return STATUS["doubtful"]
 
     return guarded
+
+
+def _last_verdict(artifacts: Path) -> int | None:
+    """When it was written."""
+    try:
+        return (artifacts / "verdict.json").stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

@@ -82,6 +82,7 @@ class Series:
                 self.run.duration = round(monotonic() - began, 3)
                 self.run = self._judge(self.run)
                 self._artifacts.publish(self.run)
+                self._artifacts.keep(self.run, self.folder)
 
     def test(self, index: int, *options: str, only: Sequence[str] = ()) -> Build:
         """Run pytest once more on a build, unless cancelled. Returns all that is known of it."""
@@ -115,7 +116,8 @@ class Series:
             step = advice.get(run.verdict.tone, "The report is {report}.")
             if run.interrupted:
                 step = "Start it again for a verdict. The report is {report}."
-            print(step.format(record=directory / storage.RECORD, report=directory / storage.REPORT))
+            record = directory / self.folder / storage.RECORD
+            print(step.format(record=record, report=directory / storage.REPORT))
         else:
             print(renderings.FILES[self._options.format][1](run), end="")
         sys.stdout.flush()

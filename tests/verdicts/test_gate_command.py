@@ -99,6 +99,20 @@ def test_a_pytest_that_vanishes_replaces_an_earlier_pass(project):
     assert verdict(project)["verdict"] == project.record().verdict.result == "inconclusive"
 
 
+def test_wrong_usage_owns_up_to_an_earlier_verdict_and_loses_no_baseline(project, capfd):
+    project.write({"test_a.py": "def test_a(): pass\ndef test_b(): assert 0"})
+    assert main(["gate"]) == 1
+    assert main(["gate", "--policy=none.yaml"]) == 2
+    assert "The verdict in atf-artifacts is an earlier run's." in capfd.readouterr().err
+    assert verdict(project)["verdict"] == "fail"
+
+    assert main(["gate", "typo.py", "--baseline=atf-artifacts/gate-1"]) == 2
+    assert "earlier run's" not in capfd.readouterr().err
+    assert verdict(project)["verdict"] == "inconclusive"
+    _, failed = storage.read(project.artifacts / "gate-1").builds[0].tests
+    assert (project.artifacts / "gate-1" / failed.attempts[0].evidence / "failure.txt").is_file()
+
+
 def test_an_interruption_of_pytest_alone_cancels_the_gate_too(project):
     project.write({"test_a.py": "def test_a(): assert 0\ndef test_b(): raise KeyboardInterrupt"})
     assert main(["gate", "--reruns=1"]) == 3
