@@ -147,11 +147,11 @@ def parse_one_line_records(text: str) -> list[dict[str, str]]:
 
 
 def parse_show_config(text: str) -> dict[str, str]:
-    """The ``Key = value`` lines of ``scontrol show config`` or ``sacctmgr show config``."""
-    values: dict[str, str] = {}
-    for key, value in _CONFIG_LINE.findall(text):
-        values.setdefault(key, value.strip())
-    return values
+    """The ``Key = value`` lines of ``scontrol show config`` or ``sacctmgr show config``.
+
+    sacctmgr prints slurm.conf's value of a key before slurmdbd's own, so the last one counts.
+    """
+    return {key: value.strip() for key, value in _CONFIG_LINE.findall(text)}
 
 
 def coerce(value: str) -> int | float | str | None:

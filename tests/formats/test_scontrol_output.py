@@ -126,6 +126,11 @@ def test_show_config(captured):
     assert not any(" " in key for key in config)
 
 
+def test_slurmdbd_has_the_last_word_on_its_config():
+    shown = "PrivateData   = none\n\nSlurmDBD configuration:\nPrivateData   = jobs\n"
+    assert output.parse_show_config(shown) == {"PrivateData": "jobs"}
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
     [("12", 12), ("-3", -3), ("0.50", 0.5), ("(null)", None)]
