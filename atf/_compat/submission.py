@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from atf._compat import state
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _BACKGROUND_TIMEOUT = 30
+#: A pipe that its reader holds open too. At the end of its input, salloc's shell would end the job.
+_ENDLESS_STDIN = "exec <> <(:)"
 _SBATCH_ID = re.compile(r"Submitted \S+ job (\d+)")
 _GRANTED_ID = re.compile(r"Granted job allocation (\d+)")
 # The number must be seen to end, as a running command's output may stop in the middle of it.
@@ -139,6 +142,8 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
     __tracebackhide__ = True
     fatal, xfail, quiet = (bool(options.get(key)) for key in ("fatal", "xfail", "quiet"))
     launch = Launch.prepare(command, quiet, options)
+    if launch.input is None:
+        launch = replace(launch, command=f"{_ENDLESS_STDIN}; {launch.text}")
     process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
     state.cluster()._events.started(launch.text, launch.user)

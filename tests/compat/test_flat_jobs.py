@@ -73,6 +73,14 @@ def test_background_clients_give_the_ids_of_pending_jobs():
         assert atf.wait_for_job_state(job, "PENDING", "JobHeldUser", timeout=0)
 
 
+def test_a_background_client_waits_for_input_unless_it_is_given():
+    command = "bash -c 'read -t 0.1; echo $? >status'"
+    atf.submit_job_salloc(command, background=True, fatal=True)
+    atf.assert_file_contents("status", "142")  # It timed out, and did not meet the end.
+    atf.submit_job_srun("tee copy", background=True, input="text", fatal=True)
+    atf.assert_file_contents("copy", "text")
+
+
 def test_foreground_jobs():
     assert atf.run_job_output("-w node2 printenv SLURMD_NODENAME") == "node2\n"
     assert atf.run_job_exit("sh -c 'exit 3'") == 3
