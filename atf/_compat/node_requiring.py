@@ -151,8 +151,9 @@ def _impose(fields: dict[str, str], changes: Requirements) -> None:
     gres = ",".join(value for key, value in changes if key == "Gres")
     for asked, text in changes:
         key, value = asked, gres if asked == "Gres" else text
-        if asked == "Cores":
-            sockets = _sockets({name.lower(): each for name, each in fields.items()})
+        if asked == "Cores":  # Beside Sockets, tests mean the cores of each socket.
+            shape = {name.lower(): each for name, each in fields.items()}
+            sockets = _number(shape, "boards") * _number(shape, "socketsperboard")
             key, value = "CoresPerSocket", str(math.ceil(int(text) / sockets))
         for name in list(fields):  # Features and Feature are one field.
             if name.lower().removesuffix("s") == key.lower().removesuffix("s"):

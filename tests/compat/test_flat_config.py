@@ -161,7 +161,7 @@ def test_nodes_are_added_by_the_full_count_and_node0_makes_way():
     ],
 )
 def test_which_nodes_qualify(wanted, qualifies):
-    shape = [("CPUs", 8), ("Gres", "gpu:a:10 Sockets=2"), ("Gres", "nic:1"), ("Cores", 7)]
+    shape = [("CPUs", 8), ("Gres", "gpu:a:10 Sockets=2"), ("Gres", "nic:1"), ("Cores", 4)]
     assert atf.require_nodes(1, shape) == ["node1"]
     assert atf.require_nodes(1, [wanted]) == (["node1"] if qualifies else ["node2"])
 
