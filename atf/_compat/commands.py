@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,12 @@ TIMED_OUT = 110
 
 #: ``command``, ``start_time``, ``duration``, ``exit_code``, ``stdout`` and ``stderr``.
 ResultDict = dict[str, Any]
+
+#: A daemon in the place of a command, as in ``sudo -u slurm /sbin/slurmctld -c``.
+_DAEMON_LAUNCH = re.compile(
+    r"(?:^|[;&|(\n])[ \t]*(?:\w+=\S* +|sudo +(?:-\w*u +\w\S* +|-\S+ +)*)*"
+    r"(?:[\w./+-]*/)?(slurmctld|slurmdbd|slurmd)(?![\w./-])"
+)
 
 
 class LaunchOptions(TypedDict, total=False):
@@ -167,6 +174,8 @@ def run_command(
         raise UsageError(f"A command is one string of bash text, not {command!r}.")
     how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
     started = state.cluster()._clock.time()
+    if daemons := _DAEMON_LAUNCH.findall(command):
+        state.cluster().daemons._control.crashes.self_launched.update(daemons)
     if background:
         if fatal or xfail or timeout != default_command_timeout:
             raise UsageError("background=True cannot be combined with fatal, xfail or timeout.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import atf
+from atf._compat import state
 
 Failed = pytest.fail.Exception
 
@@ -52,6 +53,19 @@ def test_a_slurmd_that_will_not_start_fails_with_the_cause():
         atf.start_slurmd("stranger")
     with pytest.raises(Failed, match="-F"):
         atf.start_slurmd()
+
+
+@pytest.mark.parametrize(
+    ("command", "crashes"),
+    [("cd /; sudo -n A=1 {sbin}/slurmd -N stranger", 0), ("./launch {sbin}/slurmd -N stranger", 1)],
+)
+def test_a_daemon_that_the_test_launches_may_refuse_to_run(command, crashes):
+    cluster = state.cluster()
+    earlier = len(cluster._backend.exits())
+    atf.make_bash_script("launch", 'sudo "$@"')
+    atf.run_command(command.format(sbin=atf.properties["slurm-sbin-dir"]), fatal=True)
+    atf.repeat_until(lambda: cluster._backend.exits()[earlier:], bool, fatal=True)
+    assert len(cluster.daemons._crashes()) == crashes
 
 
 def test_a_change_is_in_force_on_return():

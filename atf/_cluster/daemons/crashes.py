@@ -55,17 +55,22 @@ class Crashes:
         #: Positions in the backend's list of exits.
         self._settled: set[int] = set()
         self._signalled: set[tuple[int, int]] = set()
+        #: Programs that the test has launched by a command of its own since the last ``new``.
+        #: It may be checking that they refuse to run, which they do only after detaching.
+        self.self_launched: set[str] = set()
 
     def new(self) -> list[Failure]:
         """The crashes that no earlier call has returned."""
         exits = self._cluster._backend.exits()
         fresh = [end for position, end in enumerate(exits) if position not in self._settled]
         self._settled.update(range(len(exits)))
+        may_refuse, self.self_launched = self.self_launched, set()
         return [
             self._report(end)
             for end in fresh
             if end.status not in _DELIBERATE and (end.pid, -end.status) not in self._signalled
             if (end.daemon, end.status) != _SELF_INFLICTED
+            if end.status < 0 or end.daemon.program not in may_refuse
         ]
 
     def _report(self, end: Exit) -> Failure:
