@@ -115,7 +115,8 @@ def test_tasks_and_components_have_their_own(slurm, accounted):
 
 
 def test_a_shrink_and_an_srun_are_one_attempt(slurm, accounted):
-    job = slurm.jobs.submit(FOREVER, nodes=2, begin="now+1")  # So that the shrink gets a row.
+    job = slurm.jobs.submit(FOREVER, nodes=2, begin="now+1hour")
+    job.update(start_time="now+1")  # A shrink in the second of the submission would get no row.
     job.wait_for_output("started")
     job.update(num_nodes=1)
     (shrunk,) = job.attempts

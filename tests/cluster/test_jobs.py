@@ -136,7 +136,7 @@ def test_hold_release_shrink_and_requeue_are_followed(slurm):
         job.update(nice=-100)
     job.update(nice=-100, user="root")
     assert job.record["Nice"] == "-100"
-    job.update(start_time="now")
+    job.update(start_time="now+1")  # slurmd refuses a job in the second in which it ended it.
     assert job.wait_for("RUNNING").batch_host in job.nodes
 
 
@@ -285,13 +285,14 @@ def test_another_users_job_needs_consent(slurm, monkeypatch):
 
 def test_an_unreachable_controller_is_not_an_empty_queue(slurm):
     with slurm.scope():
-        slurm.config.set("MessageTimeout", 1)
         job = slurm.jobs.submit("true", hold=True)
         slurm.daemons.stop("slurmctld")
-        with pytest.raises(atf.CommandError, match="Unable to contact"):
-            OurJob.undo(slurm, [OurJob(uid=0, label="atf-0123456789abcdef")])
-        with pytest.raises(atf.CommandError, match="Unable to contact"):
-            _ = job.state
+        with slurm.scope():  # No call that is meant to succeed gets so little time.
+            slurm.config.set("MessageTimeout", 1)
+            with pytest.raises(atf.CommandError, match="Unable to contact"):
+                OurJob.undo(slurm, [OurJob(uid=0, label="atf-0123456789abcdef")])
+            with pytest.raises(atf.CommandError, match="Unable to contact"):
+                _ = job.state
     assert job.state == "CANCELLED"
 
 
