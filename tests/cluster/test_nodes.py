@@ -72,10 +72,12 @@ def test_every_node_must_qualify(slurm_nodes):
         slurm_nodes.wait_for("node[1-3]", "DRAIN", timeout=0.1)
 
 
-def test_a_state_that_does_not_last_is_noticed(slurm):
+def test_a_state_that_does_not_last_is_noticed(slurm, tmp_path):
     slurm.nodes.assert_stays("node[1-3]", exactly="IDLE", seconds=0.1)
-    job = slurm.jobs.allocate("sleep 1", nodelist="node2", exclusive=True)
+    script = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; sleep 0.2"
+    job = slurm.jobs.allocate(script, nodelist="node2", exclusive=True)
     slurm.nodes.wait_for("node2", "ALLOCATED")
+    (tmp_path / "go").touch()
     with pytest.raises(atf.WaitError, match="Expected node2 to stay ALLOCATED for 30 s, but"):
         slurm.nodes.assert_stays("node2", "ALLOCATED", seconds=30)
     assert job.wait().state == "COMPLETED"
@@ -124,7 +126,7 @@ def test_changes_are_undone_to_the_earlier_state_and_reason(slurm):
 
 def test_resuming_gives_back_only_a_drain_that_is_older_than_the_scope(slurm):
     as_admin(slurm, "NodeName=node1", "State=DRAIN", "Reason=the site's")
-    slurm.nodes.assert_stays("node1", "DRAIN", seconds=1.1)  # Slurm's stamp has whole seconds.
+    slurm.nodes.assert_stays("node1", "DRAIN", seconds=2)  # Slurm's stamp has whole seconds.
     with slurm.scope():
         as_admin(slurm, "NodeName=node2", "State=DRAIN", "Reason=the test's")
         slurm.nodes.resume("node[1-2]")

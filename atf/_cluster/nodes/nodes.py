@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
@@ -212,9 +213,10 @@ class Nodes:
 
     def _scope_began(self) -> str:
         """When the current scope began, as scontrol would print it."""
-        age = self._cluster._clock.now() - self._cluster._undo.current.began
-        date = ["date", f"--date={age:.3f} seconds ago", "+%FT%T"]
-        return self._cluster.run(date, cwd="/").stdout.strip()
+        now = self._cluster.run(["date", "+%FT%T.%6N"], cwd="/").stdout.strip()
+        # In this order, a slow command cannot put the beginning after the scope's first drain.
+        age = timedelta(seconds=self._cluster._clock.now() - self._cluster._undo.current.began)
+        return (datetime.fromisoformat(now) - age).isoformat(timespec="seconds")
 
     def _update(self, names: Sequence[str], state: str, reason: str = "") -> None:
         __tracebackhide__ = True
