@@ -11,21 +11,28 @@ MODULE = """
     import os, pathlib, time
     import pytest
 
-    @pytest.fixture
-    def witness():
-        yield
-        pathlib.Path(os.environ["BEACON"] + ".torn-down").touch()
+    beacon = pathlib.Path(os.environ["BEACON"])
 
-    def test_it(slurm, witness):
+    def wait_for(name):
+        while not beacon.with_name(name).exists():
+            time.sleep(0.02)
+
+    @pytest.fixture
+    def busy(slurm):
         slurm.jobs.submit("sleep 600").wait_for("RUNNING")
         slurm.run("setsid sh -c 'trap \\"\\" TERM; sleep 600' >/dev/null 2>&1 &", user="root")
-        beacon = pathlib.Path(os.environ["BEACON"])
         beacon.write_text(os.readlink("/proc/self/ns/pid"))
-        verdict = beacon.with_name("verdict")
-        while not verdict.exists():
-            time.sleep(0.02)
-        assert verdict.is_dir()
+        wait_for("seen")
+        yield
+        beacon.with_name("torn-down").touch()
+
+    def test_it(busy):
+        beacon.with_name("begun").touch()
+        wait_for("verdict")
+        assert beacon.with_name("verdict").is_dir()
 """
+#: It leaves out the set-up, which takes as long as the machine is busy.
+TIMEOUT = ["--timeout=1", "-otimeout_func_only=true"]
 
 
 def say(verdict):
@@ -33,7 +40,11 @@ def say(verdict):
 
 
 def send(number, kill=os.kill):
-    return lambda run: kill(run.process.pid, number)
+    def act(run):
+        eventually(run.beacon.with_name("begun").exists)
+        kill(run.process.pid, number)
+
+    return act
 
 
 def wait(run):
@@ -50,8 +61,8 @@ def wait(run):
         pytest.param([], send(signal.SIGTERM), -signal.SIGTERM, False, id="sigterm"),
         pytest.param([], send(signal.SIGKILL), -signal.SIGKILL, False, id="sigkill"),
         pytest.param([], send(signal.SIGKILL, os.killpg), -signal.SIGKILL, False, id="group-kill"),
-        pytest.param(["--timeout=10", "--timeout-method=signal"], wait, 1, True, id="alarm"),
-        pytest.param(["--timeout=10", "--timeout-method=thread"], wait, 1, False, id="thread"),
+        pytest.param([*TIMEOUT, "--timeout-method=signal"], wait, 1, True, id="alarm"),
+        pytest.param([*TIMEOUT, "--timeout-method=thread"], wait, 1, False, id="thread"),
         pytest.param(["-n1"], send(signal.SIGKILL, os.killpg), -signal.SIGKILL, False, id="xdist"),
     ],
 )
@@ -60,12 +71,13 @@ def test_pytest(pytester, options, act, status, torn_down):
     with WatchedRun([*PYTEST, *options], pytester.path) as run:
         run.wait_until_up()
         assert len(run.survivors()) > 5
+        run.beacon.with_name("seen").touch()
         act(run)
         assert run.process.wait(60) == status
         if status == -signal.SIGKILL:
             eventually(lambda: not run.survivors())
         assert run.survivors() == []
-        assert Path(f"{run.beacon}.torn-down").exists() == torn_down
+        assert run.beacon.with_name("torn-down").exists() == torn_down
         assert "/opt/slurm" not in Path("/proc/mounts").read_text()
 
 
