@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from atf._plugin.failures import describe
@@ -23,7 +24,7 @@ def add_report(case: Case, report: Report) -> Attempt:
     case.tickets = [Ticket(**fields) for fields in notes.get("tickets", ())] or case.tickets
     outcome = _outcome(report)
     if outcome in ("xpassed", "xfailed", "skipped"):
-        attempt.reason = redact(_reason(report))
+        attempt.reason = redact(_reason(report), os.environ)
         attempt.strict = attempt.strict or (outcome == "xpassed" and has_failed(report))
     if "failure" in notes:
         attempt.failures.append(Failure(**notes["failure"]))

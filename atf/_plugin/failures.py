@@ -46,7 +46,10 @@ def censor(report: Report, redact: Callable[[str], str]) -> None:
     def clean(text: object) -> str:
         return printable(redact(str(text)))
 
-    for traceback, crash, _ in getattr(report.longrepr, "chain", ()):
+    links = getattr(report.longrepr, "chain", [])
+    if native := not links and getattr(report.longrepr, "reprtraceback", None):  # --tb=native
+        links = [(native, getattr(report.longrepr, "reprcrash", None), None)]
+    for traceback, crash, _ in links:
         if crash:
             crash.message = clean(crash.message)
         for entry in traceback.reprentries:
@@ -57,7 +60,8 @@ def censor(report: Report, redact: Callable[[str], str]) -> None:
                     part.lines = clean("\n".join(part.lines)).split("\n")
             if arguments := getattr(entry, "reprfuncargs", None):
                 arguments.args = [(name, clean(value)) for name, value in arguments.args]
-    if (text := report.longreprtext) != printable(text):
+    # Other kinds, such as that of a failed import, are only text.
+    if (text := report.longreprtext) != (printable(text) if links else clean(text)):
         report.longrepr = clean(text)
 
 

@@ -134,9 +134,10 @@ class Redactor:
         return "\n".join(hidden_lines[line] for line in lines)
 
 
-def redact(text: str) -> str:
-    """For text that stands alone."""
+def redact(text: str, variables: Mapping[str, str] | None = None) -> str:
+    """For text that stands alone, but may quote these environment variables."""
     redactor = Redactor()
+    redactor.learn_variables(variables or {})
     redactor.learn([text])
     return redactor(text)
 

@@ -66,6 +66,22 @@ def test_it(name): assert False, name
     assert "1 of 4 tests did not finish" in recorded.output
 
 
+def test_a_secret_is_in_no_kind_of_traceback_and_no_recorded_reason(project, monkeypatch):
+    monkeypatch.setenv("SITE_TOKEN", secret := "swordfish" + "-99")
+    head = "import atf, os, pytest\nTOKEN = os.environ['SITE_TOKEN']\n"
+    write(
+        project,
+        test_a=f"{head}def test_1(): raise KeyError(TOKEN)\ndef test_2(): pytest.skip(TOKEN)",
+        test_b=f"{head}raise ImportError(TOKEN)",
+    )
+    options = "--atf-slurm=24.11", "--tb=native", "-rfE", "--continue-on-collection-errors"
+    recorded = Recorded(project, *options)
+    assert "KeyError: '[redacted]'" in recorded.output
+    assert "ImportError: [redacted]" in recorded.output
+    assert secret not in recorded.output
+    assert recorded.attempt("test_2").reason == "[redacted]"
+
+
 def test_a_run_that_cannot_start_says_why(project):
     write(project, test_a="def test_it(slurm): pass")
     build = Recorded(project, "--atf-slurm=/no/such/prefix").build
