@@ -129,7 +129,7 @@ class _Suite:
         for before, word in pairwise(["", *self._given]):
             is_local = before in _LOCAL_OPTIONS or word.partition("=")[0] in _LOCAL_OPTIONS
             is_target = word in self._selection.targets and before not in ("-k", "-m")
-            if not (is_local or is_target):
+            if not (is_local or is_target or word == "--"):
                 yield shlex.quote(word)
 
     def environment(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import shlex
 import signal
@@ -108,19 +109,15 @@ class Series:
         """Print the verdict, and the ``advice`` for its tone. Returns the exit status."""
         run, directory = self.run, self._artifacts.directory
         assert run.verdict
-        is_text = self._options.format == "text"
-        if isinstance(sys.stdout, TextIOWrapper):  # A locale must not cost the verdict.
-            sys.stdout.reconfigure(encoding=None if is_text else "utf-8", errors="backslashreplace")
-        if is_text:
-            print(f"\n{renderings.text(run, directory)}", end="")
+        if self._options.format == "text":
             step = advice.get(run.verdict.tone, "The report is {report}.")
             if run.interrupted:
                 step = "Start it again for a verdict. The report is {report}."
             record = directory / self.folder / storage.RECORD
-            print(step.format(record=record, report=directory / storage.REPORT))
+            step = step.format(record=record, report=directory / storage.REPORT)
+            _show(f"\n{renderings.text(run, directory)}{step}\n", encoding=None)
         else:
-            print(renderings.FILES[self._options.format][1](run), end="")
-        sys.stdout.flush()
+            _show(renderings.FILES[self._options.format][1](run), encoding="utf-8")
         return STATUS[run.verdict.tone]
 
     def _attempt(
@@ -157,3 +154,13 @@ class Series:
                 build.problems.append(f"pytest ended early, with status {status}.")
         build.exit_status = status if status >= 0 else None
         return build
+
+
+def _show(text: str, encoding: str | None) -> None:
+    """Neither the locale nor a reader that has left, such as ``head``, may cost the verdict."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:  # Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

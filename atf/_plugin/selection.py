@@ -21,6 +21,10 @@ class Selector:
     """Reads a ``Selection`` from a file, and writes it back completed."""
 
     def __init__(self, config: pytest.Config, file: Path) -> None:
+        if config.getoption("lf", False):  # It hides tests before any hook of ours sees them.
+            raise pytest.UsageError(
+                "A verdict cannot rest on what failed in an earlier run. Leave out --last-failed."
+            )
         self._config = config
         self._file = file
         # An xdist worker on another machine has no such file.

@@ -1,6 +1,8 @@
 """`atf gate` as a user runs it."""
 
 import json
+import os
+import subprocess
 
 import pytest
 from rigs.runs import ATF, WatchedRun, eventually
@@ -113,6 +115,14 @@ def test_wrong_usage_owns_up_to_an_earlier_verdict_and_loses_no_baseline(project
     assert (project.artifacts / "gate-1" / failed.attempts[0].evidence / "failure.txt").is_file()
 
 
+def test_a_reader_that_has_left_does_not_change_the_status(project):
+    project.write(PASSING)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as pipe:
+        assert subprocess.call([*ATF, "gate"], stdout=pipe, timeout=240) == 0
+
+
 def test_an_interruption_of_pytest_alone_cancels_the_gate_too(project):
     project.write({"test_a.py": "def test_a(): assert 0\ndef test_b(): raise KeyboardInterrupt"})
     assert main(["gate", "--reruns=1"]) == 3
@@ -150,6 +160,7 @@ def test_a_cancelled_gate_retries_nothing_and_leaves_only_its_report(project):
         (["--junitxml", "test_a.py"], "test_a.py is not from an earlier run"),
         (["--atf-artifacts=test_a.py"], "Cannot write"),
         (["test_b.py"], "not found: test_b.py"),
+        (["--lf"], "Leave out --last-failed"),
     ],
     ids=str,
 )

@@ -41,7 +41,8 @@ def test_the_guides_example_and_its_bundle_elsewhere(project, tmp_path_factory, 
 
 def test_a_bundle_in_the_project_is_not_collected_with_it(project):
     project.write({"test_a.py": "def test_a(): pass"})
-    assert main(["repro", *BUILDS, "--bundle=ticket"]) == 1
+    assert main(["repro", *BUILDS, "--bundle=ticket", "--", "test_a.py"]) == 1
+    assert "\n    -- " not in (project.path / "ticket/run.sh").read_text()
     assert (project.path / "ticket/suite/test_a.py").is_file()
     assert main(["gate"]) == 0
     assert [case.id for case in project.record().builds[0].cases] == ["test_a.py::test_a"]
