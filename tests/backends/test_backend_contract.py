@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from rigs.rights import require_root
+from rigs.container_compose import sole_sweeper
 
 from backends.projects import (
     OWNED,
@@ -52,13 +52,14 @@ def test_ssh(project, site):
 
 
 @pytest.mark.slow
+@sole_sweeper()
 def test_own_containers(project):
-    require_root("podman")
     output = run_on(project, OWNED, CONTRACT)
     assert outcome(output) == ALL_PASSED, output
 
 
 @pytest.mark.slow
+@sole_sweeper()
 def test_compose_project(project, compose):
     output = run_on(project, in_compose(compose, consent="modify"), CONTRACT)
     assert outcome(output) == ALL_PASSED, output

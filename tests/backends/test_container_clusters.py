@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from rigs.container_compose import PODMAN
+from rigs.container_compose import PODMAN, sole_sweeper
 from rigs.rights import require_root
 
 from atf import EnvironmentFailure, Unavailable
@@ -38,18 +38,7 @@ def things_of(pid):
     return kinds + ["directory" for _ in Path(tempfile.gettempdir()).glob(f"atf-*-{pid}-*")]
 
 
-@pytest.mark.slow
-def test_own_containers_grow_for_a_test_and_go_even_if_their_logs_have(project):
-    statements = (
-        "nodes = slurm.require(nodes=2, gres='gpu:3')\n"
-        "names = slurm.jobs.run('uname -n', nodes=2, gres='gpu:3').stdout.split()\n"
-        "assert sorted(names) == nodes == ['node2', 'node3'], names\n"
-        "slurm.run('rm -r /var/log/slurm', user='root'); slurm.close()"
-    )
-    with project.doomed_run(ONE_NODE, statements) as run:
-        assert things_of(run.pid) == []
-
-
+@sole_sweeper()
 def test_what_a_killed_run_leaves_is_swept_and_nothing_else(project):
     def sweep(**options):
         lines = sweep_containers("lab", directory=project.directory, **options)
@@ -68,6 +57,42 @@ def test_what_a_killed_run_leaves_is_swept_and_nothing_else(project):
         assert engine.inspect("network", [stranger])
     finally:
         engine.run("network", "rm", stranger)
+
+
+@pytest.mark.slow
+@sole_sweeper()
+def test_another_process_finds_and_starts_stopped_containers(project, compose):
+    worker = Daemon("slurmd", "c1")
+    statements = (
+        "from atf._backends.base import Daemon\n"
+        "slurm._backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')]); slurm.run('true')"
+    )
+    with project.doomed_run(in_compose(compose, consent="modify"), statements) as run:
+        assert things_of(run.pid) == ["container", "image"]
+
+    backend = open_backend("lab", slurm=None, directory=project.directory)
+    try:
+        assert backend.pids([SLURMCTLD, worker]) == {SLURMCTLD: [], worker: []}
+        for daemon in (SLURMCTLD, worker):
+            backend.start([daemon], None)[daemon].check()
+        compose.wait_until_idle()
+        sweep_dead(backend)
+    finally:
+        backend.close()
+    assert things_of(run.pid) == []
+    assert compose.console("slurmctld", "find /var/tmp -maxdepth 1 -name 'atf-*'") == ""
+
+
+@pytest.mark.slow
+def test_own_containers_grow_for_a_test_and_go_even_if_their_logs_have(project):
+    statements = (
+        "nodes = slurm.require(nodes=2, gres='gpu:3')\n"
+        "names = slurm.jobs.run('uname -n', nodes=2, gres='gpu:3').stdout.split()\n"
+        "assert sorted(names) == nodes == ['node2', 'node3'], names\n"
+        "slurm.run('rm -r /var/log/slurm', user='root'); slurm.close()"
+    )
+    with project.doomed_run(ONE_NODE, statements) as run:
+        assert things_of(run.pid) == []
 
 
 def test_containers_that_cannot_start_leave_nothing(project):
@@ -125,29 +150,6 @@ def test_a_daemon_that_is_its_container_can_start_clean(project, compose):
         slurm.daemons.restart(clean=True)
         assert slurm.run("squeue --noheader --states=all").stdout == ""
         assert slurm.run("srun -N2 echo ran").stdout == "ran\nran\n"
-
-
-@pytest.mark.slow
-def test_another_process_finds_and_starts_stopped_containers(project, compose):
-    worker = Daemon("slurmd", "c1")
-    statements = (
-        "from atf._backends.base import Daemon\n"
-        "slurm._backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')]); slurm.run('true')"
-    )
-    with project.doomed_run(in_compose(compose, consent="modify"), statements) as run:
-        assert things_of(run.pid) == ["container", "image"]
-
-    backend = open_backend("lab", slurm=None, directory=project.directory)
-    try:
-        assert backend.pids([SLURMCTLD, worker]) == {SLURMCTLD: [], worker: []}
-        for daemon in (SLURMCTLD, worker):
-            backend.start([daemon], None)[daemon].check()
-        compose.wait_until_idle()
-        sweep_dead(backend)
-    finally:
-        backend.close()
-    assert things_of(run.pid) == []
-    assert compose.console("slurmctld", "find /var/tmp -maxdepth 1 -name 'atf-*'") == ""
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ take their names in the entry point. All share /etc/slurm, /data and one log dir
 ``shared_dir``, which this machine has at the same path. One more container has no Slurm.
 """
 
+import fcntl
 import os
 import secrets
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rigs.rights import require_root
@@ -58,6 +60,19 @@ ln -s /dev/null /dev/gpu0; ln -s /dev/zero /dev/gpu1
 until (: >/dev/tcp/slurmctld/6817) 2>/dev/null; do sleep 0.1; done
 exec slurmd -Z -Dv --conf 'CPUs=4 RealMemory=1000 Gres=gpu:2'
 """
+
+
+@contextmanager
+def sole_sweeper():
+    """Whoever opens a cluster in containers sweeps up after every dead run on this machine.
+
+    A test that looks at such leftovers takes this lock, and so must those of other modules that
+    open such a cluster, as other workers run them meanwhile.
+    """
+    require_root("podman")
+    with open(shutil.which(PODMAN[0]), "rb") as anchor:
+        fcntl.flock(anchor, fcntl.LOCK_EX)
+        yield
 
 
 class ComposeRig:

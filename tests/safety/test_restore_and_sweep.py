@@ -2,7 +2,7 @@
 
 import pytest
 from backends.projects import Project, in_compose
-from rigs.container_compose import ComposeRig
+from rigs.container_compose import ComposeRig, sole_sweeper
 from rigs.runs import eventually
 
 import atf
@@ -159,6 +159,7 @@ def test_wrong_usage(here, site):
     assert (unnamed.status, "Choose from modify, disposable" in unnamed.output) == (2, True)
 
 
+@sole_sweeper()
 def test_containers_that_ended_with_their_daemons_are_restored(tmp_path, monkeypatch):
     project = Project(tmp_path)
     changes = "slurm.config.set('KillWait', 6); slurm.daemons.stop('slurmctld')"
