@@ -25,8 +25,10 @@ def leftovers(rig):
 def slurmd_on(rig, host):
     """Its arguments, the variable SITE and its limit of locked memory. Empty if it is down."""
     script = r"""
-        # While it detaches, there are two of it.
-        until p=$(pgrep -x slurmd) || exit 0; [ "$p" = "${p//[!0-9]}" ]; do sleep 0.02; done
+        # While it detaches, there is one that is about to end, or two.
+        until p=$(pgrep -x slurmd) || exit 0; [ "$p" = "$(cat /run/slurm/slurmd.pid)" ]; do
+            sleep 0.02
+        done
         tr '\0' '\n' </proc/$p/cmdline | tail -n +2; grep -z ^SITE= /proc/$p/environ || :
         grep 'locked memory' /proc/$p/limits"""
     return rig.console(host, script).stdout.split()

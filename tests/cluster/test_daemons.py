@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+from rigs.runs import eventually
 
 import atf
 from atf._backends.base import Consent
@@ -48,8 +49,8 @@ def test_restarts_within_one_second_each_wait_for_the_registration(slurm, slurm_
 
 
 def test_a_restart_keeps_running_jobs_and_drained_nodes(slurm, slurm_daemons):
-    job = slurm.jobs.submit("sleep infinity", nodelist="node1")
-    job.wait_for("RUNNING")
+    job = slurm.jobs.submit("echo started; exec sleep infinity", nodelist="node1")
+    job.wait_for_output("started")  # It is RUNNING before it has reached its node.
     slurm.nodes.drain("node2", "maintenance")
     before = slurm_daemons.pids("slurmctld") + slurm_daemons.pids("slurmd")
     slurm_daemons.restart()
@@ -92,7 +93,7 @@ def test_a_scope_revives_what_it_stopped_killed_or_froze(slurm, slurm_daemons):
         slurm_daemons.stop("slurmctld")
         slurm_daemons.signal(signal.SIGKILL, "slurmd", "node1")
         slurm_daemons.signal("sigstop", "slurmd", "node2")
-        assert slurm.run(f"ps -o stat= -p {frozen}").stdout.startswith("T")
+        eventually(lambda: slurm.run(f"ps -o stat= -p {frozen}").stdout.startswith("T"))
     assert_works(slurm)
 
 

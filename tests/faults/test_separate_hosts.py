@@ -49,8 +49,8 @@ def test_cuts_that_overlap_heal_one_by_one(slurm):
 
 @pytest.mark.slurm(nodes=2, separate_hosts=True)
 def test_the_controller_gives_up_on_a_node_that_is_cut_off(slurm):
-    job = slurm.jobs.submit("sleep infinity", nodelist="node1", no_requeue=True)
-    job.wait_for("RUNNING")
+    job = slurm.jobs.submit("echo started; exec sleep infinity", nodelist="node1", no_requeue=True)
+    job.wait_for_output("started")  # It is RUNNING before it has reached its node.
     with slurm.faults.cut_network("node1", "controller"):
         slurm.config.set("SlurmdTimeout", 3)  # This must not wait for node1 to take it up.
         slurm.nodes.wait_for("node1", "DOWN", reason="Not responding")

@@ -3,15 +3,14 @@
 import os
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from rigs.rights import require_root
+from rigs.runs import eventually, members
 from rigs.ssh_slurm import SlurmRig
 
-from atf._clock import Clock
 from atf._hosts.ssh import SshHost
-from atf._wait import wait_until
 
 
 def test_job_runs_on_a_configless_cluster(tmp_path):
@@ -41,14 +40,7 @@ def test_nothing_outlives_sigkill(tmp_path):
     command, pipe = [sys.executable, "-c", script, tmp_path], subprocess.PIPE
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], stdin=pipe, stdout=pipe) as owner:
         namespace = owner.stdout.readline().decode().strip()
-        assert namespace in pid_namespaces()
-        owner.kill()
-    wait_until(Clock(), lambda: namespace not in pid_namespaces(), wanted="the host to end")
-
-
-def pid_namespaces():
-    found = set()
-    for link in Path("/proc").glob("[0-9]*/ns/pid"):
-        with suppress(OSError):
-            found.add(os.readlink(link))
-    return found
+        # Holding the namespace keeps its number from going to another worker's.
+        with open(f"/proc/{members(namespace)[0]}/ns/pid"):
+            owner.kill()
+            eventually(lambda: not members(namespace))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from rigs.runs import ATF
+from rigs.runs import ATF, eventually
 
 import atf
 from atf._backends.runtimes import cache_dir, resolve
@@ -90,7 +90,7 @@ def test_a_cluster_works_without_pytest(tmp_path, monkeypatch):
         slurm.run("echo text > made-inside")
         late = slurm.run("echo early; sleep 600 | cat", user="slurm", timeout=1, check=False)
         assert (late.timed_out, late.stdout) == (True, "early\n")
-        assert slurm.run("pgrep sleep", check=False).stdout == ""
+        eventually(lambda: not slurm.run("pgrep sleep", check=False).stdout)
     assert (tmp_path / "made-inside").stat().st_uid == os.getuid()
 
 

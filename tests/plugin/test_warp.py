@@ -36,8 +36,9 @@ ONE_CLOCK = """
         assert atf.run_command("sleep 5", timeout=20)["duration"] >= 5
 
     def test_work_gets_real_time():
-        spin = "import time\\nwhile time.process_time() < 1: pass"
-        atf.run_command(f"{sys.executable} -c '{spin}'", timeout=9, fatal=True)
+        # times(2) is not warped. Unlike a second of CPU time, its second is as long under load.
+        spin = "import os\\nend = os.times().elapsed + 1\\nwhile os.times().elapsed < end: pass"
+        atf.run_command(f"{sys.executable} -c '{spin}'", timeout=15, fatal=True)
 
     def test_dates_are_ordinary():
         now = moment.now()

@@ -175,9 +175,11 @@ class SshRig:
 
     def drop(self, host):
         """End the SSH connections to the host, in a way that the client notices."""
-        sockets = self.console(host, "ss -Htnp state established sport = :22").stdout
-        pids = " ".join(set(re.findall(r"pid=(\d+)", sockets)))
-        self.console(host, f"kill -KILL {pids}", check=False)
+        listing = "ss -Htnp state established sport = :22"
+        pids = set(re.findall(r"pid=(\d+)", self.console(host, listing).stdout))
+        self.console(host, f"kill -KILL {' '.join(pids)}", check=False)
+        # By their ids, since a client may already have connected anew.
+        self._await(host, f"! {listing} | grep -qE 'pid=({'|'.join(pids)}),'")
 
     def logins(self, host):
         """How many SSH connections the host has accepted so far."""
@@ -190,7 +192,7 @@ class SshRig:
             put("/etc/ssh/sshd_config", f"{settings}\n{_SSHD_CONFIG}")
             + "[ ! -e /run/sshd.pid ] || kill $(cat /run/sshd.pid)",
         )
-        self._await(host, "! ss -Htl sport = :22 | grep -q .")
+        self._await(host, "test ! -e /run/sshd.pid")  # sshd removes it after closing its port.
         self.console(host, f"mkdir -p /run/sshd; /usr/sbin/sshd -E {SSHD_LOG}")
         self._await(host, "test -s /run/sshd.pid")
 

@@ -43,10 +43,10 @@ def start_fetch():
 
 def processes_using(folder):
     found = []
-    for environ in Path("/proc").glob("[0-9]*/environ"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # glob() may fail on one that ends.
         try:
-            if os.fsencode(f"TMPDIR={folder}") in environ.read_bytes():
-                found.append(environ.parent.name)
+            if os.fsencode(f"TMPDIR={folder}") in Path("/proc", pid, "environ").read_bytes():
+                found.append(pid)
         except OSError:
             continue
     return found

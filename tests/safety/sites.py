@@ -23,9 +23,10 @@ StorageType=accounting_storage/mysql
 StorageHost=127.0.0.1
 StorageUser=slurm
 """
+# slurmd has a zombie for as long as a slurmstepd is starting.
 _ON_EACH_HOST = """
 cd {config}; stat -c '%n %a %U:%G' $(ls -A); sha256sum *; ls -A /var/log/slurm
-ps -C slurmctld,slurmd,slurmdbd -o comm=,state= | sed 's/ [RSD]$//' | sort -u
+ps -C slurmctld,slurmd,slurmdbd -o comm=,state= | sed '/ Z$/d; s/ [RSD]$//' | sort -u
 find /var/tmp /dev {shared} -maxdepth 1 -name '*atf-*' -o -lname '*atf-*'
 """
 _OF_SLURM = """

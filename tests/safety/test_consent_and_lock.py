@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 
 import pytest
-from rigs.runs import eventually
 
 import atf
 
@@ -115,7 +114,6 @@ def test_the_lock_outlasts_a_dropped_connection(here, site):
     with atf.Cluster.open("modify") as slurm:
         slurm.nodes.drain("node1", "before")
         site.drop("login")
-        eventually(lambda: not site.sh("ss -Htn state established sport = :22"))
         slurm.nodes.drain("node2", "after")
 
 

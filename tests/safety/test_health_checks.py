@@ -20,10 +20,11 @@ HARMFUL = """
     def gpu(slurm):
         return slurm.config.text("gres.conf").split("File=")[1].split("[")[0] + "1"
 
+    UNTIL_FROZEN = "until grep -q '^State:.T' /proc/$p/status; do sleep .02; done"
     HARM = {
         "drain": lambda slurm: "scontrol update NodeName=node2 State=DRAIN Reason=oops",
         "kill": lambda slurm: f"p={slurmd(slurm)}; kill $p; tail -s .02 --pid=$p -f /dev/null",
-        "freeze": lambda slurm: f"kill -STOP {slurmd(slurm)}",
+        "freeze": lambda slurm: f"p={slurmd(slurm)}; kill -STOP $p; {UNTIL_FROZEN}",
         "edit": lambda slurm: f"echo Bogus=1 >>{slurm._backend.config_dir}/slurm.conf",
         "device": lambda slurm: f"umount {gpu(slurm)}; rm {gpu(slurm)}",
     }
