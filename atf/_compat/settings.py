@@ -46,6 +46,14 @@ class Suite:
         major = re.search(r"^\s*Major:\s*(\d+)", meta, re.MULTILINE)
         return bool(major and int(major[1]) <= 24)
 
+    @cached_property
+    def awaits_any_step(self) -> bool:
+        """Whether it is from before ``wait_for_step`` had a ``state``, and any would do.
+
+        No release marks that change, but the suites that have it no longer have this source.
+        """
+        return self.keeps_jobs or (self.python_dir / "scripts/spank_fail_test.c").exists()
+
 
 def read_settings(path: Path) -> dict[str, str]:
     """The ``Key=value`` lines of a testsuite.conf, with ``${prefix}`` expanded."""

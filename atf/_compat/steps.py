@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from atf._compat.commands import RunOptions, execute
 from atf._compat.outcomes import flat
 from atf._compat.records import Record, by_name
+from atf._compat.state import current
 from atf._compat.waiting import WaitOptions, reached
 
 if TYPE_CHECKING:
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
 
 _ASYNC_STEP_TIMEOUT = 30
 _ORDINARY_STEPS = ("0", "batch", "extern", "interactive")
+
+
+class _Default(str):
+    """Text that the caller did not pass."""
+
+
+_RUNNING = _Default("RUNNING")
 
 
 @flat
@@ -39,11 +47,16 @@ def get_step_parameter(
 def wait_for_step(
     job_id: int | str,
     step_id: int | str,
-    state: str | None = "RUNNING",
+    state: str | None = _RUNNING,
     **repeat_until_kwargs: Unpack[WaitOptions],
 ) -> bool:
-    """Whether the step, or a component of it, reaches ``state``. ``None`` is any state."""
+    """Whether the step, or a component of it, reaches ``state``. ``None`` is any state.
+
+    That is also the default in the editions of SchedMD's suite that had no ``state``.
+    """
     __tracebackhide__ = True
+    if state is _RUNNING and current().suite.awaits_any_step:
+        state = None
 
     def probe() -> list[str]:
         steps = get_steps(job_id, quiet=True).items()

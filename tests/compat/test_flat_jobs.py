@@ -3,6 +3,8 @@
 import pytest
 
 import atf
+from atf._compat import state, steps
+from atf._compat.settings import Suite
 
 Failed = pytest.fail.Exception
 
@@ -41,6 +43,18 @@ def test_a_batch_job_from_submission_to_cancellation():
 
     assert atf.cancel_jobs([0, job], fatal=True)
     assert atf.get_job_parameter(job, "JobState") == "CANCELLED"
+
+
+def test_older_editions_of_the_suite_wait_for_a_step_in_any_state(tmp_path, monkeypatch):
+    # Before `srun --async`, a pending step has no number.
+    monkeypatch.setattr(steps, "get_steps", lambda *_, **__: {"7.1": {"State": "PENDING"}})
+    assert not atf.wait_for_step(7, 1, timeout=0)
+
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/spank_fail_test.c").touch()
+    monkeypatch.setattr(state.current(), "suite", Suite(tmp_path, tmp_path / "absent", {}))
+    assert atf.wait_for_step(7, 1, timeout=0)
+    assert not atf.wait_for_step(7, 1, "RUNNING", timeout=0)
 
 
 def test_a_wait_ends_at_once_for_a_job_that_has_ended_otherwise():
