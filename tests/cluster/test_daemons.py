@@ -97,6 +97,14 @@ def test_a_scope_revives_what_it_stopped_killed_or_froze(slurm, slurm_daemons):
     assert_works(slurm)
 
 
+def test_a_scope_replaces_a_daemon_that_has_yet_to_die_of_its_signal(slurm, slurm_daemons):
+    before = slurm_daemons.pids("slurmd", "node1")
+    with slurm.scope():
+        slurm_daemons.signal("STOP", "slurmd", "node1")
+        slurm_daemons.signal("TERM", "slurmd", "node1")
+    assert slurm_daemons.pids("slurmd", "node1") not in ([], before)
+
+
 def test_a_scope_stops_what_it_started(slurm, slurm_daemons):
     slurm_daemons.stop("slurmd", "node2")
     with slurm.scope():

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 PROGRAMS = ("slurmdbd", "slurmctld", "slurmd")
 #: From this version on, a reconfigure replaces each daemon by a new process.
 REEXECUTES = (23, 11)
+FREEZING = ("STOP", "TSTP", "TTIN", "TTOU")
 
 _CLEAN_OPTIONS = {"slurmctld": ("-c", "-i"), "slurmd": ("-c",)}
 #: Cluster seconds that a daemon gets to end. The others have state to save.
@@ -28,7 +29,6 @@ _GRACE = {"slurmd": 5.0}
 _DEFAULT_GRACE = 30.0
 #: Cluster seconds after which a daemon that has not ended may be a frozen one.
 _SLUGGISH = 0.2
-_FREEZING = ("STOP", "TSTP", "TTIN", "TTOU")
 
 
 def dormant_nodes(nodes: Mapping[str, Mapping[str, str]]) -> set[str]:
@@ -58,6 +58,8 @@ class Control:
         self.arguments: dict[Daemon, tuple[str, ...]] = {}
         #: Daemons that are down because a test wants them to be.
         self.stopped: set[Daemon] = set()
+        #: Daemons that a test has sent a signal which may end them, and not waited for.
+        self.doomed: set[Daemon] = set()
         #: Daemons that cannot answer, and so are not waited for.
         self.frozen: set[Daemon] = set()
         #: Nor are those that lack their network or munge. Each fault has its own entry.
@@ -87,7 +89,7 @@ class Control:
         if SLURMCTLD in down and (outdated := self.responsive(self.outdated)):
             self.halt(outdated)
             down.update(outdated)
-        for record in (self.stopped, self.frozen, self.outdated):
+        for record in (self.stopped, self.doomed, self.frozen, self.outdated):
             record.difference_update(down)
         config = self._cluster.config._saved()
         groups = [sorted(d for d in down if d.program == program) for program in PROGRAMS]
@@ -154,7 +156,7 @@ class Control:
         self.crashes.note_signal(pids, signal.Signals[f"SIG{name}"])
         self._backend.signal(daemons, name)
         self._note((daemon for daemon in daemons if pids.get(daemon)), f"sent SIG{name}")
-        if name in _FREEZING:
+        if name in FREEZING:
             self.frozen.update(daemon for daemon in daemons if pids.get(daemon))
         elif name in ("CONT", "KILL"):
             self.frozen.difference_update(daemons)

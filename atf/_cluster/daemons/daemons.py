@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.daemons.control import PROGRAMS, Control, called_for, dormant_nodes
+from atf._cluster.daemons.control import FREEZING, PROGRAMS, Control, called_for, dormant_nodes
 from atf._cluster.daemons.crashes import Failure
 from atf._cluster.daemons.undo import (
     DaemonInterrupted,
@@ -211,6 +211,8 @@ class Daemons:
         elif name == "CONT":
             self._control.stopped.difference_update(running)
         self._control.signal(running, name)
+        if name not in (*_HARMLESS, *FREEZING):
+            self._control.doomed.update(running)
 
     def _slurmds(self) -> list[Daemon]:
         """Every slurmd that may be running, even one whose node is no longer known."""

@@ -38,7 +38,7 @@ class DaemonInterrupted(Change):
         # Another process may have frozen it, if this one is restoring a cluster from a journal.
         control.signal(list(original), "CONT")
         altered = [d for d, options in original.items() if control.arguments.get(d, ()) != options]
-        control.halt([*altered, *control.outdated.intersection(original)])
+        control.halt([*altered, *(control.outdated | control.doomed).intersection(original)])
         control.arguments.update(original)
         # A node that has left the configuration gets its slurmd when it comes back.
         nodes = cluster.daemons._nodes()
