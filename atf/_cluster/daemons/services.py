@@ -74,7 +74,8 @@ class Service:
             self._host.write(self.log, b"", owner=user)
         program = str(cluster._backend.build.sbin_dir / self._program)
         launch = ["sh", "-c", _LAUNCH, "sh", self._record, str(self.log), program, *arguments]
-        with cluster.daemons._control.crashes.excused_by_errors():
+        crashes = cluster.daemons._control.crashes
+        with crashes.excused_by_errors() as mark:
             cluster.run(launch, user=user, cwd=self.log.parent, env=env)
             try:
                 wait_until(
@@ -86,7 +87,8 @@ class Service:
                     context=self._last_words,
                 )
             except WaitError as error:
-                self.stop()
+                if not self.stop():  # An end that is noted only later would count as a crash.
+                    crashes.await_statuses(mark, 1)
                 raise DaemonError(str(error)) from None
 
     def is_running(self) -> bool:
