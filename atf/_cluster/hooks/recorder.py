@@ -60,11 +60,12 @@ class HookRecorder:
     def runs(self, job: Job | int | None = None, node: str | None = None) -> list[HookRun]:
         """The runs so far, oldest first: all of them, or those for a job, a node or both."""
         __tracebackhide__ = True
+        for host in dict.fromkeys(map(self._cluster._backend.host_of, self._runners(node))):
+            self._fetch(host)
+        # Only now, as a queued task has the id with which its array's last task will run.
         job_id = None if job is None else str(_id_of(job))
         # One task or component, such as 12_3, may have the same number as the whole.
         variables = _JOB_VARIABLES if str(job) == job_id else _JOB_VARIABLES[:1]
-        for host in dict.fromkeys(map(self._cluster._backend.host_of, self._runners(node))):
-            self._fetch(host)
         return [
             run
             for _, run in sorted(self._fetched.items())
