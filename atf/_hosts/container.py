@@ -10,7 +10,7 @@ from typing import IO, cast
 
 from atf._errors import AtfError, EnvironmentFailure, Unavailable
 from atf._hosts.shell import BASH, CHUNK, Channel
-from atf._hosts.shell_host import LINK_TIMEOUT, ShellHost
+from atf._hosts.shell_host import ShellHost
 
 #: Real seconds for the engine's client to notice that its shell has ended.
 _EXIT_GRACE = 5.0
@@ -29,9 +29,8 @@ class ContainerHost(ShellHost):
         *,
         default_user: str | None = None,
         environment: Mapping[str, str] | None = None,
-        link_timeout: float = LINK_TIMEOUT,
     ) -> None:
-        super().__init__(container, environment, link_timeout)
+        super().__init__(container, environment)
         self._engine = list(engine)
         self._container = container
         self._default_user = default_user

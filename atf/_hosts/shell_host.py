@@ -29,13 +29,11 @@ class ShellHost(Host):
     only retry there is: a command is sent once.
     """
 
-    def __init__(
-        self, name: str, environment: Mapping[str, str] | None, link_timeout: float
-    ) -> None:
+    def __init__(self, name: str, environment: Mapping[str, str] | None) -> None:
         self.name = name
         #: Variables for every command of every user. ``PATH`` goes in front of the far side's.
         self.environment = dict(environment or {})
-        self._link_timeout = link_timeout
+        self._link_timeout = LINK_TIMEOUT
         self._pool_lock = Lock()
         self._idle: list[tuple[str | None, Shell]] = []
         self._shells: set[Shell] = set()

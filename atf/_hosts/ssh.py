@@ -10,7 +10,7 @@ from threading import Lock
 from atf._errors import AtfError, EnvironmentFailure, Unavailable, UsageError
 from atf._hosts.base import StrPath
 from atf._hosts.shell import BASH, Channel
-from atf._hosts.shell_host import LINK_TIMEOUT, ShellHost, quote
+from atf._hosts.shell_host import ShellHost, quote
 from atf._hosts.ssh_config import Hop, route
 from atf._hosts.ssh_connection import Connection
 
@@ -50,9 +50,8 @@ class SshHost(ShellHost):
         known_hosts: StrPath | None = None,
         sudo: bool = True,
         environment: Mapping[str, str] | None = None,
-        link_timeout: float = LINK_TIMEOUT,
     ) -> None:
-        super().__init__(destination, environment, link_timeout)
+        super().__init__(destination, environment)
         self._destination = destination
         self._options = _options({"-l": user, "-p": port, "-J": jump})
         self._ssh_config = ssh_config

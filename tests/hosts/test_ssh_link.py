@@ -11,9 +11,9 @@ import pytest
 
 from atf._clock import Clock
 from atf._errors import EnvironmentFailure
+from atf._hosts import shell_host
 from atf._wait import hold, wait_until
 
-#: Long enough to log in on a busy machine.
 LINK_TIMEOUT = 2
 
 
@@ -23,6 +23,14 @@ def _mend(rig):
     for name in ("login", "inner"):
         rig.restore(name)
         rig.console(name, "rm -f /tmp/runs")
+
+
+def impatient(host, user=None):
+    """Log in, which may take long on a busy machine, and only then shorten the link's time-out."""
+    host.run("true", user=user)
+    for each in (host, *host._shells):
+        each._link_timeout = LINK_TIMEOUT
+    return host
 
 
 def runs(rig, name):
@@ -67,10 +75,10 @@ def test_idle_link_is_replaced_after_a_drop(rig, connect):
 
 def test_far_side_keeps_the_deadline_in_a_black_hole(rig, connect):
     """The command fills every buffer, and the client still notices."""
-    host = connect("inner", link_timeout=LINK_TIMEOUT)
+    host = impatient(connect("inner"), "root")
     script = RECORD + "until [ -e /tmp/cut ]; do sleep 0.01; done; sudo rm /tmp/cut; yes"
     with ThreadPoolExecutor() as pool:
-        outcome = pool.submit(host.run, script, user="root", timeout=1.5)
+        outcome = pool.submit(host.run, script, user="root", timeout=4)
         pid = await_start(rig, "inner")
         rig.cut("inner")
         rig.console("inner", "touch /tmp/cut")
@@ -83,18 +91,18 @@ def test_far_side_keeps_the_deadline_in_a_black_hole(rig, connect):
 
 def test_command_is_not_sent_into_a_black_hole(rig, connect):
     with rig.as_client():
-        host = connect(link_timeout=LINK_TIMEOUT)
-        host.run("true")
+        host = impatient(connect())
         rig.cut("login")
         with pytest.raises(EnvironmentFailure, match=r"Cannot connect to login .*timed out"):
             host.run(RECORD)
         rig.restore("login")
+        host._link_timeout = shell_host.LINK_TIMEOUT
         host.run("true").check()
     assert runs(rig, "login") == []
 
 
 def test_interrupted_upload_starts_nothing(rig, connect):
-    host = connect(link_timeout=LINK_TIMEOUT)
+    host = impatient(connect())
     process = host.spawn(RECORD + "cat", input=bytes(100_000_000))
     rig.cut("login")
     with pytest.raises(EnvironmentFailure, match="Lost the link"):
@@ -104,9 +112,7 @@ def test_interrupted_upload_starts_nothing(rig, connect):
 
 
 def test_quiet_command_outlasts_the_link_time_out(connect):
-    result = connect(link_timeout=LINK_TIMEOUT).run(
-        "sleep 2.6; echo done >&2", timeout=float("inf")
-    )
+    result = impatient(connect()).run("sleep 2.6; echo done >&2", timeout=float("inf"))
     assert (result.stdout, result.stderr, result.exit_code) == ("", "done\n", 0)
 
 
