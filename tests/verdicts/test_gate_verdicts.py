@@ -34,7 +34,7 @@ SUITE = {
         def test_fails_and_crashes(crash): assert 1 == 2, "wrong GPU"
         def test_skips_and_crashes(crash): pytest.skip("later")
         def test_gives_up(): pytest.xfail("later")
-        @pytest.mark.timeout(0.01)
+        @pytest.mark.timeout(0.2, func_only=True)
         def test_hangs():
             while True: pass
         @pytest.mark.xfail(reason="old bug")

@@ -33,7 +33,7 @@ SUITE = {
         def test_teardown(no_teardown): pass
         def test_skips_teardown(no_teardown): pytest.skip()
         def test_bug_teardown(no_teardown): assert 0, "wrong GPU"
-        @pytest.mark.timeout(0.01)
+        @pytest.mark.timeout(0.2, func_only=True)
         def test_hangs():
             while True: pass
         @pytest.mark.xfail
