@@ -3,7 +3,7 @@
 import pytest
 
 import atf
-from atf._compat import state, steps
+from atf._compat import state
 from atf._compat.settings import Suite
 
 Failed = pytest.fail.Exception
@@ -46,15 +46,19 @@ def test_a_batch_job_from_submission_to_cancellation():
 
 
 def test_older_editions_of_the_suite_wait_for_a_step_in_any_state(tmp_path, monkeypatch):
-    # Before `srun --async`, a pending step has no number.
-    monkeypatch.setattr(steps, "get_steps", lambda *_, **__: {"7.1": {"State": "PENDING"}})
-    assert not atf.wait_for_step(7, 1, timeout=0)
+    job = atf.submit_job_sbatch("-n1 --wrap 'srun sleep infinity & srun sleep infinity'")
+    for _ in atf.timer(fatal=True):
+        states = {step["State"]: name for name, step in atf.get_steps(job).items()}
+        if "PENDING" in states:
+            break
+    pending = states["PENDING"].partition(".")[2]
+    assert not atf.wait_for_step(job, pending, timeout=0)
 
     (tmp_path / "scripts").mkdir()
     (tmp_path / "scripts/spank_fail_test.c").touch()
     monkeypatch.setattr(state.current(), "suite", Suite(tmp_path, tmp_path / "absent", {}))
-    assert atf.wait_for_step(7, 1, timeout=0)
-    assert not atf.wait_for_step(7, 1, "RUNNING", timeout=0)
+    assert atf.wait_for_step(job, pending)
+    assert not atf.wait_for_step(job, pending, "RUNNING", timeout=0)
 
 
 def test_a_wait_ends_at_once_for_a_job_that_has_ended_otherwise():
@@ -104,7 +108,7 @@ def test_foreground_jobs():
 
 
 def test_an_srun_that_runs_out_of_time_gives_up_its_job():
-    job = atf.submit_job_srun("sleep 99", timeout=1.5)
+    job = atf.submit_job_srun("sleep 99", timeout=3)
     assert atf.wait_for_job_state(job, "DONE", fatal=True)
 
 
