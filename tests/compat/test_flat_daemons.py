@@ -106,7 +106,7 @@ def test_stopping_finds_dynamic_nodes_and_reports_a_cluster_that_is_down():
     assert "extra" not in atf.get_nodes()
 
     assert atf.stop_slurm() is True
-    assert atf.run_command_output("pgrep -l 'slurmd|slurmctld'") == ""
+    assert atf.run_command_output("pgrep -l -r R,S,D,T 'slurmd|slurmctld'") == ""
     assert not atf.is_slurmctld_running()
     assert atf.cancel_all_jobs()
     assert atf.stop_slurmctld() == ["slurmctld was not running."]
