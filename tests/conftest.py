@@ -1,7 +1,14 @@
+import signal
 from pathlib import Path
 
 # These wait longest, for SSH hosts and containers. Started last, they would leave a core idle.
 SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("backends", "safety", "runtimes")]
+
+
+def pytest_configure():
+    # A script's `&` has us ignore SIGINT, and so would the programs that tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
