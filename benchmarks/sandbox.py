@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import median
 from xml.etree import ElementTree
 
 from benchmarks.bench import PYTEST, Bench, Figure
@@ -24,12 +25,12 @@ def overhead(bench: Bench) -> Figure:
 
 
 def nodes(bench: Bench) -> Figure:
-    few, many = _probe(bench, "test_nodes[145]"), _probe(bench, "test_nodes[1000]")
-    growth = many["seconds"] / few["seconds"]
+    rounds = [[_probe(bench, f"test_nodes[{count}]") for count in (145, 1000)] for _ in range(3)]
+    few, many = (median(run["seconds"] for run in runs) for runs in zip(*rounds, strict=True))
+    megabytes = max(large["megabytes"] for _, large in rounds)
     return Figure(
-        f"{few['seconds']:.1f} s; {many['seconds']:.1f} s ({growth:.1f} times), "
-        f"{many['megabytes']:.1f} MB a node",
-        few["seconds"] <= 4 and growth <= 10 and many["megabytes"] < 5,
+        f"{few:.1f} s; {many:.1f} s ({many / few:.1f} times), {megabytes:.1f} MB a node",
+        few <= 4 and many <= 10 * few and megabytes < 5,
     )
 
 
