@@ -193,3 +193,10 @@ def test_a_cluster_beyond_repair_ends_the_run_with_one_error(here, own_site):
     )
     ended = here.pytest("modify", RUINOUS)
     assert (ended.status, "= 1 error in" in ended.output) == (3, True), ended
+
+
+def test_a_controller_that_runs_but_does_not_answer_gives_one_error(here, own_site):
+    own_site.sh("pkill -x munged; while pgrep -x -r R,S munged; do sleep 0.05; done")
+    ended = here.pytest("modify", RUINOUS)
+    assert (ended.status, "= 1 error in" in ended.output) == (3, True), ended
+    assert "the controller does not answer" in ended.output

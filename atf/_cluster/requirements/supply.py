@@ -77,10 +77,12 @@ def _bring_up(cluster: Cluster) -> None:
             daemons._control.stopped.clear()
         daemons._revive()
     elif not (ping := cluster._as_admin("scontrol", "ping", check=False)).ok:
-        if backend.consent < Consent.MODIFY:
+        if backend.consent >= Consent.MODIFY:
+            with cluster._undo.recording_in(cluster._undo.outermost):
+                daemons.start()
+            ping = cluster._as_admin("scontrol", "ping", check=False)  # It may run, but be stuck.
+        if not (ping.ok or SLURMCTLD in daemons._control.frozen):
             raise EnvironmentFailure(f"The controller of cluster {backend.name} is down. {ping}")
-        with cluster._undo.recording_in(cluster._undo.outermost):
-            daemons.start()
 
 
 def _find(cluster: Cluster, wanted: Wanted) -> list[str]:
