@@ -8,13 +8,13 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from rigs.container_compose import PODMAN
+from rigs.container_compose import ENGINE
 from rigs.ssh import put
 
 from atf._backends.choice import open_backend
 from atf._cluster.cluster import Cluster
 
-OWNED = {"backend": "container", "engine": PODMAN, "slurm": "24.11"}
+OWNED = {"backend": "container", "engine": ENGINE, "slurm": "24.11"}
 
 
 def over_ssh(rig, **keys):
@@ -23,7 +23,7 @@ def over_ssh(rig, **keys):
 
 
 def in_compose(rig, **keys):
-    entry = {"backend": "container", "engine": PODMAN, "project": rig.project}
+    entry = {"backend": "container", "engine": ENGINE, "project": rig.project}
     return entry | {"test_user": "atf"} | keys
 
 

@@ -1,4 +1,4 @@
-"""Clusters in real containers, under podman."""
+"""Clusters in real containers, under podman or else ``ATF_CONTAINER_ENGINE``."""
 
 import secrets
 import shutil
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from rigs.container_compose import PODMAN, sole_sweeper
+from rigs.container_compose import ENGINE, sole_sweeper
 from rigs.rights import require_root
 
 from atf import EnvironmentFailure, Unavailable
@@ -30,10 +30,10 @@ def _root():
 
 def things_of(pid):
     """The kinds of the things that carry the name of that process."""
-    engine, kinds = Engine(PODMAN), []
+    engine, kinds = Engine(ENGINE), []
     for kind in ("container", "network", "image"):
         for data in engine.inspect(kind, engine.labelled(kind, OWNER_LABEL)):
-            labels = data.get("labels") or data["Config"]["Labels"]
+            labels = data.get("labels") or data.get("Labels") or data["Config"]["Labels"]
             kinds += [kind] * (Owner.parse(labels[OWNER_LABEL]).pid == pid)
     return kinds + ["directory" for _ in Path(tempfile.gettempdir()).glob(f"atf-*-{pid}-*")]
 
@@ -44,7 +44,7 @@ def test_what_a_killed_run_leaves_is_swept_and_nothing_else(project):
         lines = sweep_containers("lab", directory=project.directory, **options)
         return [line.split()[0] for line in lines if f"process {run.pid} " in line]
 
-    engine, stranger = Engine(PODMAN), f"atf-{secrets.token_hex(4)}"
+    engine, stranger = Engine(ENGINE), f"atf-{secrets.token_hex(4)}"
     far_away = replace(Owner.current(), machine="a" * 10, boot="b" * 10, pid=1)
     engine.run("network", "create", f"--label={OWNER_LABEL}={far_away.token}", stranger)
     try:
@@ -118,7 +118,7 @@ def test_what_cannot_be_found_is_named(project, compose, keys, words):
 
 def test_a_list_of_containers_with_a_volume_that_we_do_not_see(project, compose):
     names = [compose.containers[role] for role in ("c1", "c2", "slurmctld")]
-    entry = {"backend": "container", "engine": PODMAN, "containers": names, "shared_dir": "/data"}
+    entry = {"backend": "container", "engine": ENGINE, "containers": names, "shared_dir": "/data"}
     with project.open(entry) as slurm:
         assert "this machine does not see its /data" in slurm._backend.sharing().problem
         slurm.run("uname -n >note")
@@ -155,8 +155,10 @@ def test_a_daemon_that_is_its_container_can_start_clean(project, compose):
 @pytest.fixture
 def docker(tmp_path):
     """Docker's own client, talking to a podman service of ours. podman 4.3 fails its commit."""
+    if "podman" not in ENGINE[0]:
+        pytest.skip("the other tests use Docker's client already")
     socket = tmp_path / "engine.sock"
-    with subprocess.Popen([*PODMAN, "system", "service", "--time=60", f"unix://{socket}"]) as api:
+    with subprocess.Popen([*ENGINE, "system", "service", "--time=60", f"unix://{socket}"]) as api:
         wait_until(Clock(), socket.exists, wanted="podman's service")
         yield ["docker", f"--host=unix://{socket}"]
         api.kill()

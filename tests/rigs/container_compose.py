@@ -8,6 +8,7 @@ take their names in the entry point. All share /etc/slurm, /data and one log dir
 import fcntl
 import os
 import secrets
+import shlex
 import shutil
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,7 +23,7 @@ from atf._backends.sandbox.users import USERS
 from atf._clock import Clock
 from atf._wait import wait_until
 
-PODMAN = ["podman", "--runtime=runc"]
+ENGINE = shlex.split(os.environ.get("ATF_CONTAINER_ENGINE") or "podman --runtime=runc")
 
 _SLURM_CONF = """\
 ClusterName=compose
@@ -70,7 +71,7 @@ def sole_sweeper():
     open such a cluster, as other workers run them meanwhile.
     """
     require_root("podman")
-    with open(shutil.which(PODMAN[0]), "rb") as anchor:
+    with open(shutil.which(ENGINE[0]), "rb") as anchor:
         fcntl.flock(anchor, fcntl.LOCK_EX)
         yield
 
@@ -79,7 +80,7 @@ class ComposeRig:
     def __init__(self, directory, slurm="24.11"):
         require_root("podman")
         self.directory = Path(directory)
-        self.engine = Engine(PODMAN)
+        self.engine = Engine(ENGINE)
         self.runtime = resolve(slurm)
         self.project = f"atf-{secrets.token_hex(3)}"
         self.shared_dir = self.directory / "shared"
@@ -119,11 +120,8 @@ class ComposeRig:
     def _start(self):
         name = image.provide(self.engine, self.runtime, ())
         volumes = self._make_volumes()
-        self.engine.run("network", "create", "--internal", f"--label={owner_label()}", self.project)
-        self._exit.callback(self.engine.run, "network", "rm", self.project)
+        stem = self._make_network().rpartition(".")[0]
         self._exit.callback(self.engine.remove, list(self.containers.values()))
-        subnet = self.engine.inspect("network", [self.project])[0]["subnets"][0]["subnet"]
-        stem = subnet.rpartition(".")[0]
         addresses = {role: f"{stem}.{250 - n}" for n, role in enumerate(self.containers)}
 
         def launch(role):
@@ -142,6 +140,20 @@ class ComposeRig:
 
         side_by_side(launch, self.containers)
         self.wait_until_idle()
+
+    def _make_network(self):
+        """Returns its subnet."""
+        create = ["network", "create", "--internal", f"--label={owner_label()}", self.project]
+        self.engine.run(*create)
+        self._exit.callback(self.engine.run, "network", "rm", self.project)
+        (network,) = self.engine.inspect("network", [self.project])
+        if "subnets" in network:
+            return network["subnets"][0]["subnet"]
+        # Docker lets us choose addresses only in a subnet that we have asked for.
+        subnet = network["IPAM"]["Config"][0]["Subnet"]
+        self.engine.run("network", "rm", self.project)
+        self.engine.run(*create, f"--subnet={subnet}")
+        return subnet
 
     def _make_volumes(self):
         places = {"etc": self.runtime.config_dir, "munge": "/etc/munge", "log": "/var/log/slurm"}
