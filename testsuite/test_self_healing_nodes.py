@@ -97,7 +97,8 @@ def healthy(health):
     """The devices before any fault."""
     devices = health.devices()
     assert list(devices) == [health.first, health.second]
-    assert devices[health.first] != devices[health.second], "A swap of these would not show."
+    if devices[health.first] == devices[health.second]:
+        pytest.skip(f"Needs two devices that differ, but both GPUs are {devices[health.first]}.")
     return devices
 
 

@@ -34,9 +34,16 @@ key=$1 munged=$2 socket=$3
 exec sudo -u munge "$munged" --force --key-file="$key" --socket="$socket" \
     --log-file="$socket.log" --pid-file="$socket.pid" --seed-file="$socket.seed"
 """
-_LINK_DEVICES = (
-    'set -e; for d; do [ -c "$d" ] || { mkdir -p "${d%/*}"; ln -s /dev/null "$d"; }; done'
-)
+# Each link has its own target, as in a sandbox, so that a test can tell one from another.
+_LINK_DEVICES = """
+set -e
+for d; do
+    [ ! -c "$d" ] || continue
+    mkdir -p "${d%/*}" "/run/atf${d%/*}"
+    ln -sf /dev/null "/run/atf$d"
+    ln -s "/run/atf$d" "$d"
+done
+"""
 
 
 class Machines(Fleet):
