@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from rigs.container_compose import ComposeRig
+from rigs.container_systemd import SystemdRig
 from rigs.ssh_slurm import SlurmRig
 
 from backends.projects import Project
@@ -46,3 +47,8 @@ def bare_site():
 @pytest.fixture(scope="package")
 def compose():
     yield from _running(ComposeRig)
+
+
+@pytest.fixture(scope="module")
+def systemd_box():
+    yield from _running(SystemdRig)

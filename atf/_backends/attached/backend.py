@@ -125,6 +125,10 @@ class AttachedBackend(Backend):
         self.require_consent(Consent.MODIFY, "Stopping a daemon")
         self._daemons.stop(daemons)
 
+    def kill(self, daemons: Sequence[Daemon], name: str) -> None:
+        self.require_consent(Consent.MODIFY, "Stopping a daemon")
+        self._daemons.kill(daemons, name)
+
     def signal(self, daemons: Sequence[Daemon], name: str) -> None:
         self.require_consent(Consent.MODIFY, "Signalling a daemon")
         self._daemons.signal(daemons, name)

@@ -35,16 +35,17 @@ _IN_BACKGROUND = """
 setsid {command} </dev/null >/dev/null 2>&1 &
 while read -r _ name state _ </proc/$!/stat && [[ $name != '(slurm'* && $state != Z ]]; do :; done
 """
-# systemctl passes no arguments, so the unit is overridden for this one start.
-_START_OVERRIDDEN = """
+# A process may have ended in the meantime, but one that is not ours to signal is an error.
+_SIGNAL = 'for p; do kill -s "$0" "$p" || [ ! -d "/proc/$p" ] || exit; done'
+# Overrides the unit that is the first argument with the input, for as long as the script runs.
+_OVERRIDE = """
 set -e
-unit=$(systemctl show --property=Id --value -- "$1")
+unit=$(systemctl show --property=Id --value -- "$1"); shift
 folder=/run/systemd/system/$unit.d
 trap 'rm -f -- "$folder/zz-atf.conf"; rmdir -- "$folder" || :; systemctl daemon-reload' EXIT
 mkdir -p -- "$folder"
 cat >"$folder/zz-atf.conf"
 systemctl daemon-reload
-systemctl start -- "$unit"
 """
 
 
@@ -80,10 +81,12 @@ class Method(ABC):
     def stop(self, pids: Sequence[int]) -> None:
         self.signal(pids, "TERM")
 
+    def kill(self, pids: Sequence[int], name: str) -> None:
+        """Stop the daemon by a signal, after which nothing must start it again."""
+        self.signal(pids, name)
+
     def signal(self, pids: Sequence[int], name: str) -> None:
-        # A process may have ended in the meantime, but one that is not ours to signal is an error.
-        script = 'for p; do kill -s "$0" "$p" || [ ! -d "/proc/$p" ] || exit; done'
-        result = self._as_admin(["bash", "-c", script, name, *map(str, pids)])
+        result = self._as_admin(["bash", "-c", _SIGNAL, name, *map(str, pids)])
         if result.exit_code == 1:
             raise EnvironmentFailure(
                 f"Cannot signal {self._target.daemon} on {self._host.name}: {result.stderr.strip()}"
@@ -135,16 +138,25 @@ class Systemd(Method):
     def start(self, arguments: Sequence[str]) -> Result:
         # Tests restart a daemon more often than a unit's start limit allows.
         self._as_admin(["systemctl", "reset-failed", "--", self._unit])
-        if not arguments:
-            return self._await_process(self._as_admin(["systemctl", "start", "--", self._unit]))
+        if arguments:
+            result = self._start_overridden(arguments)
+        else:
+            result = self._as_admin(["systemctl", "start", "--", self._unit])
+        if not result.ok:  # Or a unit with Restart= would go on trying, behind our back.
+            self._as_admin(["systemctl", "stop", "--", self._unit])
+        return self._await_process(result)
+
+    def _start_overridden(self, arguments: Sequence[str]) -> Result:
+        """systemctl passes no arguments on."""
         self.require_accepted(arguments)
         line = " ".join(map(_unit_word, [*self._target.launch.argv, *arguments]))
         override = (
             f"[Service]\nEnvironment={ADDED_ARGUMENTS}={len(arguments)}\n"
             f"ExecStart=\nExecStart={line}\n"
         )
-        result = self._as_admin(["bash", "-c", _START_OVERRIDDEN, "bash", self._unit], override)
-        return self._await_process(replace(result, command=f"systemctl start {self._unit}"))
+        script = f'{_OVERRIDE}systemctl start -- "$unit"'
+        result = self._as_admin(["bash", "-c", script, "bash", self._unit], override)
+        return replace(result, command=f"systemctl start {self._unit}")
 
     def require_accepted(self, arguments: Sequence[str]) -> None:
         if not self._target.seen:
@@ -152,6 +164,17 @@ class Systemd(Method):
 
     def stop(self, pids: Sequence[int]) -> None:
         self._require(self._as_admin(["systemctl", "stop", "--no-block", "--", self._unit]))
+
+    def kill(self, pids: Sequence[int], name: str) -> None:
+        policy = self._as_admin(["systemctl", "show", "--property=Restart", "--", self._unit])
+        if not policy.ok or policy.stdout.strip() == "Restart=no":
+            self.signal(pids, name)
+            return
+        # Stopping the unit is enough to keep it down, but may come after the first restart.
+        script = f'{_OVERRIDE}{_SIGNAL}; systemctl stop --no-block -- "$unit"'
+        command = ["bash", "-c", script, name, self._unit, *map(str, pids)]
+        result = self._as_admin(command, "[Service]\nRestart=no\n")
+        self._require(replace(result, command=f"systemctl stop {self._unit}"))
 
 
 class WithContainer(Method):
@@ -217,6 +240,9 @@ class SiteCommands(Method):
             self._fallback.stop(pids)
         else:
             self._require(self._run(text, ()))
+
+    def kill(self, pids: Sequence[int], name: str) -> None:
+        self._fallback.kill(pids, name)
 
     def signal(self, pids: Sequence[int], name: str) -> None:
         self._fallback.signal(pids, name)

@@ -61,6 +61,9 @@ class SiteDaemons:
     def stop(self, daemons: Sequence[Daemon]) -> None:
         self._act(daemons, lambda method, pids: method.stop(pids))
 
+    def kill(self, daemons: Sequence[Daemon], name: str) -> None:
+        self._act(daemons, lambda method, pids: method.kill(pids, name))
+
     def signal(self, daemons: Sequence[Daemon], name: str) -> None:
         self._act(daemons, lambda method, pids: method.signal(pids, name))
 

@@ -138,7 +138,7 @@ class Control:
             if untold := sorted({daemon for daemon, _ in processes - told}):
                 told |= processes
                 if name:
-                    self.signal(untold, name)
+                    self.signal(untold, name, for_good=True)
                 else:
                     self._backend.stop(untold)
             if not woken and (elapsed > _SLUGGISH or self.frozen.intersection(left)):
@@ -150,11 +150,12 @@ class Control:
         self._note(sorted({daemon for daemon, _ in told}.difference(left)), "stopped")
         return left
 
-    def signal(self, daemons: Sequence[Daemon], name: str) -> None:
+    def signal(self, daemons: Sequence[Daemon], name: str, *, for_good: bool = False) -> None:
         """Send a signal, named without SIG. A death by it is no crash."""
         pids = self._backend.pids(daemons)
         self.crashes.note_signal(pids, signal.Signals[f"SIG{name}"])
-        self._backend.signal(daemons, name)
+        send = self._backend.kill if for_good else self._backend.signal
+        send(daemons, name)
         self._note((daemon for daemon in daemons if pids.get(daemon)), f"sent SIG{name}")
         if name in FREEZING:
             self.frozen.update(daemon for daemon in daemons if pids.get(daemon))
