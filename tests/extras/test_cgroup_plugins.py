@@ -42,6 +42,14 @@ def test_a_job_sees_only_the_subtree(slurm):
     }
 
 
+def test_slurmd_can_be_reconfigured_and_restarted(slurm):
+    slurm.config.set("ProctrackType", "proctrack/cgroup")
+    slurm.daemons.reconfigure()
+    slurm.daemons.reconfigure()
+    slurm.daemons.restart("slurmd")
+    assert "node1_slurmstepd.scope" in slurm.run("srun cat /proc/self/cgroup").stdout
+
+
 def test_a_job_that_exceeds_its_memory_is_killed(slurm):
     with slurm.config.batch():
         slurm.config.update({"TaskPlugin": "task/cgroup", "SelectTypeParameters": "CR_CPU_Memory"})

@@ -132,7 +132,9 @@ class SandboxBackend(Backend):
             command = [str(self.build.sbin_dir / daemon.program)]
             command += ["-N", daemon.node] if daemon.node else []
             user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
-            env = slurmd_environment(self, config) if daemon.program == "slurmd" else None
+            env = None
+            if daemon.program == "slurmd":
+                env = slurmd_environment(self, config) | self._cgroups.slurmd_environment()
             processes[daemon] = self._node_hosts[daemon.node].spawn(
                 [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR, env=env
             )

@@ -63,6 +63,13 @@ class Cgroups:
             host.write(file, content)
         return self._controllers is not before
 
+    def slurmd_environment(self) -> dict[str, str]:
+        """Has slurmd stay in the cgroup that it starts in, as it does under systemd.
+
+        That of 24.11 would move into another, which a reconfigure makes unfit for any process.
+        """
+        return {} if self._controllers is None else {"INVOCATION_ID": "atf"}
+
     def _settings_for(self, plugins: list[str], settings: ConfigFile) -> dict[str, str]:
         """What cgroup.conf has to say."""
         __tracebackhide__ = True
