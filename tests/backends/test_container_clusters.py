@@ -91,7 +91,9 @@ def test_own_containers_grow_for_a_test_and_go_even_if_their_logs_have(project):
         "assert sorted(names) == nodes == ['node2', 'node3'], names\n"
         "slurm.run('rm -r /var/log/slurm', user='root'); slurm.close()"
     )
-    with project.doomed_run(ONE_NODE, statements) as run:
+    # As when this machine's /etc/hosts, which podman copies, has a host of that name.
+    entry = ONE_NODE | {"run_options": "--add-host=node2:127.0.0.9"}
+    with project.doomed_run(entry, statements) as run:
         assert things_of(run.pid) == []
 
 

@@ -59,6 +59,14 @@ def test_a_job_that_exceeds_its_memory_is_killed(slurm):
     assert job.wait().state == "OUT_OF_MEMORY"
 
 
+def test_a_task_gets_only_its_core(slurm):
+    with slurm.config.batch():
+        slurm.config.set("TaskPlugin", "task/cgroup")
+        slurm.config.set("ConstrainCores", "yes", file="cgroup.conf")
+    allowed = slurm.run("srun -c1 nproc").stdout
+    assert int(allowed) < int(slurm.run("nproc").stdout)
+
+
 @on_v1
 def test_a_flat_requirement_skips_too():
     atf.require_slurm_running()

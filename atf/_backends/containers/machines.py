@@ -34,6 +34,12 @@ key=$1 munged=$2 socket=$3
 exec sudo -u munge "$munged" --force --key-file="$key" --socket="$socket" \
     --log-file="$socket.log" --pid-file="$socket.pid" --seed-file="$socket.seed"
 """
+# Ours go first, since podman copies this machine's, which may have a node1 too. The file is a
+# mount, and is in use, so it is neither replaced nor emptied.
+_ADD_HOSTS = r"""
+text=$(printf '%s\n' "$@"; cat /etc/hosts)
+cat <<<"$text" 1<>/etc/hosts
+"""
 # Each link has its own target, as in a sandbox, so that a test can tell one from another.
 _LINK_DEVICES = """
 set -e
@@ -150,7 +156,7 @@ class Machines(Fleet):
     def _introduce(self, host: Host, hostnames: Iterable[str]) -> None:
         """Not every engine resolves names on an internal network."""
         lines = [f"{self._addresses[name]} {name}" for name in hostnames]
-        output_of(host, r'printf "%s\n" "$@" >>/etc/hosts', *lines, user="root")
+        output_of(host, _ADD_HOSTS, *lines, user="root")
 
     def _link_devices(self, host: Host) -> None:
         output_of(host, _LINK_DEVICES, *self._devices, user="root")

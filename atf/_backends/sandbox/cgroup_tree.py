@@ -90,7 +90,8 @@ def _find_parent(needed: frozenset[str], named: str | None) -> Path:
     if named:
         raise Unavailable(f"{PARENT_VARIABLE}={named} is not a writable v2 cgroup{enabling}.")
     raise Unavailable(
-        f"this user has been delegated no cgroup{enabling}. Name one in {PARENT_VARIABLE}."
+        f"this user has been delegated no cgroup{enabling}. Name one in {PARENT_VARIABLE}, or "
+        "run under `systemd-run --user --scope -p Delegate=yes`."
     )
 
 
