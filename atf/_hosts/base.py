@@ -35,7 +35,7 @@ _READ = (
     _REQUIRE_FILE
     + 'exec dd if="$1" iflag=skip_bytes,count_bytes skip="$2" ${3:+count="$3"} bs=64K status=none'
 )
-_STAT = _REQUIRE_FILE + 'exec stat -L -c "%d %i %s %f %U %G" -- "$1"'
+_STAT = _REQUIRE_FILE + 'exec stat -L -c "%d:%i:%s:%f:%u:%g:%U:%G" -- "$1"'
 _LIST = _REQUIRE_FILE + 'exec find -H "$1" -mindepth 1 -maxdepth 1 -printf "%f\\0"'
 _WRITE = """
 set -e
@@ -189,12 +189,14 @@ class Host(ABC):
     def stat(self, path: StrPath) -> FileInfo | None:
         """The file's attributes, or ``None`` if it does not exist."""
         try:
-            fields = self._on_file("examine", _STAT, path).stdout.split()
+            fields = self._on_file("examine", _STAT, path).stdout.rstrip("\n").split(":")
         except FileNotFoundError:
             return None
         device, inode, size = map(int, fields[:3])
         mode = int(fields[3], 16)
-        owner = ":".join(fields[4:])
+        # An id may have no name, as in a folder that is mounted into a container.
+        named = zip(fields[4:6], fields[6:], strict=True)
+        owner = ":".join(number if name == "UNKNOWN" else name for number, name in named)
         return FileInfo(device, inode, size, stat.S_IMODE(mode), owner, stat.S_ISDIR(mode))
 
     def listdir(self, path: StrPath) -> list[str]:

@@ -173,6 +173,12 @@ def test_files_keep_content_mode_and_owner(host, directory):
     assert host.stat(path) is None
 
 
+def test_an_owner_without_a_name_can_be_given_back(host, directory):
+    host.write(f"{directory}/first", b"", owner="54321:54322")
+    host.write(f"{directory}/second", b"", owner=host.stat(f"{directory}/first").owner)
+    assert host.stat(f"{directory}/second").owner == "54321:54322"
+
+
 def test_absent_file_differs_from_a_failure(host, directory):
     with pytest.raises(FileNotFoundError):
         host.read(f"{directory}/absent")
