@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from rigs.container_compose import ENGINE
+from rigs.containers import ENGINE
 from rigs.ssh import put
 
 from atf._backends.choice import open_backend

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from rigs.container_compose import sole_sweeper
+from rigs.containers import sole_sweeper
 
 from backends.projects import (
     OWNED,

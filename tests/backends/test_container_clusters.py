@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from rigs.container_compose import ENGINE, sole_sweeper
+from rigs.containers import ENGINE, sole_sweeper
 from rigs.rights import require_root
 
 from atf import EnvironmentFailure, Unavailable

@@ -1,8 +1,8 @@
 """Daemons that systemd runs, and restarts when they die."""
 
 import pytest
-from rigs.container_compose import ENGINE, sole_sweeper
 from rigs.container_systemd import NODE
+from rigs.containers import ENGINE, sole_sweeper
 
 from atf import ConfigRejected
 from backends.projects import Project

@@ -5,25 +5,13 @@ take their names in the entry point. All share /etc/slurm, /data and one log dir
 ``shared_dir``, which this machine has at the same path. One more container has no Slurm.
 """
 
-import fcntl
-import os
-import secrets
-import shlex
-import shutil
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-
-from rigs.rights import require_root
+from rigs.containers import ContainerRig
 
 from atf._backends.attached.fleet import side_by_side
 from atf._backends.containers import image
-from atf._backends.containers.engine import Engine, owner_label
 from atf._backends.runtimes import resolve
-from atf._backends.sandbox.users import USERS
 from atf._clock import Clock
 from atf._wait import wait_until
-
-ENGINE = shlex.split(os.environ.get("ATF_CONTAINER_ENGINE") or "podman --runtime=runc")
 
 _SLURM_CONF = """\
 ClusterName=compose
@@ -63,26 +51,11 @@ exec slurmd -Z -Dv --conf 'CPUs=4 RealMemory=1000 Gres=gpu:2'
 """
 
 
-@contextmanager
-def sole_sweeper():
-    """Whoever opens a cluster in containers sweeps up after every dead run on this machine.
-
-    A test that looks at such leftovers takes this lock, and so must those of other modules that
-    open such a cluster, as other workers run them meanwhile.
-    """
-    require_root("podman")
-    with open(shutil.which(ENGINE[0]), "rb") as anchor:
-        fcntl.flock(anchor, fcntl.LOCK_EX)
-        yield
-
-
-class ComposeRig:
+class ComposeRig(ContainerRig):
     def __init__(self, directory, slurm="24.11"):
-        require_root("podman")
-        self.directory = Path(directory)
-        self.engine = Engine(ENGINE)
+        super().__init__(directory)
         self.runtime = resolve(slurm)
-        self.project = f"atf-{secrets.token_hex(3)}"
+        self.project = self.name
         self.shared_dir = self.directory / "shared"
         #: By what runs in them.
         self.containers = {
@@ -91,16 +64,6 @@ class ComposeRig:
             "c2": f"{self.project}-worker-2",
             "database": f"{self.project}-database-1",
         }
-        self._exit = ExitStack()
-
-    def __enter__(self):
-        with self._exit:
-            self._start()
-            self._exit = self._exit.pop_all()
-        return self
-
-    def __exit__(self, *_):
-        self._exit.close()
 
     def console(self, role, script):
         """What bash text prints in a container."""
@@ -141,20 +104,6 @@ class ComposeRig:
         side_by_side(launch, self.containers)
         self.wait_until_idle()
 
-    def _make_network(self):
-        """Returns its subnet."""
-        create = ["network", "create", "--internal", f"--label={owner_label()}", self.project]
-        self.engine.run(*create)
-        self._exit.callback(self.engine.run, "network", "rm", self.project)
-        (network,) = self.engine.inspect("network", [self.project])
-        if "subnets" in network:
-            return network["subnets"][0]["subnet"]
-        # Docker lets us choose addresses only in a subnet that we have asked for.
-        subnet = network["IPAM"]["Config"][0]["Subnet"]
-        self.engine.run("network", "rm", self.project)
-        self.engine.run(*create, f"--subnet={subnet}")
-        return subnet
-
     def _make_volumes(self):
         places = {"etc": self.runtime.config_dir, "munge": "/etc/munge", "log": "/var/log/slurm"}
         places |= {"data": "/data", "shared": self.shared_dir}
@@ -166,10 +115,8 @@ class ComposeRig:
             "etc/gres.conf": "Name=gpu File=/dev/gpu[0-1]\n",
             "etc/cgroup.conf": "CgroupPlugin=disabled\n",
             "etc/entry-point": _ENTRY_POINT,
-            "munge/munge.key": secrets.token_hex(64),
         }.items():
             (self.directory / name).write_text(text)
         (self.directory / "etc/entry-point").chmod(0o755)
-        os.chown(self.directory / "munge/munge.key", USERS["munge"], -1)
-        (self.directory / "munge/munge.key").chmod(0o400)
+        self._make_munge_key()
         return [f"--volume={self.directory / name}:{place}" for name, place in places.items()]

@@ -3,18 +3,10 @@
 As at many sites, the units have been given ``Restart=on-failure``.
 """
 
-import os
-import secrets
-from contextlib import ExitStack
-from pathlib import Path
-
-from rigs.container_compose import ENGINE
-from rigs.rights import require_root
+from rigs.containers import ContainerRig
 
 from atf._backends.containers import image
-from atf._backends.containers.engine import Engine, owner_label
 from atf._backends.runtimes import resolve
-from atf._backends.sandbox.users import USERS
 from atf._clock import Clock
 from atf._wait import wait_until
 
@@ -65,38 +57,20 @@ _UNITS = {
 }
 
 
-class SystemdRig:
-    def __init__(self, directory):
-        require_root("podman")
-        self.directory = Path(directory)
-        self.engine = Engine(ENGINE)
-        self.name = f"atf-{secrets.token_hex(3)}"
-        self._exit = ExitStack()
-
-    def __enter__(self):
-        with self._exit:
-            self._start()
-            self._exit = self._exit.pop_all()
-        return self
-
-    def __exit__(self, *_):
-        self._exit.close()
-
+class SystemdRig(ContainerRig):
     def _start(self):
         runtime = resolve("24.11")
         name = image.provide(self.engine, runtime, ["/lib/systemd/systemd", "systemctl"])
         files = {f"units/{n}": f"[Unit]\nDefaultDependencies=no\n{t}\n" for n, t in _UNITS.items()}
         files |= {"etc/slurm.conf": _SLURM_CONF, "etc/cgroup.conf": "CgroupPlugin=disabled\n"}
-        for path, text in (files | {"munge/munge.key": secrets.token_hex(64)}).items():
+        for path, text in files.items():
             (self.directory / path).parent.mkdir(exist_ok=True)
             (self.directory / path).write_text(text)
-        os.chown(self.directory / "munge/munge.key", USERS["munge"], -1)
-        (self.directory / "munge/munge.key").chmod(0o400)
+        self._make_munge_key()
         places = {"units": "/etc/systemd/system", "etc": runtime.config_dir, "munge": "/etc/munge"}
         options = ["--systemd=always", f"--network={self.name}", f"--hostname={NODE}"]
         options += [f"--volume={self.directory / own}:{place}" for own, place in places.items()]
-        self.engine.run("network", "create", "--internal", f"--label={owner_label()}", self.name)
-        self._exit.callback(self.engine.run, "network", "rm", self.name)
+        self._make_network()
         self._exit.callback(self.engine.remove, [self.name])
         self.engine.launch(self.name, options, name, "systemd")
         wait_until(

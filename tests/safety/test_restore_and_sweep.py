@@ -2,7 +2,8 @@
 
 import pytest
 from backends.projects import Project, in_compose
-from rigs.container_compose import ComposeRig, sole_sweeper
+from rigs.container_compose import ComposeRig
+from rigs.containers import sole_sweeper
 from rigs.runs import eventually
 
 import atf
