@@ -9,7 +9,7 @@ from atf._backends.sandbox.slurm_files import LOG_DIR, RUN_DIR
 from atf._backends.sandbox.users import SLURM_USER
 from atf._errors import DaemonError
 from atf._hosts.processes import live_processes
-from atf._wait import wait_until
+from atf._wait import polls, wait_until
 
 if TYPE_CHECKING:
     from atf._backends.sandbox.backend import SandboxBackend
@@ -20,6 +20,9 @@ HOST_NAME = "sandbox-backup"
 #: It is started with this for its log, which also tells it from the primary. It is a link to the
 #: primary's, so that ``slurm.logs`` follows whichever is in control.
 _LOG = RUN_DIR / "slurmctld.backup.log"
+_STANDING_BY = b"slurmctld running in background mode"
+#: Cluster seconds to wait for that line, which a low SlurmctldDebug leaves out.
+_START_TIME = 10
 
 
 class Backup:
@@ -72,6 +75,8 @@ class Backup:
         log = config.get("SlurmctldLogFile", str(LOG_DIR / "slurmctld.log"))
         program = str(self._backend.build.sbin_dir / "slurmctld")
         script = 'ln -sfT -- "$1" "$2" && exec "$0" -L "$2"'
+        login = self._backend.login
+        offset = info.size if (info := login.stat(log)) else 0
         result = self._backend.node_host(HOST_NAME).run(
             ["sh", "-c", script, program, log, str(_LOG)],
             user=config.get("SlurmUser", SLURM_USER),
@@ -79,3 +84,7 @@ class Backup:
         )
         if not result.ok:
             raise DaemonError(f"The backup slurmctld would not start. {result}")
+        # One that is told to end while it starts may abort. It answers a ping only 5 s later.
+        for _ in polls(self._backend.clock, _START_TIME):
+            if login.stat(log) and _STANDING_BY in login.read(log, offset):
+                break
