@@ -50,8 +50,9 @@ def submit_job_srun(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) ->
     if not run_command_kwargs.get("background"):
         result = run_command(f"srun -v {srun_args}", **run_command_kwargs)
         return _record(_SRUN_ID, result["stderr"], result["command"])
-    # Before 25.11, only a job that has to wait is sure to print its id while srun runs.
-    option = "-v" if state.cluster().version >= (25, 11) else "--begin=now+1"
+    # Before 25.11, only a job that has to wait is sure to print its id while srun runs. That
+    # second may be over when the controller looks, so -v is needed too.
+    option = "-v" if state.cluster().version >= (25, 11) else "-v --begin=now+1"
     return _submit_in_background(f"srun {option} {srun_args}", _SRUN_ID, run_command_kwargs)
 
 
