@@ -107,7 +107,14 @@ def test_mistakes_are_refused_at_once(slurm, call, message):
     assert summary(slurm) == before
 
 
+def test_a_node_that_has_just_come_back_does_not_fail_a_resume(slurm):
+    slurm.nodes.drain("node2", "x")
+    slurm.nodes._resume(["node1", "node2"])
+    assert slurm.nodes["node2"].reason is None
+
+
 def test_changes_are_undone_to_the_earlier_state_and_reason(slurm):
+    slurm.config.set("ReturnToService", 1)  # With 2, any ping would revive a node that is DOWN.
     healthy = summary(slurm)
     with slurm.scope():
         slurm.nodes.drain("node1", AWKWARD)
@@ -165,6 +172,7 @@ def test_consent(slurm, monkeypatch):
 
 @pytest.mark.slurm(version=">=23.02")
 def test_the_text_says_the_same_as_the_json(slurm):
+    slurm.config.set("ReturnToService", 1)
     slurm.jobs.allocate(nodelist="node1").wait_for("RUNNING")
     slurm.nodes.drain("node[1-3]", AWKWARD)
     slurm.nodes.down("node2", "two\nlines")

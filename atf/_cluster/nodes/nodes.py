@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Consent
 from atf._cluster.nodes.conditions import Condition, Reason, States, unknown
 from atf._cluster.undo import Change, Disputed, Stage
-from atf._errors import UsageError
+from atf._errors import CommandError, UsageError
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
 from atf._formats.output import parse_records
@@ -169,7 +169,11 @@ class Nodes:
 
     def _resume(self, names: Sequence[str]) -> None:
         __tracebackhide__ = True
-        self._update(names, "RESUME")
+        try:
+            self._update(names, "RESUME")
+        except CommandError:  # Slurm refuses a node that has just come back by itself.
+            if any(node._outage for node in self._read(names)):
+                raise
         if stale := names and [node.name for node in self._read(names) if "Reason" in node.record]:
             where = f"NodeName={hostlist.compress(stale)}"
             self._cluster._as_admin("scontrol", "update", where, f"Reason={_VOID_REASON}")
