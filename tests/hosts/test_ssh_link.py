@@ -140,9 +140,8 @@ def test_daemon_outlives_the_connection_and_a_running_command_does_not(rig, conn
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_killed_client_leaves_nothing_behind(rig, number):
     script = """if True:
-        import signal, sys
+        import sys
         from atf._hosts.ssh import SshHost
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         SshHost("inner", ssh_config=sys.argv[1], user="guest").run(sys.argv[2])
     """
     command = [sys.executable, "-c", script, rig.ssh_config, RECORD + "sleep 600"]
