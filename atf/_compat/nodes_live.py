@@ -15,6 +15,7 @@ from atf._compat.commands import (
     ResultDict,
     RunOptions,
     execute,
+    judge,
     query,
     run_command,
 )
@@ -190,10 +191,15 @@ def update_tres_drain(
 
 @flat
 def delete_node(node_name: str, quiet: bool = False) -> None:
-    """Remove a dynamic node from the controller."""
+    """Remove a dynamic node from the controller, once the jobs that have ended are off it."""
     __tracebackhide__ = True
     state.cluster()._require_consent(Consent.DISPOSABLE, "Deleting a node")
-    execute(["scontrol", "delete", f"NodeName={node_name}"], user=privileged_user(), quiet=quiet)
+    command = ["scontrol", "delete", f"NodeName={node_name}"]
+    result = execute(command, user=privileged_user(), quiet=True)
+    if "nodes are busy" in result.stderr:  # Also for a while after srun has returned.
+        wait_for_node_state(node_name, "COMPLETING", reverse=True)
+        result = execute(command, user=privileged_user(), quiet=True)
+    judge(result, fatal=False, xfail=False, quiet=quiet)
 
 
 @flat

@@ -99,6 +99,23 @@ def test_a_restart_keeps_jobs_unless_it_is_clean():
     assert atf.get_log("slurmctld").count("Running as primary controller") > 2
 
 
+def test_a_dynamic_node_is_deleted_after_its_epilog_but_not_under_a_job(tmp_path, caplog):
+    atf.make_bash_script(tmp_path / "epilog", "sleep 1")
+    atf.set_config_parameter("Epilog", tmp_path / "epilog")
+    atf.start_dynamic_slurmd("brief", "Port=7003 Feature=brief")
+    job = atf.submit_job_sbatch("-C brief --wrap 'sleep 60'", fatal=True)
+    atf.wait_for_step(job, "batch", fatal=True)
+    atf.delete_node("brief")
+    assert "brief" in atf.get_nodes()
+    assert "nodes are busy" in caplog.text
+
+    atf.run_command(f"scancel {job}", fatal=True)
+    atf.delete_node("brief")
+    assert "brief" not in atf.get_nodes()
+    atf.stop_slurmd("brief")
+    atf.set_config_parameter("Epilog", None)
+
+
 def test_stopping_finds_dynamic_nodes_and_reports_a_cluster_that_is_down():
     atf.start_dynamic_slurmd("extra", "Port=7001 Feature=dyn")
     assert atf.run_job_nodes("-C dyn true") == ["extra"]
