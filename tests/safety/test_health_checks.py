@@ -97,6 +97,24 @@ def test_a_real_cluster_is_healed_after_each_test_and_module(here, own_site):
     assert (own_site.jobs(), own_site.jobs("guest")) == ([], ["1"])
 
 
+def test_an_epilog_that_outlasts_its_test_counts_against_that_test(in_sandbox):
+    result = in_sandbox("""
+        import pytest
+
+        @pytest.fixture(scope="module", autouse=True)
+        def slow_and_failing(slurm):
+            slurm.hooks.install("Epilog", "sleep 1; exit 1")
+
+        def test_culprit(slurm):
+            slurm.run("srun true")
+
+        def test_innocent(slurm):
+            assert slurm.run("sinfo -ho %T").stdout == "idle\\n"
+    """)
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["*healed after test_it.py::test_culprit: node1*Epilog error*"])
+
+
 def test_what_is_changed_on_purpose_is_no_drift(in_sandbox):
     result = in_sandbox("""
         import pytest

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _ROUNDS = 3
 #: Cluster seconds for which a job may outlast the srun that ran it.
 _JOB_GRACE = 0.5
+#: Cluster seconds for a job to finish completing. It cannot while its slurmd is away.
+_COMPLETION_GRACE = 5
 _READ_ONLY = "the cluster is read-only"
 _NOT_OURS = "an administrator may have done that"
 
@@ -62,6 +64,8 @@ class Health:
         self._latest: Baseline | None = None
         #: Files with an edit that is not ours. No later command of ours makes it so.
         self._others_files: set[Place] = set()
+        #: Jobs that were still completing when their grace ran out.
+        self._stuck: set[int] = set()
 
     def baseline(self) -> Baseline:
         """The present state. Call ``forget`` if raw commands have run since the last look."""
@@ -74,7 +78,13 @@ class Health:
 
     def compare(self, before: Baseline) -> list[Drift]:
         """How the cluster differs now."""
-        now = self._look().state
+        return self._differences(before, self._look().state)
+
+    def heal(self, before: Baseline) -> Treatment:
+        """Bring the cluster back to a state, within its owner's consent."""
+        return treat(self._cluster, lambda: self._differences(before, self._settled()))
+
+    def _differences(self, before: Baseline, now: State) -> list[Drift]:
         lasting = [change for key, change in self._changes().items() if key not in before.changes]
         found = [
             *self._daemons(before.state, now),
@@ -89,9 +99,15 @@ class Health:
             found.append(kinds.ControllerSilent(now.silence))
         return found + self._jobs(before.state, now, lasting)
 
-    def heal(self, before: Baseline) -> Treatment:
-        """Bring the cluster back to a state, within its owner's consent."""
-        return treat(self._cluster, lambda: self.compare(before))
+    def _settled(self) -> State:
+        """The state once ended jobs are off their nodes, which their Epilog may yet drain."""
+        now = self._look().state
+        for _ in polls(self._cluster._clock, _COMPLETION_GRACE):
+            if now.silence or now.completing <= self._stuck:
+                break
+            self._observer.ask_controller(now)
+        self._stuck = now.completing
+        return now
 
     def _changes(self) -> dict[int, Change]:
         return dict(self._cluster._undo.in_force)

@@ -87,6 +87,8 @@ class State:
     outages: Mapping[str, Node] = field(default_factory=dict)
     #: The working directory of each live job: the test user's, or on a disposable cluster all.
     jobs: Mapping[int, str] = field(default_factory=dict)
+    #: Those of their jobs that have ended, but are not yet off their nodes.
+    completing: set[int] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,7 @@ class Observer:
         state.outages = {n.name: n for text in out for n in _parse(text) if n._outage}
         rows = _JOB.findall(jobs.stdout)
         state.jobs = {int(job): where for job, phase, where in rows if phase != "COMPLETING"}
+        state.completing = {int(job) for job, phase, _ in rows if phase == "COMPLETING"}
 
     def _read_layout(self, fallback: _Layout) -> _Layout:
         try:
