@@ -41,6 +41,15 @@ def test_typed_and_several_resources(slurm):
     slurm.run("srun --gres=shard:1 true && srun --gres=link:fast:1000 true")
 
 
+def test_shards_can_go_while_their_last_job_is_completing(slurm):
+    slurm.require(gres="gpu:1,shard:2")
+    slurm.hooks.install("Epilog", "sleep 1")
+    slurm.run("srun --gres=shard:1 true")
+    slurm.require(nodes=2)
+    slurm.require(nodes=1)
+    assert listing(slurm, "%N %G %t") == ["node1 (null) idle"]
+
+
 def test_the_same_shape_or_none_costs_nothing(slurm):
     slurm.require(nodes=2)
     before = slurm.daemons.pids("slurmctld"), slurm.config.text()

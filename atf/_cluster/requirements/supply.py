@@ -18,6 +18,7 @@ from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
 from atf._formats.output import parse_records
+from atf._wait import DEFAULT_TIMEOUT, polls
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -165,7 +166,12 @@ def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: S
 
 
 def _has_jobs(cluster: Cluster) -> bool:
-    return bool(cluster._as_admin("squeue", "--all", "--noheader").stdout.strip())
+    """Whether a clean start would lose any. One that has just ended gets time to complete."""
+    for _ in polls(cluster._clock, DEFAULT_TIMEOUT):
+        states = cluster._as_admin("squeue", "--all", "--noheader", "--format=%T").stdout.split()
+        if set(states) != {"COMPLETING"}:
+            break
+    return bool(states)
 
 
 def _add_nodes(cluster: Cluster, wanted: Wanted, names: list[str]) -> Shape:
