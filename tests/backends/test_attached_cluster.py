@@ -8,6 +8,7 @@ from rigs.ssh import put
 
 from atf import EnvironmentFailure, Unavailable, UsageError
 from atf._backends.attached import backend as attached
+from atf._backends.attached.processes import survey
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._backends.choice import open_backend
 from backends.projects import outcome, over_ssh, sweep_dead
@@ -220,3 +221,28 @@ def test_the_daemons_of_another_cluster_on_the_host_are_not_ours(project, site):
             assert slurm._backend.pids([SLURMCTLD]) == {SLURMCTLD: [ours]}
     finally:
         site.console("login", f"pgrep -x slurmctld | grep -vx {ours} | xargs -r kill -KILL")
+
+
+#: As a daemon is while it ends after a reconfigure: its first thread has gone, but not its last.
+HANDING_OVER = """
+import ctypes, os, pathlib, threading, time
+pathlib.Path("/proc/self/comm").write_text("slurmdbd")
+successor = os.fork()
+if not successor:
+    time.sleep(600)
+pathlib.Path("/tmp/handover").write_text(f"{os.getpid()} {successor}")
+threading.Thread(target=time.sleep, args=[600]).start()
+ctypes.CDLL(None).pthread_exit(0)
+"""
+
+
+def test_a_successor_is_found_while_its_parent_is_still_ending(project, site):
+    site.console("node1", f"{sys.executable} -c {shlex.quote(HANDING_OVER)} &>/dev/null &")
+    half_gone = "grep -qs '^State:.Z' /proc/$(cut -d' ' -f1 /tmp/handover)/status"
+    pids = site.console("node1", f"until {half_gone}; do sleep .02; done; cat /tmp/handover").stdout
+    try:
+        with project.open(over_ssh(site)) as slurm:
+            found = survey(slurm._backend.host_of(NODE1))
+        assert [each.pid for each in found if each.program == "slurmdbd"] == [int(pids.split()[1])]
+    finally:
+        site.console("node1", f"kill -KILL {pids}; rm /tmp/handover")

@@ -93,16 +93,16 @@ def survey(host: Host) -> list[Running]:
         if "status" in own
     }
     depth = len(status.get(int(files[0]["self"][0]), {}).get("NSpid", "").split())
-    daemons = [
-        pid
+    live = {
+        pid: _program(own)
         for pid, own in status.items()
         if "cmdline" in files[pid]
         and not own["State"].startswith("Z")
         and len(own.get("NSpid", "").split()) == depth
         and _program(own) in _TAKES_VALUE
-        # A daemon's child is a script about to be run, or its successor before the handover.
-        and _program(status.get(int(own["PPid"]), {})) != _program(own)
-    ]
+    }
+    # A live daemon's child is a script about to be run, or its successor before the handover.
+    daemons = [pid for pid in live if live.get(int(status[pid]["PPid"])) != live[pid]]
     return [
         _describe(pid, status[pid], files[pid], len(daemons) == 1 and _leads_to_init(pid, status))
         for pid in daemons
