@@ -219,6 +219,21 @@ def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
     slurm.run("srun -N2 --gres=gpu:1 true")
 
 
+@pytest.mark.slurm(nodes=3, version=">=23.11")
+def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm, monkeypatch):
+    monkeypatch.setattr("atf._cluster.daemons.ready._PATIENCE", -1)  # Every wait counts as slow.
+    with slurm.config._batch(apply=False):
+        slurm.config.set_partition("p", Nodes="ghost")
+    with pytest.raises(atf.DaemonError, match="reconfigure failed"):
+        slurm.daemons.reconfigure()
+    slurm.daemons.stop("slurmctld")
+    slurm.config.set_partition("p", Nodes="node1")
+    slurm.daemons.start("slurmctld")
+    with pytest.raises(atf.ConfigRejected, match="slurmd on node"):
+        slurm.config.set("ProctrackType", "proctrack/absent")
+    slurm.run("srun -N3 true")
+
+
 def test_a_rejected_batch_keeps_earlier_changes_and_running_jobs(slurm):
     slurm.config.set("KillWait", 7)
     job = slurm.jobs.submit("sleep infinity")

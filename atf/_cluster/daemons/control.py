@@ -91,6 +91,7 @@ class Control:
             down.update(outdated)
         for record in (self.stopped, self.doomed, self.frozen, self.outdated):
             record.difference_update(down)
+        self.readiness.dismiss_complaints(sorted(down))
         config = self._cluster.config._saved()
         groups = [sorted(d for d in down if d.program == program) for program in PROGRAMS]
         groups = list(filter(None, groups))
@@ -169,6 +170,7 @@ class Control:
             self.reload([])
             self.launch(slurmds)
             return
+        self.readiness.dismiss_complaints(slurmds)
         with self.crashes.excused_by_errors() as mark:
             before = self.readiness.roll() if slurmds else Roll()
             if self._cluster.version >= REEXECUTES:

@@ -37,6 +37,8 @@ _NOW = re.compile(r"sdiag output at .*\((\d+)\)")
 _REFUSAL = "reconfigure failed"
 #: slurmd would hang for 20 s after this, and then die.
 _NO_DEVICE = "Waiting for gres.conf file"
+#: slurmd is past any complaint that it made before one of these.
+_MOVED_ON = "started on|Triggering reconfigure|shutdown completing"
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,10 @@ class Readiness:
         self._cluster = cluster
         self._crashes = crashes
         self._kill = kill
+        #: The complaints that are known, and so say nothing about a later attempt.
         self._reported: set[str] = set()
+        #: The slurmds that a wait gave up on. Only one's complaint was read.
+        self._unheard: set[Daemon] = set()
 
     def ask(self, *command: str, server: Daemon = SLURMCTLD) -> Result:
         """Run a client as an administrator. It would retry for long, so it ends with its server."""
@@ -89,6 +94,12 @@ class Readiness:
         now = _number(_NOW, report)
         recent = {node for node, time in times.items() if time >= now - 1}
         return Roll(times, recent, _number(_REGISTRATIONS, report))
+
+    def dismiss_complaints(self, daemons: Sequence[Daemon]) -> None:
+        """Before another attempt, put aside what these daemons said about the last one."""
+        for daemon in self._unheard.intersection(daemons):
+            self._new_complaint(daemon)
+        self._unheard.difference_update(daemons)
 
     def awake_nodes(self) -> set[str]:
         """The nodes to which the controller passes a reconfigure on."""
@@ -151,8 +162,7 @@ class Readiness:
             live = [daemon for daemon in daemons if daemon not in problems]
             if not (pending := unready(live) if live else []):
                 break
-            # One look can miss a daemon that is just forking.
-            earlier, suspects = suspects, self._gone(pending)
+            earlier, suspects = suspects, self._unseen(pending)  # It may be just forking.
             problems |= dict.fromkeys(sorted(earlier & suspects), "would not start")
             if elapsed > _PATIENCE:
                 sample = pending[turn % len(pending)]
@@ -163,6 +173,7 @@ class Readiness:
         for daemon in pending:
             problems.setdefault(daemon, f"was not ready after {timeout:g} s")
         if problems:
+            self._unheard.update(problems)
             error = self.error(problems, mark)
             self._kill(hanging)
             raise error
@@ -173,8 +184,10 @@ class Readiness:
 
     def _new_complaint(self, daemon: Daemon) -> str:
         """The log line, if any, with which a live slurmd has said that it will not register."""
-        lines = self._cluster.logs._recent(daemon, f"{_NO_DEVICE}|{_REFUSAL}|started on", 1)
-        if not lines or "started on" in lines[0] or lines[0] in self._reported:
+        if daemon.program != "slurmd":
+            return ""
+        lines = self._cluster.logs._recent(daemon, f"{_NO_DEVICE}|{_REFUSAL}|{_MOVED_ON}", 1)
+        if not lines or re.search(_MOVED_ON, lines[0]) or lines[0] in self._reported:
             return ""
         self._reported.add(lines[0])
         return lines[0]
@@ -186,6 +199,11 @@ class Readiness:
         return self.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
 
     def _gone(self, daemons: Sequence[Daemon]) -> set[Daemon]:
+        """Those without a process. One look can miss a daemon that is handing over to its child."""
+        unseen = self._unseen(daemons)
+        return unseen and self._unseen(sorted(unseen))
+
+    def _unseen(self, daemons: Sequence[Daemon]) -> set[Daemon]:
         return {daemon for daemon, pids in self._cluster._backend.pids(daemons).items() if not pids}
 
 
