@@ -46,7 +46,8 @@ int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 
 ssize_t write(int fd, const void *data, size_t size)
 {
-    if (begins_accounting_message(fd, size) || ANYWHERE)
+    /* srun writes a job's output line by line, and would never end. */
+    if (begins_accounting_message(fd, size) || (ANYWHERE && fd != STDOUT_FILENO))
         lag();
     return (real_write ?: NEXT(write))(fd, data, size);
 }
