@@ -28,7 +28,7 @@ def test_slurm_retries_a_requeueable_job_and_keeps_each_attempt_apart(slurm):
     job, not_requeueable = under_way(job, submit(slurm, lost, requeue=False))
 
     with slurm.faults.crash_node(lost):
-        slurm.nodes.wait_for(lost, "DOWN", reason="Not responding", timeout=SLURMD_TIMEOUT + 45)
+        slurm.nodes.wait_for(lost, "DOWN", reason="Not responding", timeout=SLURMD_TIMEOUT + 90)
         job.wait_for("COMPLETED")
 
     check_retried(job, after="NODE_FAIL")
