@@ -59,13 +59,15 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*run)(vo
     return (real_pthread_create ?: NEXT(pthread_create))(thread, how, run, with);
 }
 
-__attribute__((constructor)) static void begin(void)
+/* Later than any constructor, such as the one that sets up a warped clock. */
+int __libc_start_main(void *main, int argc, char **argv, void *a, void *b, void *c, void *d)
 {
     /* Now, as dlsym is not safe in a signal handler or after a fork. */
     real_connect = NEXT(connect);
     real_write = NEXT(write);
     real_pthread_create = NEXT(pthread_create);
     lag();
+    return NEXT(__libc_start_main)(main, argc, argv, a, b, c, d);
 }
 
 __attribute__((destructor)) static void end(void)

@@ -72,7 +72,7 @@ def check_leaves_node_free(slurm, teardown, *, calls):
     node = slurm.require(nodes=1)[0]
     log = slurm.logs.bookmark()
     job = teardown.submit(slurm, node)
-    log.wait_for("Planned teardown: call 1$")
+    log.wait_for("Planned teardown: call 1$", timeout=90)  # Backfill may have to start the job.
 
     slurm.jobs.run("true", nodelist=node, exclusive=True)
     assert teardown.calls(job) < calls
