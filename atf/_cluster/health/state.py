@@ -139,6 +139,9 @@ class Observer:
         clients = [login.spawn(command, user=user, cwd="/") for command in commands]
         nodes = clients[0].wait(_TIMEOUT)
         jobs = clients[1].wait(_TIMEOUT if nodes.ok else 0)
+        if everyones and jobs.ok and "COMPLETING" in nodes.stdout:
+            # The jobs may have been listed after an Epilog's end, and the nodes before.
+            nodes = login.spawn(commands[0], user=user, cwd="/").wait(_TIMEOUT)
         if failed := next((result for result in (nodes, jobs) if not result.ok), None):
             state.silence = " ".join((failed.stderr or failed.stdout).split()) or "no answer"
             return
