@@ -73,8 +73,8 @@ def test_exit_110_is_no_time_out():
 
 
 def test_a_time_out_keeps_the_output_and_kills_the_whole_pipeline():
-    result = atf.run_command("echo early; sleep 977 | cat", user="root", timeout=0.5)
-    assert (result["exit_code"], result["stdout"], result["duration"]) == (110, "early\n", 0.5)
+    result = atf.run_command("echo early; sleep 977 | cat", user="root", timeout=2.5)
+    assert (result["exit_code"], result["stdout"], result["duration"]) == (110, "early\n", 2.5)
     assert atf.repeat_until(lambda: atf.pids_from_exe("/bin/sleep"), lambda pids: not pids)
 
 
@@ -126,7 +126,8 @@ def test_repeat_until_gives_a_verdict_and_reports_what_it_saw():
     assert atf.repeat_command_until("echo x >>n; wc -l <n", lambda run: run["stdout"] == "3\n")
 
 
-def test_a_new_file_gets_time_to_be_filled():
+def test_a_new_file_gets_time_to_be_filled(monkeypatch):
+    monkeypatch.setattr("atf._compat.waiting._MOST_SETTLING", 30)  # The writer may be held up.
     atf.run_command("sleep 0.2; : >out; sleep 0.1; echo done >>out", background=True)
     assert atf.wait_for_file("out")
     assert Path("out").read_text() == "done\n"

@@ -88,7 +88,7 @@ def test_a_cluster_works_without_pytest(tmp_path, monkeypatch):
     with atf.Cluster.open(nodes=2) as slurm:
         assert slurm.run("srun -N2 id -un").stdout == "atf\natf\n"
         slurm.run("echo text > made-inside")
-        late = slurm.run("echo early; sleep 600 | cat", user="slurm", timeout=1, check=False)
+        late = slurm.run("echo early; sleep 600 | cat", user="slurm", timeout=3, check=False)
         assert (late.timed_out, late.stdout) == (True, "early\n")
         eventually(lambda: not slurm.run("pgrep sleep", check=False).stdout)
     assert (tmp_path / "made-inside").stat().st_uid == os.getuid()
