@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 import pexpect
@@ -12,6 +13,7 @@ from rigs.runs import ATF, eventually
 
 import atf
 from atf._backends.runtimes import cache_dir, resolve
+from atf._backends.sandbox import init
 
 
 def execute(script, *options, **arguments):
@@ -155,3 +157,18 @@ def test_entering_process_zero_starts_no_new_sandbox(pytester):
     result = pytester.run(sys.executable, "-m", "atf", "exec", "--enter=0", "--", "true")
     assert result.ret == 2
     result.stderr.fnmatch_lines(["atf: Process 0 is no sandbox*"])
+
+
+def test_a_slow_keeper_opens_dev_null_before_dev_is_replaced(monkeypatch):
+    detach, devices = init.detach, os.stat("/dev").st_dev
+
+    def late(name, **options):
+        for _ in range(500 if name == "atf-keeper" else 0):
+            time.sleep(0.001)
+            if os.stat("/dev").st_dev != devices:
+                raise OSError("/dev has changed under the keeper")
+        detach(name, **options)
+
+    monkeypatch.setattr(init, "detach", late)
+    with atf.Cluster.open() as slurm:
+        assert slurm.run("srun id -un").stdout == "atf\n"

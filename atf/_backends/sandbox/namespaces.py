@@ -155,8 +155,10 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
         return init.serve(owner, _fork(move_in) if tenant else None, machine.leave_remains)
 
     pid = _fork(be_init, owner)
+    # This needs /dev/null, which is missing for a moment once init has the owner's go-ahead.
+    init.detach("atf-keeper", keep=owner.fileno())
     owner.send(pid)
-    init.detach("atf-keeper")
+    owner.close()
     status = os.waitpid(pid, 0)[1]
     cgroup_tree.remove()
     return init.shell_status(status)
