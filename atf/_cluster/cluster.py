@@ -9,12 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Backend, Consent
+from atf._backends.base import SLURMCTLD, Backend
 from atf._backends.choice import open_backend
-from atf._cluster.events import Events
-from atf._cluster.trail import Trail
+from atf._cluster.core.session import Session
 from atf._cluster.undo import Scope, UndoStack
-from atf._hosts.base import command_line
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -42,8 +40,12 @@ class Cluster:
         self._backend = backend
         self._clock = backend.clock
         self._undo = UndoStack(self, journal)
-        self._trail = Trail()
-        self._events = Events(self._clock)
+        self._session = session = Session(backend, self._undo)
+        self._trail = session.history
+        self._events = session.events
+        self._announce = session.announce
+        self._as_admin = session.admin
+        self._require_consent = session.permit
         self._release: Callable[[], None] = backend.close
         #: Set by ``--atf-ignore-version``.
         self._ignore_version = False
@@ -184,17 +186,16 @@ class Cluster:
         Whatever the command changes is not undone.
         """
         __tracebackhide__ = True
-        self._announce(command, input)
-        result = self._host(host).run(
+        result = self._session.run(
             command,
+            host=self._host(host),
             user=user,
             cwd=cwd,
             env=env,
-            input=None if input is None else input.encode(),
+            input=input,
             timeout=timeout,
+            where=host,
         )
-        self._trail.note_result(result)
-        self._events.ran(result, user, host, input, env)
         return result.check() if check else result
 
     @contextmanager
@@ -229,21 +230,3 @@ class Cluster:
             return self._backend.login
         backend = self._backend
         return backend.host_of(SLURMCTLD) if name == "controller" else backend.node_host(name)
-
-    def _announce(self, command: Command, input: str | None) -> None:
-        """Call this before a test's command. A run that has lost its lock runs none."""
-        __tracebackhide__ = True
-        if not self._backend.throwaway:
-            self._undo.confirm()
-            self._trail.note_command(command_line(command), input)
-
-    def _as_admin(self, *command: str, check: bool = True) -> Result:
-        """Run one of Slurm's clients with an administrator's rights."""
-        __tracebackhide__ = True
-        return self.run(command, user=self._backend.login.admin, cwd="/", check=check)
-
-    def _require_consent(self, needed: Consent, action: str) -> None:
-        """Raise ``Unavailable`` unless the cluster's owner allows ``action``."""
-        __tracebackhide__ = True
-        self._backend.require_consent(needed, action)
-        self._undo.confirm()
