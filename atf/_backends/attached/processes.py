@@ -19,7 +19,7 @@ files= links=
 for f in $(grep -lsxE 'slurm(ctld|d|dbd)(-wlm)?' /proc/[0-9]*/comm); do
     p=${f%/comm}
     read -r _ _ _ parent _ <"$p/stat"
-    files+=" $p/status $p/cmdline $p/environ $p/cgroup $p/limits /proc/$parent/status"
+    files+=" $p/status $p/stat $p/cmdline $p/environ $p/cgroup $p/limits /proc/$parent/status"
     links+=" $p/exe $p/cwd"
 done 2>/dev/null
 [ -n "$files" ] || exit 0
@@ -29,6 +29,8 @@ printf '/proc/0/self:%s\0' $$
 """
 _RECORD = re.compile(r"/proc/(\d+)/(\w+):(.*)", re.DOTALL)
 _STATUS_LINE = re.compile(r"^(\w+):\t(.*)$", re.MULTILINE)
+#: Among the fields of /proc/PID/stat that follow the name.
+_START_TIME = 19
 _UNIT = re.compile(
     r"^\d+:(?:name=systemd)?:.*/system\.slice/(?:.*/)?([^/]*slurm[^/]*\.service)$", re.M
 )
@@ -77,6 +79,12 @@ class Running:
     #: ``None`` if we may not see it.
     executable: str | None
     launch: Launch
+    #: In clock ticks since the host's boot. It tells apart two lives of a container's process 1.
+    began: int = 0
+    #: Whether a reconfigure made it. Unknown, and so false, if we may not read its environment.
+    is_successor: bool = False
+    #: systemd's name for this run of the unit, which a reconfigure keeps and a restart does not.
+    invocation: str | None = None
 
 
 def survey(host: Host) -> list[Running]:
@@ -96,7 +104,7 @@ def survey(host: Host) -> list[Running]:
     live = {
         pid: _program(own)
         for pid, own in status.items()
-        if "cmdline" in files[pid]
+        if {"cmdline", "stat"} <= files[pid].keys()
         and not own["State"].startswith("Z")
         and len(own.get("NSpid", "").split()) == depth
         and _program(own) in _TAKES_VALUE
@@ -150,7 +158,8 @@ def _describe(
 ) -> Running:
     program, argv = _program(status), files["cmdline"]
     pairs = (entry.partition("=") for entry in files.get("environ", ()))
-    environment = {name: value for name, _, value in pairs if not _SINGLE_USE.fullmatch(name)}
+    variables = {name: value for name, _, value in pairs}
+    environment = {name: v for name, v in variables.items() if not _SINGLE_USE.fullmatch(name)}
     added = environment.pop(ADDED_ARGUMENTS, "")
     options, _ = read_options(program, argv)
     original, lasting = read_options(program, argv[: len(argv) - _number(added)] or argv)
@@ -179,6 +188,9 @@ def _describe(
         configless=configless or any(word.startswith("--conf-server") for word in argv),
         executable=executable,
         launch=launch,
+        began=int(files["stat"][0].rpartition(")")[2].split()[_START_TIME]),
+        is_successor=f"{program.upper()}_RECONF" in variables,
+        invocation=variables.get("INVOCATION_ID"),
     )
 
 
