@@ -11,6 +11,8 @@ from os import PathLike, fspath
 from textwrap import indent
 
 from atf._errors import CommandError, EnvironmentFailure
+from atf._hosts import file_attributes
+from atf._hosts.file_attributes import Attributes
 
 #: Text is run by bash. A sequence is a program and its arguments, which no shell interprets.
 Command = str | Sequence[str]
@@ -35,27 +37,53 @@ _READ = (
     _REQUIRE_FILE
     + 'exec dd if="$1" iflag=skip_bytes,count_bytes skip="$2" ${3:+count="$3"} bs=64K status=none'
 )
-_STAT = _REQUIRE_FILE + 'exec stat -L -c "%d:%i:%s:%f:%u:%g:%U:%G" -- "$1"'
+_STAT = _REQUIRE_FILE + 'exec stat -L -c "%d:%i:%s:%f:%u:%g:%U:%G:%.9Y" -- "$1"'
 _LIST = _REQUIRE_FILE + 'exec find -H "$1" -mindepth 1 -maxdepth 1 -printf "%f\\0"'
+# A draft takes the file's place in one step. Where it cannot be all that the file was (a mount of
+# its own, one of several hard links, attributes that cannot be copied), the file is overwritten.
 _WRITE = """
 set -e
-target=$(realpath -m -- "$1")
+target=$(realpath -m -- "$1") mode=$2 owner=$3 modified=$5
 draft=$(mktemp -- "${target%/*}/.atf-XXXXXX")
 trap 'rm -f -- "$draft"' EXIT
 cat > "$draft"
 [ "$(stat -c %s -- "$draft")" = "$4" ] || { echo "the content arrived incomplete" >&2; exit 1; }
-if [ -e "$target" ]; then
-    chown --reference="$target" -- "$draft"
-    chmod --reference="$target" -- "$draft"
-else
-    chmod 644 -- "$draft"
+adjust() {
+    [ -z "$owner" ] || chown -- "$owner" "$1"
+    [ -z "$mode" ] || chmod -- "$mode" "$1"
+    [ -z "$modified" ] || touch -m -d "@$modified" -- "$1"
+}
+if [ ! -e "$target" ]; then
+    mode=${mode:-644}
+    adjust "$draft"
+    mv -fT -- "$draft" "$target"
+    trap - EXIT
+    exit
 fi
-[ -z "$3" ] || chown -- "$3" "$draft"
-[ -z "$2" ] || chmod -- "$2" "$draft"
-# A file that was mounted into a container on its own cannot be replaced, only overwritten.
-mv -fT -- "$draft" "$target" && trap - EXIT && exit
-[ "$(stat -c %m -- "$target")" != "$(stat -c %m -- "$draft")" ] && cat -- "$draft" >"$target"
+if [ "$(stat -c %h -- "$target")" = 1 ] &&
+    cp --attributes-only --preserve=mode,ownership,xattr -- "$target" "$draft" 2>/dev/null &&
+    [ "$(stat -c %u:%g -- "$target")" = "$(stat -c %u:%g -- "$draft")" ]
+then
+    adjust "$draft"
+    mv -fT -- "$draft" "$target" 2>/dev/null && trap - EXIT && exit
+fi
+dd if="$draft" of="$target" bs=16M conv=notrunc status=none
+dd if=/dev/null of="$target" bs=1 seek="$4" status=none
+adjust "$target"
 """
+
+
+class HostUnreachable(EnvironmentFailure):
+    """A host is down, does not let us in, or was lost during a command."""
+
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(host, cause)
+        #: Its ``Host.name``.
+        self.host = host
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"Cannot reach {self.host}: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -114,6 +142,8 @@ class FileInfo:
     #: ``user:group``, as for chown.
     owner: str
     is_dir: bool
+    #: When its content last changed, in nanoseconds since 1970.
+    modified: int
 
 
 class Process(ABC):
@@ -145,7 +175,8 @@ class Host(ABC):
     Times are on the host's own clock, which in a sandbox may be warped.
 
     File operations act as ``admin``. They raise ``FileNotFoundError`` for a file that is known
-    to be absent, and ``EnvironmentFailure`` for any other problem, a lost link included.
+    to be absent, and ``EnvironmentFailure`` for any other problem. Whatever is asked of a host
+    that cannot be reached raises ``HostUnreachable``, which is one of those.
     """
 
     #: For messages.
@@ -167,6 +198,12 @@ class Host(ABC):
 
     def close(self) -> None:  # noqa: B027 (most hosts hold nothing)
         """Release connections."""
+
+    def retry(self) -> None:  # noqa: B027
+        """Let the next command wait for a full new attempt, if the host was unreachable.
+
+        Until then its commands fail promptly, while it is tried again in the background.
+        """
 
     def run(
         self,
@@ -195,23 +232,46 @@ class Host(ABC):
         device, inode, size = map(int, fields[:3])
         mode = int(fields[3], 16)
         # An id may have no name, as in a folder that is mounted into a container.
-        named = zip(fields[4:6], fields[6:], strict=True)
+        named = zip(fields[4:6], fields[6:8], strict=True)
         owner = ":".join(number if name == "UNKNOWN" else name for number, name in named)
-        return FileInfo(device, inode, size, stat.S_IMODE(mode), owner, stat.S_ISDIR(mode))
+        is_dir, modified = stat.S_ISDIR(mode), int(fields[8].replace(",", "").replace(".", ""))
+        return FileInfo(device, inode, size, stat.S_IMODE(mode), owner, is_dir, modified)
 
     def listdir(self, path: StrPath) -> list[str]:
         """The sorted names in a directory."""
         return sorted(self._on_file("list", _LIST, path).stdout.split("\0")[:-1])
 
     def write(
-        self, path: StrPath, data: bytes, *, mode: int | None = None, owner: str | None = None
+        self,
+        path: StrPath,
+        data: bytes,
+        *,
+        mode: int | None = None,
+        owner: str | None = None,
+        modified: int | None = None,
     ) -> None:
-        """Replace or create a file atomically, through any symbolic link.
+        """Replace or create a file, through any symbolic link, and atomically if that can be.
 
-        An existing file keeps its mode and owner unless they are given. A new one gets 0644.
+        An existing file keeps its hard links, ACL and extended attributes, and its mode and owner
+        unless they are given. A new one gets 0644. ``modified`` is as in ``FileInfo``.
         """
         octal = "" if mode is None else f"{mode:o}"
-        self._on_file("write", _WRITE, path, octal, owner or "", str(len(data)), input=data)
+        time = "" if modified is None else file_attributes.seconds(modified)
+        self._on_file("write", _WRITE, path, octal, owner or "", str(len(data)), time, input=data)
+
+    def attributes(self, path: StrPath) -> Attributes:
+        """What ``recreate`` needs once the file has been removed. The host must have GNU tar."""
+        answer = self._on_file("examine", _REQUIRE_FILE + file_attributes.READ, path)
+        return file_attributes.parse(answer.stdout_bytes)
+
+    def recreate(self, path: StrPath, data: bytes, was: Attributes) -> None:
+        """Bring a removed file back as it was.
+
+        A file that has lived on, behind a symbolic link or under another name, is linked to again
+        and keeps the content that it has now. ``data`` is for any other.
+        """
+        arguments, archive = file_attributes.recreation(was, data)
+        self._on_file("create", file_attributes.RECREATE, path, *arguments, input=archive)
 
     def mkdir(self, *paths: StrPath, mode: int = 0o755, owner: str | None = None) -> None:
         """Create directories with their parents. Those that exist are left as they are."""

@@ -18,7 +18,7 @@ from time import monotonic
 from typing import Protocol
 
 from atf._errors import EnvironmentFailure
-from atf._hosts.base import Process, Result
+from atf._hosts.base import HostUnreachable, Process, Result
 from atf._hosts.environment import STEERS_SLURM
 
 #: What a channel must run. Its words need no quoting in any login shell.
@@ -54,7 +54,7 @@ class Channel(Protocol):
         """Give up a link that is silent, and wake whoever is blocked on it."""
 
 
-class LinkLost(EnvironmentFailure):
+class LinkLost(HostUnreachable):
     """A shell ended or fell silent."""
 
 
@@ -122,8 +122,8 @@ class Shell:
         elif not self.lost and now - self._asked_at >= self._link_timeout:
             self._lose(f"no answer for {self._link_timeout:g} s")
             self._channel.abort()
-        if self.lost:
-            raise LinkLost(self._loss)
+        if self._loss is not None:
+            raise LinkLost(self.host, self._loss)
         return patience
 
     def close(self) -> None:
@@ -275,8 +275,9 @@ class ShellProcess(Process):
             return self._shell.supervise()
         except LinkLost as loss:
             raise LinkLost(
-                f"Lost the link to {host} during `{self._command}`: {loss}. "
-                "The command may have taken effect, so it was not sent again."
+                host,
+                f"the link was lost during `{self._command}`: {loss.cause}. "
+                "The command may have taken effect, so it was not sent again.",
             ) from None
 
 

@@ -8,8 +8,17 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from threading import Lock
 
-from atf._errors import AtfError, EnvironmentFailure, UsageError
-from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
+from atf._errors import AtfError, UsageError
+from atf._hosts.base import (
+    Command,
+    Host,
+    HostUnreachable,
+    Process,
+    Result,
+    StrPath,
+    argv,
+    command_line,
+)
 from atf._hosts.shell import Channel, LinkLost, Shell, ShellProcess
 
 #: Real seconds of silence after which a link counts as lost.
@@ -45,7 +54,7 @@ class ShellHost(Host):
     def _refusal(self, user: str | None, said: str) -> AtfError:
         """The error for a new shell that did not come up."""
         whose = f" for user {user}" if user else ""
-        return EnvironmentFailure(f"Cannot start bash{whose} on {self.name}: {said}")
+        return HostUnreachable(self.name, f"bash did not start{whose}: {said}")
 
     def spawn(
         self,
@@ -113,7 +122,7 @@ class ShellHost(Host):
         try:
             self._greet(shell)
         except LinkLost as loss:
-            raise self._refusal(user, str(loss)) from None
+            raise self._refusal(user, loss.cause) from None
         return shell
 
     def _greet(self, shell: Shell) -> None:

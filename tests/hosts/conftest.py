@@ -32,9 +32,14 @@ def connect(rig):
 
 
 @pytest.fixture(scope="session")
-def container(tmp_path_factory):
+def container_root(tmp_path_factory):
+    return tmp_path_factory.mktemp("podman")
+
+
+@pytest.fixture(scope="session")
+def container(container_root):
     """The engine's command and the name of a container that runs this machine's /usr."""
-    with _podman(tmp_path_factory.mktemp("podman")) as running:
+    with _podman(container_root) as running:
         yield running
 
 
@@ -54,9 +59,8 @@ def host(request):
 
 
 @contextmanager
-def _podman(directory):
+def _podman(root):
     require_root("podman")
-    root = directory / "root"
     for name, mode in {".": 0o755, "etc": 0o755, "usr": 0o755, "tmp": 0o1777}.items():
         (root / name).mkdir(exist_ok=True)
         (root / name).chmod(mode)

@@ -31,6 +31,6 @@ def test_shell_is_reused_and_replaced_when_it_dies(container):
     with closing(ContainerHost(*container)) as host:
         shell = host.run("echo $PPID").stdout
         assert host.run("echo $PPID").stdout == shell
-        with pytest.raises(EnvironmentFailure, match="Lost the link"):
+        with pytest.raises(EnvironmentFailure, match="link was lost"):
             host.run("kill -KILL $PPID", timeout=10)
         assert host.run("echo $PPID").check().stdout != shell

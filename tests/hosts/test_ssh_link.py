@@ -59,7 +59,7 @@ def test_dropped_link_fails_the_command_and_does_not_repeat_it(rig, connect, nam
     process = host.spawn(RECORD + "echo partial; sleep 600", user="slurm")
     pid = await_start(rig, name)
     rig.drop(dropped)
-    with pytest.raises(EnvironmentFailure, match=f"Lost the link to {name} .* not sent again"):
+    with pytest.raises(EnvironmentFailure, match=f"Cannot reach {name}: the link was lost .* not sent again"):
         process.wait()
     await_death(rig, name, pid)
     assert host.run("cat /tmp/runs", user="slurm").stdout.split() == [pid]
@@ -105,7 +105,7 @@ def test_interrupted_upload_starts_nothing(rig, connect):
     host = impatient(connect())
     process = host.spawn(RECORD + "cat", input=bytes(100_000_000))
     rig.cut("login")
-    with pytest.raises(EnvironmentFailure, match="Lost the link"):
+    with pytest.raises(EnvironmentFailure, match="link was lost"):
         process.wait()
     rig.drop("login")
     hold(Clock(), lambda: not runs(rig, "login"), wanted="no command to start", seconds=0.2)

@@ -215,7 +215,7 @@ def test_noisy_login_changes_no_result(rig, connect, scratch, shell, rc, export)
 
 def test_account_without_a_shell(rig, connect, scratch):
     rig.console(scratch, "usermod -s /usr/sbin/nologin guest")
-    with pytest.raises(EnvironmentFailure, match=r"Cannot start bash on scratch: .*not available"):
+    with pytest.raises(EnvironmentFailure, match=r"scratch: bash did not start: .*not available"):
         whoami(connect(scratch, user="guest"))
 
 

@@ -164,6 +164,10 @@ class SshRig:
         enter = ["nsenter", f"--target={self._pids[host]}", "--all", *become]
         return _run([*enter, "bash", "-ec" if check else "-c", script], input, check, timeout)
 
+    def root(self, host):
+        """The host's root directory, as this machine reaches it."""
+        return Path(f"/proc/{self._pids[host]}/root")
+
     def cut(self, host, *, everything=False):
         """Silently drop the host's incoming SSH traffic, or all of its traffic."""
         ports = ("", "") if everything else ("tcp dport 22", "tcp sport 22")

@@ -71,6 +71,9 @@ class RemoteLogin(Host):
     def admin(self) -> str | None:  # type: ignore[override]
         return self._host.admin
 
+    def retry(self) -> None:
+        self._host.retry()
+
     def spawn(
         self,
         command: Command,

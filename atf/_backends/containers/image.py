@@ -27,13 +27,14 @@ _FORMAT = 1
 #: The framework's own commands need these.
 _REQUIRED = """
     base64 bash cat chmod chown cp date dd dirname env find getent getopt grep head id ln mkdir
-    mktemp mv readlink realpath rm rmdir sed setpriv setsid sleep sort stat tail test tr true uname
+    mktemp mv readlink realpath rm rmdir sed setpriv setsid sleep sort stat tail tar test timeout
+    touch tr true uname
 """
 #: Tests, jobs and hooks are likely to want these.
 _OPTIONAL = """
     [ awk basename chgrp cmp comm cut df diff du echo egrep expr false flock free groups gzip
     hostname install ip kill ls md5sum mkfifo nice nohup nproc od paste pgrep pidof pkill printenv
-    printf prlimit ps pwd seq sha256sum split ss stdbuf sync tac tar taskset tee timeout touch
+    printf prlimit ps pwd seq sha256sum split ss stdbuf sync tac taskset tee
     truncate tty uniq wc which whoami xargs yes
 """
 #: Opened by name at run time, so no program lists them.

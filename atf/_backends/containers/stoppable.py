@@ -16,6 +16,7 @@ from atf._backends.containers.engine import Container, Engine, owner_label
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import Command, FileInfo, Process, Result, StrPath
 from atf._hosts.container import ContainerHost
+from atf._hosts.file_attributes import Attributes
 
 #: Real seconds for a daemon to save its state before the engine kills it.
 _STOP_GRACE = 30
@@ -136,25 +137,33 @@ class StoppableContainer(ContainerHost, SwitchedHost):
     ) -> Result:
         operation = partial(super()._on_file, verb, script, path, *arguments, input=input)
         result = operation()
-        if (
-            self._stand_in
-            and verb in ("write", "create", "remove")
-            and not self._is_in_volume(path)
-        ):
-            self._to_repeat.append(operation)
-            if verb == "write":  # The daemon must find it when it starts.
-                self._copy_in(path, input or b"")
+        if self._carries_over(path) and verb in ("write", "create", "remove"):
+            if verb == "write":
+                self._copy_in(path)
+            else:
+                self._to_repeat.append(operation)
         return result
+
+    def recreate(self, path: StrPath, data: bytes, was: Attributes) -> None:
+        super().recreate(path, data, was)
+        if self._carries_over(path):
+            self._copy_in(path)
+
+    def _carries_over(self, path: StrPath) -> bool:
+        return bool(self._stand_in) and not self._is_in_volume(path)
 
     def _is_in_volume(self, path: StrPath) -> bool:
         return any(Path(path).is_relative_to(mount.destination) for mount in self._found.mounts)
 
-    def _copy_in(self, path: StrPath, data: bytes) -> None:
-        info = super().stat(path)
+    def _copy_in(self, path: StrPath) -> None:
+        """The daemon must find the file when it starts. Its attributes follow afterwards."""
+        data, was = self.read(path), self.attributes(path)
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, "file")).write_bytes(data)
-            copy.chmod(info.mode | 0o400 if info else 0o644)
+            copy.chmod(was.mode | 0o400)
             self._cli.attempt("cp", "--", str(copy), f"{self.name}:{os.fspath(path)}")
+        self._to_repeat.append(partial(super().recreate, path, data, was))
+        self._to_repeat.append(partial(self.write, path, data, modified=was.modified))
 
     def _call_stand_in(self) -> None:
         name = f"atf-stand-in-{secrets.token_hex(6)}"

@@ -59,8 +59,8 @@ class InsideHost(LocalHost):
             return None
         except (OSError, KeyError):
             return super().stat(path)
-        mode = info.st_mode
-        return FileInfo(info.st_dev, info.st_ino, info.st_size, S_IMODE(mode), owner, S_ISDIR(mode))
+        identity, mode = (info.st_dev, info.st_ino, info.st_size), info.st_mode
+        return FileInfo(*identity, S_IMODE(mode), owner, S_ISDIR(mode), info.st_mtime_ns)
 
     def mkdir(self, *paths: StrPath, mode: int = 0o755, owner: str | None = None) -> None:
         missing = [path for path in paths if not (self._is_around_us and os.path.isdir(path))]

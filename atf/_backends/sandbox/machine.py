@@ -65,6 +65,8 @@ class Machine:
     workspace: Path | None = None
     #: How many times faster its clock runs.
     warp: float = 1
+    #: Further host directories that it may change.
+    writable: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         if self.warp != 1:
