@@ -5,6 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+#: These say where the cluster is, not what its commands should do.
+LOCATORS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET")
+#: This one lets its holder in, so it is never put on a command line.
+TOKEN = "SLURM_JWT"
+
 #: For Python and for bash alike.
 STEERS_SLURM = (
     "^(_?SLURM|_?SPANK_|PMIX?_"

@@ -13,11 +13,12 @@ from contextlib import contextmanager, suppress
 
 from atf._clock import Clock
 from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
+from atf._hosts.environment import LOCATORS
 from atf._hosts.processes import family_of, live_processes
 from atf._wait import polls
 
 #: What is left of our environment when a command names its user.
-_KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_CONF", "SLURM_TESTSUITE_CONF")
+_KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_TESTSUITE_CONF", *LOCATORS)
 _TWIN_GRACE = 1.0
 
 #: The arguments to put before a program, and its whole environment unless that is ours.
@@ -63,12 +64,17 @@ class LocalHost(Host):
         env: Mapping[str, str] | None = None,
     ) -> list[str]:
         """The arguments to put before a program so that it runs as ``spawn`` would run it."""
-        # env(1) comes after the switch, which would drop variables and may grant the directory.
-        arguments = ["env"] if user is None else [*self._switch_to(user), "env", "-i"]
+        switch = [] if user is None else self._switch_to(user)
+        return switch + self._env_command(user, cwd, {**self.environment, **(env or {})})
+
+    def _env_command(
+        self, user: str | None, cwd: StrPath | None, env: Mapping[str, str]
+    ) -> list[str]:
+        """It comes after a switch of user, which would drop variables and may grant ``cwd``."""
+        arguments = ["env"] if user is None else ["env", "-i"]
         if cwd is not None:
             arguments += ["-C", os.fspath(cwd)]
-        variables = {} if user is None else self._login_variables(user)
-        variables |= {**self.environment, **(env or {})}
+        variables = {**({} if user is None else self._login_variables(user)), **env}
         return [*arguments, "--", *(f"{name}={value}" for name, value in variables.items())]
 
     def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:

@@ -9,6 +9,7 @@
 #   after run          ping 0 LEFT           answered with "pong" on stderr
 #                      signal NUMBER LEFT
 #                      release               the output has arrived
+#   at any time        noted 0 LEFT          does nothing
 #
 # An answer is the secret mark, its text and a newline, written in one piece among the output.
 # Every name here starts with atf_, lest it change a variable that the login exported.
@@ -25,6 +26,7 @@ atf_serve() {
     while read -r -u 7 atf_verb atf_size atf_input_size atf_left; do
         case $atf_verb in
             hello) atf_answer hello ;;
+            noted) ;;
             run) atf_run || break ;;
             *) break ;;
         esac
@@ -105,6 +107,7 @@ atf_listen() {
         read -r ${atf_left:+-t "$atf_left"} -u 7 atf_verb atf_number atf_left
         case $?:$atf_verb in
             0:release) return ;;
+            0:noted) ;;
             # In the background, since a full pipe must not keep us from the deadline.
             0:ping) printf '%spong\n' "$atf_mark" >&4 & ;;
             0:signal) atf_signal "$atf_number" ;;

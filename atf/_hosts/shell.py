@@ -12,19 +12,18 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache
 from importlib.resources import files
+from math import inf
 from queue import SimpleQueue
 from threading import Condition, Thread
 from time import monotonic
-from typing import Protocol
 
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import HostUnreachable, Process, Result
+from atf._hosts.channel import CHUNK, STDERR, STDOUT, Channel
 from atf._hosts.environment import STEERS_SLURM
 
 #: What a channel must run. Its words need no quoting in any login shell.
 BASH = ("bash", "--noprofile", "--norc")
-STDOUT, STDERR = 0, 1
-CHUNK = 1 << 16
 
 #: After this share of the link's time-out in silence, ask for a sign of life.
 _PING_SHARE = 0.2
@@ -36,22 +35,6 @@ _FOREVER = 1e8
 _KILL_GRACE = 20.0
 _KILLED = 128 + signal.SIGKILL
 _QUOTED_BYTES = 2000
-
-
-class Channel(Protocol):
-    """The standard streams of a ``BASH`` on the far side."""
-
-    def send(self, data: bytes) -> None:
-        """Write all of it, or raise ``OSError``."""
-
-    def receive(self, stream: int) -> bytes:
-        """Wait for more of ``STDOUT`` or ``STDERR``. Empty at the end."""
-
-    def close(self) -> None:
-        """End the far side's input, and release the channel."""
-
-    def abort(self) -> None:
-        """Give up a link that is silent, and wake whoever is blocked on it."""
 
 
 class LinkLost(HostUnreachable):
@@ -163,11 +146,21 @@ class Shell:
                 if self._process:  # Before that, what a login prints is no answer to "hello".
                     self._note_life()
                 pending = self._parse(stream, pending + chunk)
+                self._acknowledge()
         with self.changed:
             self._open_streams -= 1
             if not self._open_streams:
                 said = b"".join(self._stray).decode(errors="replace").strip()
                 self._lose(said or "the far side closed the connection")
+
+    def _acknowledge(self) -> None:
+        """Spare the rest of an answer a wait of 40 ms for TCP's delayed acknowledgement.
+
+        An sshd that only forwards, as on a jump host, leaves Nagle's algorithm on.
+        """
+        deadline = self._process.deadline if self._process else None
+        if (self._process or self._greetings == 1) and (deadline or inf) > monotonic():
+            self.tell("noted 0")
 
     def _parse(self, stream: int, data: bytes) -> bytes:
         """Hand on the output and answers in ``data``, and return its undecided end."""

@@ -19,7 +19,8 @@ from atf._hosts.base import (
     argv,
     command_line,
 )
-from atf._hosts.shell import Channel, LinkLost, Shell, ShellProcess
+from atf._hosts.channel import Channel
+from atf._hosts.shell import LinkLost, Shell, ShellProcess
 
 #: Real seconds of silence after which a link counts as lost.
 LINK_TIMEOUT = 15.0

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from functools import cached_property
 from threading import Lock
 
-from atf._errors import AtfError, EnvironmentFailure, Unavailable, UsageError
-from atf._hosts.base import StrPath
-from atf._hosts.shell import BASH, Channel
+from atf._errors import AtfError, Unavailable
+from atf._hosts import openssh
+from atf._hosts.base import HostUnreachable, StrPath
+from atf._hosts.channel import Channel
+from atf._hosts.environment import LOCATORS, TOKEN
+from atf._hosts.shell import BASH
 from atf._hosts.shell_host import ShellHost, quote
-from atf._hosts.ssh_config import Hop, route
-from atf._hosts.ssh_connection import Connection
+
+#: Real seconds from the start of a new attempt at an unreachable host that commands wait for it.
+_GLANCE = 2.0
 
 #: Printed before a change of user, to tell that step's errors from what the login printed.
 _SWITCHING = "atf: changing user"
 # One compound command, so that bash has read all of it when the next bash takes over stdin.
-# sudo resets the environment. What finds Slurm's commands and its cluster is carried across.
+# sudo resets the environment. What finds Slurm's commands and its cluster is carried across: the
+# token by way of stdin, since everyone can see a command line, and sudo logs it.
 _BECOME = """
 if [ "$(id -un)" != {user} ]; then
     echo {switching} >&2
     id -u -- {user} >/dev/null || exit
     if [ "$UID" = 0 ]; then set -- runuser -u {user} --; else {sudo}; fi
-    exec "$@" env "PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin" \\
-        ${{SLURM_CONF+"SLURM_CONF=$SLURM_CONF"}} \\
-        ${{SLURM_CONF_SERVER+"SLURM_CONF_SERVER=$SLURM_CONF_SERVER"}} {bash}
+    set -- "$@" env "PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin"
+    for atf_name in {locators}; do set -- "$@" ${{!atf_name+"$atf_name=${{!atf_name}}"}}; done
+    [ -z "${{{token}+set}}" ] || exec < <(exec 2>&-; declare -p {token}; exec cat)
+    exec "$@" {bash}
 fi"""
 
 
@@ -33,8 +38,9 @@ class SshHost(ShellHost):
     """``destination`` is what ssh would be given: ``[USER@]HOST[:PORT]`` or a config alias.
 
     The other arguments override the user's ssh config. ``ssh_config``, ``identity_file`` and
-    ``known_hosts`` hold for jump hosts too. Nothing is read or connected before the first
-    command. All commands share one connection, unless more run at once than sshd's MaxSessions.
+    ``known_hosts`` hold for jump hosts too. ``via`` is a jump host whose login is shared. Nothing
+    is read or connected before the first command. All commands share one connection, unless more
+    run at once than sshd's MaxSessions.
     """
 
     def __init__(
@@ -46,21 +52,24 @@ class SshHost(ShellHost):
         ssh_config: StrPath | None = None,
         identity_file: StrPath | None = None,
         jump: str | None = None,
+        via: SshHost | None = None,
         check_host_keys: bool = True,
         known_hosts: StrPath | None = None,
         sudo: bool = True,
         environment: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(destination, environment)
-        self._destination = destination
-        self._options = _options({"-l": user, "-p": port, "-J": jump})
-        self._ssh_config = ssh_config
-        self._identity_file = identity_file
-        self._known_hosts = known_hosts
-        self._check_host_keys = check_host_keys
+        self._options = [] if user is None else ["-l", user]
+        self._options += [] if port is None else ["-p", str(port)]
+        self._options += [] if jump is None else ["-o", f"ProxyJump={jump}"]
+        self._options += ["-o", "ProxyJump=none"] if via else []
+        self._trust = (ssh_config, identity_file, known_hosts, check_host_keys)
+        self._via = via
         self._sudo = sudo
-        self._connections: list[Connection] = []
-        self._connections_lock = Lock()
+        self._login_lock = Lock()
+        self._login: openssh.Login | None = None
+        #: Why the attempt before that one failed, if it did.
+        self._failure: str | None = None
 
     @cached_property
     def admin(self) -> str | None:  # type: ignore[override]
@@ -71,46 +80,57 @@ class SshHost(ShellHost):
             return None
         return "root"
 
+    @cached_property
+    def route(self) -> openssh.Route:
+        """What ssh makes of the arguments and the user's config, with ``via`` left out."""
+        shared = openssh.trust_options(*self._trust)
+        return openssh.route(self.name, self._options, shared, self._link_timeout)
+
+    def retry(self) -> None:
+        with self._login_lock:
+            if self._login and not self._login.wait(0):
+                self._login.close()
+                self._login = None
+            self._failure = None
+        if self._via:
+            self._via.retry()
+
     def close(self) -> None:
         super().close()
-        with self._connections_lock:
-            connections, self._connections = self._connections, []
-        for connection in connections:
-            connection.close()
+        with self._login_lock:
+            login, self._login, self._failure = self._login, None, None
+        if login:
+            login.close()
 
-    @cached_property
-    def _route(self) -> list[Hop]:
-        config = self._ssh_config and os.path.expanduser(self._ssh_config)
-        hops = route(self._destination, self._options, _options({"-F": config}))
-        for hop in hops:
-            if self._identity_file:
-                identity = _existing(self._identity_file, "identity file")
-                hop.settings.setdefault("identityfile", []).insert(0, identity)
-            if self._known_hosts:
-                known = _existing(self._known_hosts, "known_hosts file")
-                hop.settings["userknownhostsfile"] = [known]
-        return hops
+    def proxy_options(self) -> list[str]:
+        """The options with which another ssh goes through this host's login."""
+        return self._log_in().route.proxy_options()
 
     def _open(self, user: str | None) -> tuple[Channel, str]:
-        prelude = "" if user is None else self._become(user)
-        return self._channel(), prelude
+        login = self._log_in()
+        command = [*login.route.command(), "exec", *BASH]
+        channel = Channel(command, openssh.environment(), on_silence=login.close)
+        return channel, "" if user is None else self._become(user)
 
-    def _channel(self) -> Channel:
-        with self._connections_lock:
-            for connection in list(self._connections):
-                if connection.alive and (channel := connection.open_channel()):
-                    return channel
-                if not connection.alive:
-                    connection.close()
-                    self._connections.remove(connection)
-            connection = Connection(
-                self._route, check_host_keys=self._check_host_keys, timeout=self._link_timeout
-            )
-            if channel := connection.open_channel():
-                self._connections.append(connection)
-                return channel
-        connection.close()
-        raise EnvironmentFailure(f"{self.name} accepted the login, but opens no session.")
+    def _log_in(self) -> openssh.Login:
+        """Only the first failure is waited for. After it, attempts go on in the background."""
+        with self._login_lock:
+            if not self._login or self._login.is_over():
+                route = self._whole_route()
+                if self._login:
+                    self._failure = self._login.failure
+                    self._login.close()
+                self._login = openssh.Login(route, self._link_timeout)
+            login, earlier = self._login, self._failure
+        if login.wait(_GLANCE if earlier else None):
+            return login
+        raise HostUnreachable(self.name, login.failure or earlier or "the connection was closed.")
+
+    def _whole_route(self) -> openssh.Route:
+        try:
+            return self.route.preceded_by(self._via.proxy_options() if self._via else [])
+        except HostUnreachable as error:
+            raise HostUnreachable(self.name, f"it lies behind {error.host}. {error}") from None
 
     def _become(self, user: str) -> str:
         if self._sudo:
@@ -118,7 +138,12 @@ class SshHost(ShellHost):
         else:
             sudo = "echo 'sudo is switched off for this host' >&2; exit"
         return _BECOME.format(
-            user=quote(user), switching=_SWITCHING, sudo=sudo, bash=" ".join(BASH)
+            user=quote(user),
+            switching=_SWITCHING,
+            sudo=sudo,
+            locators=" ".join(LOCATORS),
+            token=TOKEN,
+            bash=" ".join(BASH),
         )
 
     def _refusal(self, user: str | None, said: str) -> AtfError:
@@ -129,17 +154,3 @@ class SshHost(ShellHost):
             f"Cannot run commands as {user} on {self.name}: {cause.strip()}. "
             "That user must exist, and the login user needs sudo without a password or a terminal."
         )
-
-
-def _options(values: Mapping[str, object]) -> list[str]:
-    return [
-        word for flag, value in values.items() if value is not None for word in (flag, str(value))
-    ]
-
-
-def _existing(path: StrPath, what: str) -> str:
-    """The path as the value of a setting."""
-    absolute = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(absolute):
-        raise UsageError(f"The {what} {absolute} does not exist.")
-    return absolute.replace("%", "%%")

@@ -1,17 +1,20 @@
 """What happens to commands when an SSH link fails. Hosts are examined on their consoles."""
 
-import logging
 import os
+import re
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from atf._clock import Clock
 from atf._errors import EnvironmentFailure
-from atf._hosts import shell_host
+from atf._hosts import ssh
+from atf._hosts.base import HostUnreachable
 from atf._wait import hold, wait_until
 
 LINK_TIMEOUT = 2
@@ -59,7 +62,9 @@ def test_dropped_link_fails_the_command_and_does_not_repeat_it(rig, connect, nam
     process = host.spawn(RECORD + "echo partial; sleep 600", user="slurm")
     pid = await_start(rig, name)
     rig.drop(dropped)
-    with pytest.raises(EnvironmentFailure, match=f"Cannot reach {name}: the link was lost .* not sent again"):
+    with pytest.raises(
+        EnvironmentFailure, match=f"Cannot reach {name}: the link was lost .* not sent again"
+    ):
         process.wait()
     await_death(rig, name, pid)
     assert host.run("cat /tmp/runs", user="slurm").stdout.split() == [pid]
@@ -89,15 +94,27 @@ def test_far_side_keeps_the_deadline_in_a_black_hole(rig, connect):
     assert host.run("cat /tmp/runs").stdout.split() == [pid]
 
 
-def test_command_is_not_sent_into_a_black_hole(rig, connect):
-    with rig.as_client():
-        host = impatient(connect())
-        rig.cut("login")
-        with pytest.raises(EnvironmentFailure, match=r"Cannot connect to login .*timed out"):
+def test_black_hole_gets_no_command_and_is_waited_for_once(rig, connect, tmp_path, monkeypatch):
+    monkeypatch.setattr(ssh, "_GLANCE", 0)
+    attempts, config = tmp_path / "attempts", tmp_path / "config"
+    relay = re.search("ProxyCommand (.*)", rig.ssh_config.read_text())[1]
+    proxy = f"ProxyCommand sh -c 'echo >>{attempts}; exec {relay}'"
+    config.write_text(f"ConnectTimeout 3\n{proxy}\nInclude {rig.ssh_config}\n")
+    host = impatient(connect(ssh_config=config))
+    rig.cut("login")
+    for _ in range(20):
+        with pytest.raises(HostUnreachable, match="timed out") as failure:
             host.run(RECORD)
-        rig.restore("login")
-        host._link_timeout = shell_host.LINK_TIMEOUT
-        host.run("true").check()
+    assert failure.value.host == "login"
+    # The login that worked, the one that timed out, and one in the background.
+    assert len(attempts.read_text()) <= 3
+    rig.restore("login")
+
+    def is_back():
+        with suppress(HostUnreachable):
+            return host.run("true").ok
+
+    wait_until(Clock(), is_back, wanted="the host to be found again")
     assert runs(rig, "login") == []
 
 
@@ -142,10 +159,14 @@ def test_killed_client_leaves_nothing_behind(rig, number):
     script = """if True:
         import sys
         from atf._hosts.ssh import SshHost
-        SshHost("inner", ssh_config=sys.argv[1], user="guest").run(sys.argv[2])
+        host = SshHost("inner", ssh_config=sys.argv[1], user="guest")
+        host.run("true")
+        print(host._login._socket.parent, flush=True)
+        host.run(sys.argv[2])
     """
     command = [sys.executable, "-c", script, rig.ssh_config, RECORD + "sleep 600"]
-    with subprocess.Popen(command, start_new_session=True) as client:
+    with subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE) as client:
+        folder = Path(client.stdout.readline().decode().strip())
         await_start(rig, "inner")
         os.killpg(client.pid, number)
     wait_until(
@@ -154,12 +175,4 @@ def test_killed_client_leaves_nothing_behind(rig, number):
         lambda processes: not processes,
         wanted="the login's processes to end",
     )
-
-
-def test_closing_logs_no_error(connect, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("atf.ssh"), "propagate", True)
-    for name in ("login", "inner") * 3:
-        host = connect(name)
-        host.run("true")
-        host.close()
-    assert [r.getMessage() for r in caplog.records if r.levelno >= logging.ERROR] == []
+    wait_until(Clock(), lambda: not folder.exists(), wanted="the socket's folder to go")

@@ -1,13 +1,18 @@
 """Reaching a host: ssh config, host keys, identities, logins and sudo."""
 
+import os
+import re
 import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rigs.ssh import put
+from rigs.runs import eventually
+from rigs.ssh import SSHD_LOG, put
 
 from atf._errors import EnvironmentFailure, Unavailable, UsageError
+from atf._hosts.base import HostUnreachable
 
 
 @pytest.fixture
@@ -78,7 +83,7 @@ def test_jump_hosts_chain(rig, connect, config):
     assert whoami(connect("innermost")) == "atf@innermost"
     direct = config("ProxyJump none")
     with rig.as_client():
-        with pytest.raises(EnvironmentFailure, match=r"Cannot connect to innermost .*No route"):
+        with pytest.raises(EnvironmentFailure, match=r"(?s)Cannot reach innermost.*No route"):
             whoami(connect("innermost", ssh_config=direct))
         jump = "guest@jump:22,inner"
         assert whoami(connect("innermost", ssh_config=direct, jump=jump)) == "atf@innermost"
@@ -124,7 +129,7 @@ def test_unknown_host_key_is_refused_unless_waived(rig, connect, config, tmp_pat
     known = tmp_path / "known"
     known.touch()
     before = rig.logins("login")
-    with pytest.raises(EnvironmentFailure, match=r"SHA256:.*not listed.*Connect once with ssh"):
+    with pytest.raises(EnvironmentFailure, match=r"(?s)verification failed.*Connect once"):
         whoami(connect(known_hosts=known))
     assert rig.logins("login") == before
     assert whoami(connect(known_hosts=known, check_host_keys=False)) == "atf@login"
@@ -138,9 +143,9 @@ def test_changed_host_key_comes_with_a_remedy_that_works(rig, connect, config, t
     known = tmp_path / "known hosts"
     known.write_text(f"{rig.addresses['login']} {public(rig.key)}")
     options = {"known_hosts": known, "ssh_config": config("StrictHostKeyChecking accept-new")}
-    with pytest.raises(EnvironmentFailure, match="differs from the one in") as failure:
+    with pytest.raises(EnvironmentFailure, match="HAS CHANGED") as failure:
         whoami(connect(**options))
-    subprocess.run(shlex.split(str(failure.value).split("`")[1]), check=True)
+    subprocess.run(shlex.split(re.search("ssh-keygen .*", str(failure.value))[0]), check=True)
     assert whoami(connect(**options)) == "atf@login"
 
 
@@ -148,7 +153,7 @@ def test_jump_host_key_and_revocation_are_checked(rig, connect, tmp_path):
     known = tmp_path / "known"
     revoked = f"@revoked * {public(rig.directory / 'jump.key')}"
     known.write_text(rig.known_hosts.read_text() + revoked)
-    with pytest.raises(EnvironmentFailure, match=r"host key of jump .* is revoked"):
+    with pytest.raises(EnvironmentFailure, match=f"{rig.addresses['jump']} was revoked"):
         whoami(connect("inner", known_hosts=known))
 
 
@@ -166,20 +171,82 @@ def test_known_hosts_as_people_have_it(rig, connect, config, scratch, tmp_path, 
     assert whoami(connect(scratch, ssh_config=config(text))) == "atf@scratch"
 
 
+@pytest.mark.parametrize("way", ["authority", "command", "proxy", "portless"])
+def test_every_way_in_which_ssh_trusts_a_host(rig, connect, config, scratch, tmp_path, way):
+    address, known = rig.addresses[scratch], tmp_path / "known"
+    line = f"{address} {public(rig.directory / 'scratch.key')}"
+    (source := tmp_path / "source").write_text(line)
+    known.touch()
+    text, server = f"UserKnownHostsFile {known}\n", ""
+    if way == "authority":
+        authority = keygen(tmp_path / "authority")
+        (key := tmp_path / "host.pub").write_text(public(rig.directory / "scratch.key"))
+        sign = ["ssh-keygen", "-qs", authority, "-hI", "id", "-n", address, key]
+        subprocess.run(sign, check=True)
+        rig.console(scratch, put("/etc/ssh/cert", (tmp_path / "host-cert.pub").read_text()))
+        known.write_text(f"@cert-authority * {public(authority)}")
+        server = "HostCertificate /etc/ssh/cert"
+    elif way == "command":
+        text += f"KnownHostsCommand /bin/cat {source}"
+    elif way == "proxy":
+        relay = re.search("ProxyCommand (.*)", rig.ssh_config.read_text())[1]
+        text += f"ProxyCommand sh -c 'cp {source} {known}; exec {relay}'"
+    else:
+        known.write_text(line)
+        text, server = text + "Port 2222", "Port 2222"
+    rig.restart_sshd(scratch, server)
+    assert whoami(connect(scratch, ssh_config=config(text))) == "atf@scratch"
+    with pytest.raises(HostUnreachable):
+        whoami(connect("login", ssh_config=config(text)))
+
+
+def test_login_that_the_user_holds_open_is_shared_and_left(rig, connect, config, scratch, tmp_path):
+    """As where each login takes a second factor."""
+    settings = config(f"ControlMaster auto\nControlPath {tmp_path}/s")
+    command, pipe = ["ssh", "-F", settings, scratch, "echo; cat"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as theirs:
+        theirs.stdout.readline()
+        rig.restart_sshd(scratch, "AuthorizedKeysFile none")
+        host = connect(scratch, ssh_config=settings)
+        assert whoami(host) == "atf@scratch"
+        host.close()
+        assert theirs.communicate(b"still here")[0] == b"still here"
+
+
+def test_settings_for_a_persons_own_sessions_do_no_harm(connect, config, tmp_path):
+    text = "RequestTTY force\nRemoteCommand tmux\nStdinNull yes\nForkAfterAuthentication yes\n"
+    text += f"SessionType none\nControlMaster auto\nControlPersist yes\nControlPath {tmp_path}/%h\n"
+    text += f"LocalForward {tmp_path}/forward localhost:22"
+    assert whoami(connect("inner", ssh_config=config(text))) == "atf@inner"
+    assert os.listdir(tmp_path) == ["config"]
+
+
+def test_hosts_behind_the_login_host_share_its_login(rig, connect):
+    door, before = connect("jump"), rig.logins("jump")
+    assert [whoami(connect(name, via=door)) for name in ("inner", "innermost")] == [
+        "atf@inner",
+        "atf@innermost",
+    ]
+    assert rig.logins("jump") == before + 1
+
+
 def test_agent_keys_and_the_account_of_a_refusal(rig, connect, config, scratch, agent, tmp_path):
     key = keygen(tmp_path / "key")
     locked = keygen(tmp_path / "locked", "-N", "passphrase")
     rig.console(scratch, put("/etc/ssh/other_keys", public(key)))
     rig.restart_sshd(scratch, "AuthorizedKeysFile /etc/ssh/other_keys")
     text = f"IdentityAgent SSH_AUTH_SOCK\nIdentityFile {locked}\n"
-    with pytest.raises(EnvironmentFailure, match="Cannot log in to scratch as atf") as failure:
-        whoami(connect(scratch, ssh_config=config(text)))
-    assert f"{locked}: needs a passphrase\n  {rig.key}: refused" in str(failure.value)
+    refused = connect(scratch, ssh_config=config(text))
+    for _ in range(3):
+        with pytest.raises(HostUnreachable, match=r"(?s)scratch.*Permission denied.*ssh-add"):
+            whoami(refused)
+    turned_away = f"grep -c 'closed by authenticating user' {SSHD_LOG}"
+    eventually(lambda: rig.console(scratch, turned_away, check=False).stdout == "1\n")
 
     agent(key)
     assert whoami(connect(scratch, ssh_config=config(text))) == "atf@scratch"
     text += "IdentitiesOnly yes\n"
-    with pytest.raises(EnvironmentFailure, match="Cannot log in"):
+    with pytest.raises(EnvironmentFailure, match="Permission denied"):
         whoami(connect(scratch, ssh_config=config(text)))
     text += f"IdentityFile {key}.pub"
     assert whoami(connect(scratch, ssh_config=config(text))) == "atf@scratch"
@@ -221,10 +288,33 @@ def test_account_without_a_shell(rig, connect, scratch):
 
 @pytest.mark.parametrize("login", ["atf", "root"])
 def test_way_to_the_cluster_survives_a_change_of_user(rig, connect, scratch, login):
-    rig.restart_sshd(scratch, "SetEnv SLURM_CONF=/site PATH=/site/bin:/usr/sbin:/usr/bin")
+    more = "SLURM_CONF_SERVER=ctl SLURM_SACK_SOCKET=/sack SLURM_JWT=t0ken"
+    rig.restart_sshd(scratch, f"SetEnv SLURM_CONF=/site PATH=/site/bin:/usr/sbin:/usr/bin {more}")
     host = connect(scratch, user=login, environment={"PATH": "/ours"})
     result = host.run("echo $USER $HOME $SLURM_CONF $PATH", user="slurm")
     assert result.stdout.startswith("slurm /home/slurm /site /ours:/site/bin:")
+    look = "echo $SLURM_CONF_SERVER $SLURM_SACK_SOCKET $SLURM_JWT"
+    assert host.run(look, user="slurm").stdout == "ctl /sack t0ken\n"
+    assert "t0ken" not in rig.console(scratch, "ps -eww -o args").stdout
+
+
+@pytest.mark.parametrize("login", ["atf", "root"])
+def test_local_backend_keeps_the_way_to_the_cluster_too(rig, login):
+    script = """if True:
+        import os
+        from atf._backends.attached.login import ThisMachine
+        os.environ.update(SLURM_CONF_SERVER="ctl", SLURM_SACK_SOCKET="/sack", SLURM_JWT="t0ken")
+        look = "echo $USER $SLURM_CONF_SERVER $SLURM_SACK_SOCKET $SLURM_JWT; ls /proc/self/fd/9"
+        for stated in ({}, {"SLURM_JWT": "t0ken2"}):
+            host = ThisMachine(stated, sudo=True, user=None)
+            for user in ("slurm", "root", "atf", None):
+                print(host.run(look, user=user).stdout, end="")
+                assert "t0ken" not in str(host.launcher(user=user))
+    """
+    said = rig.console("login", f"{sys.executable} -", user=login, input=script).stdout
+    seen = [line.split()[-3:] for line in said.splitlines()]
+    assert seen == [["ctl", "/sack", "t0ken"]] * 4 + [["ctl", "/sack", "t0ken2"]] * 4
+    assert said.startswith("slurm ")
 
 
 @pytest.mark.parametrize(

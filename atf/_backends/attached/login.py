@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from atf._backends.base import Sharing
 from atf._errors import Unavailable
 from atf._hosts.base import Command, Host, Process, Result, StrPath
-from atf._hosts.environment import without_slurm_variables
+from atf._hosts.environment import LOCATORS, TOKEN, without_slurm_variables
 from atf._hosts.local import LocalHost
 
-#: These say where the cluster is, not what its commands should do.
-_LOCATORS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET")
+# Everyone can see a command line, and sudo logs it. So the token is in a file that lives in our
+# memory, which is opened while we are ourselves or root, and read once the user has been changed.
+_OPEN_TOKEN = ["bash", "-pc", 'exec "$@" 9<"$0"']
+_READ_TOKEN = ["/bin/bash", "-pc", f'read -ru9 {TOKEN}; export {TOKEN}; exec -- "$@" 9<&-', "bash"]
 
 
 class ThisMachine(LocalHost):
@@ -24,7 +27,7 @@ class ThisMachine(LocalHost):
         super().__init__("localhost", environment)
         self._sudo = sudo
         self._default_user = user
-        harmless = {*without_slurm_variables(os.environ), *_LOCATORS}
+        harmless = {*without_slurm_variables(os.environ), *LOCATORS, TOKEN}
         self._inherited = {name: os.environ[name] for name in os.environ.keys() - harmless}
 
     @cached_property
@@ -46,7 +49,28 @@ class ThisMachine(LocalHost):
         # A variable that a test has set since is meant to count.
         stale = [name for name, value in self._inherited.items() if os.getenv(name) == value]
         prefix = ["env", *(f"--unset={name}" for name in stale), "--"] if stale else []
-        return prefix + super().launcher(user=user or self._default_user, cwd=cwd, env=env)
+        user, variables = user or self._default_user, {**self.environment, **(env or {})}
+        switch = [] if user is None else self._switch_to(user)
+        token = variables.pop(TOKEN, None if user is None else os.getenv(TOKEN))
+        setting = self._env_command(user, cwd, variables)
+        if token is None:
+            return prefix + switch + setting
+        if user and switch:
+            prefix += self._switch_to("root")
+            switch = [
+                shutil.which("runuser", path="/usr/sbin:/sbin") or "runuser",
+                "-u",
+                user,
+                "--",
+            ]
+        return [
+            *prefix,
+            *_OPEN_TOKEN,
+            _file_holding(token, os.getpid()),
+            *switch,
+            *setting,
+            *_READ_TOKEN,
+        ]
 
     def _switch_to(self, user: str) -> list[str]:
         switch = super()._switch_to(user)
@@ -56,6 +80,13 @@ class ThisMachine(LocalHost):
                 "without a password."
             )
         return switch
+
+
+@cache
+def _file_holding(text: str, pid: int) -> str:
+    descriptor = os.memfd_create("token")
+    os.write(descriptor, os.fsencode(text))
+    return f"/proc/{pid}/fd/{descriptor}"
 
 
 class RemoteLogin(Host):

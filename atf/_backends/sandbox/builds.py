@@ -33,6 +33,8 @@ class Builds:
         #: By SPEC.
         self._known: dict[str, Runtime] = {}
         self._sources: dict[str, Runtime] = {}
+        #: Each build that programs have been taken from, in order.
+        self.history: list[Runtime] = []
 
     def get(self, spec: str | None) -> Runtime:
         """The build that a SPEC names, fetched and made runnable here. ``None`` is the own one."""
@@ -84,6 +86,7 @@ class Builds:
         ]
         as_root(self._backend.login, partial(_mount_over, pairs))
         self._sources |= changed
+        self.history += dict.fromkeys(changed.values())
         controller = self.source_of("slurmctld")  # Its version is the cluster's.
         self._backend.build = replace(
             self.own,

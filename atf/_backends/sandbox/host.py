@@ -13,6 +13,7 @@ from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
 from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
 from atf._clock import Clock
 from atf._hosts.base import FileInfo, Host, StrPath
+from atf._hosts.environment import LOCATORS
 from atf._hosts.local import LocalHost, Shortcut
 
 
@@ -116,8 +117,7 @@ class OutsideHost(InsideHost):
     def _login_variables(self, user: str) -> dict[str, str]:
         own = {"PATH": self._machine.search_path, "HOME": str(HOMES / user)}
         variables = super()._login_variables(user) | own
-        variables.pop("SLURM_CONF", None)
-        return variables
+        return {name: value for name, value in variables.items() if name not in LOCATORS}
 
 
 def entry_command(pid: int) -> list[str]:
