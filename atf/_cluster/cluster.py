@@ -9,9 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Backend
+from atf._backends.base import Backend
 from atf._backends.choice import open_backend
 from atf._cluster.core.session import Session
+from atf._cluster.jobs.registry import JobRegistry
+from atf._cluster.read.queries import Queries
 from atf._cluster.undo import Scope, UndoStack
 
 if TYPE_CHECKING:
@@ -25,12 +27,13 @@ if TYPE_CHECKING:
     from atf._cluster.jobs.jobs import Jobs
     from atf._cluster.logs.logs import Logs
     from atf._cluster.nodes.nodes import Nodes
+    from atf._cluster.read.node import Node
     from atf._cluster.requirements.requirements import Requirements
     from atf._cluster.requirements.supply import Shape
     from atf._cluster.reservations import Reservations
     from atf._cluster.safety.journal import Journal
     from atf._formats.version import Version
-    from atf._hosts.base import Command, Host, Result, StrPath
+    from atf._hosts.base import Command, Result, StrPath
 
 
 class Cluster:
@@ -41,6 +44,9 @@ class Cluster:
         self._clock = backend.clock
         self._undo = UndoStack(self, journal)
         self._session = session = Session(backend, self._undo)
+        self._queries = Queries(session, lambda: self.config._saved())  # noqa: PLW0108 (lazy)
+        self._registry = JobRegistry(session, self._queries)
+        self._host = self._queries.host
         self._trail = session.history
         self._events = session.events
         self._announce = session.announce
@@ -127,15 +133,11 @@ class Cluster:
 
         return Faults(self)
 
-    @property
+    @cached_property
     def accounting(self) -> Accounting:
-        """Turns accounting on in a sandbox. Raises ``Unavailable`` on a cluster without it."""
-        __tracebackhide__ = True
-        from atf._cluster.accounting import accounting
-        from atf._cluster.accounting import setup as accounting_setup
+        from atf._cluster.accounting.accounting import Accounting
 
-        accounting_setup.provide(self)
-        return accounting.Accounting(self)
+        return Accounting(self)
 
     @property
     def version(self) -> Version:
@@ -172,7 +174,7 @@ class Cluster:
         command: Command,
         *,
         user: str | None = None,
-        host: str | None = None,
+        host: str | Node | None = None,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         input: str | None = None,
@@ -181,7 +183,7 @@ class Cluster:
     ) -> Result:
         """Run bash text, or a program and its arguments, on the login host.
 
-        ``host`` is a node's name, or ``"controller"``. After ``timeout`` seconds the command is
+        ``host`` is a node, or ``"controller"``. After ``timeout`` seconds the command is
         killed with all that it started. A failure raises ``CommandError`` unless ``check`` is off.
         Whatever the command changes is not undone.
         """
@@ -194,7 +196,7 @@ class Cluster:
             env=env,
             input=input,
             timeout=timeout,
-            where=host,
+            where=None if host is None else str(host),
         )
         return result.check() if check else result
 
@@ -224,9 +226,3 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self._backend.name}, Slurm {self.version}>"
-
-    def _host(self, name: str | None) -> Host:
-        if name is None:
-            return self._backend.login
-        backend = self._backend
-        return backend.host_of(SLURMCTLD) if name == "controller" else backend.node_host(name)

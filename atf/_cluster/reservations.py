@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.jobs.commands import OptionValue, as_text
-from atf._cluster.undo import Change, Stage
+from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import UsageError
-from atf._formats.output import parse_records
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from atf._hosts.base import Result
 
 _NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
+_MAGNETIC = re.compile(r"f\w*=(.*,)?\+?(mag|prom)", re.IGNORECASE)
 _WHO = {"users", "user", "accounts", "account", "groups", "group", "qos"}
 _WHAT = {"nodes", "nodecnt", "nodecount", "corecnt", "corecount", "licenses", "tres"}
 
@@ -55,12 +55,15 @@ class Reservations:
         name = f"atf-{secrets.token_hex(4)}" if name is None else name
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise UsageError(f"{name!r} cannot name a reservation. Use letters, digits and _.+-")
-        words = [f"{key}={text}" for key, text in self._complete(fields).items()]
+        given = self._complete(fields)
+        words = [f"{key}={text}" for key, text in given.items()]
         self._cluster._require_consent(Consent.MODIFY, "Creating a reservation")
         if name in self:
             raise UsageError(f"Reservation {name} exists, and is left as it is. Choose a new name.")
+        if any(_MAGNETIC.match(word) for word in words):
+            self._spare_attracted(given)
         self._cluster._undo.record(ReservationCreated(name))
-        self._cluster._as_admin("scontrol", "create", f"ReservationName={name}", *words)
+        self._cluster._queries.ask("scontrol", "create", f"ReservationName={name}", *words).check()
         return name
 
     def delete(self, name: str) -> None:
@@ -69,11 +72,22 @@ class Reservations:
         self[name]
         if ReservationCreated(name) not in self._cluster._undo.in_force.values():
             self._cluster._require_consent(Consent.DISPOSABLE, f"Deleting reservation {name}")
+        registry = self._cluster._registry
+        registry.spare_others(f"Deleting reservation {name}", lambda job: name in job.reservations)
         self._delete(name).check()
+
+    def _spare_attracted(self, given: Mapping[str, str]) -> None:
+        """A magnetic reservation takes in jobs that did not ask for it, and ends them with it."""
+        action, user = "Creating a magnetic reservation", self._cluster.user
+        if any(text != user or "user" not in key for key, text in given.items() if key in _WHO):
+            self._cluster._session.permit(Consent.DISPOSABLE, f"{action} for other users")
+        self._cluster._registry.spare_others(action, lambda job: job.user == user)
 
     def _complete(self, fields: Mapping[str, OptionValue]) -> dict[str, str]:
         __tracebackhide__ = True
-        given = {k.replace("_", "").lower(): as_text(v) for k, v in fields.items() if v is not None}
+        given = {
+            k.replace("_", "").lower(): as_text(v, k) for k, v in fields.items() if v is not None
+        }
         # scontrol accepts abbreviations, and the undo must know the name.
         if clash := [key for key in given if key == "name" or "reservationname".startswith(key)]:
             raise UsageError(f"Give the name as the first argument, and not as {clash[0]}.")
@@ -84,11 +98,11 @@ class Reservations:
         return defaults | given
 
     def _read(self) -> dict[str, Mapping[str, str]]:
-        listing = self._cluster._as_admin("scontrol", "show", "reservations").stdout
-        return {fields["ReservationName"]: fields for fields in parse_records(listing)}
+        records = self._cluster._queries.show("reservation")
+        return {fields["ReservationName"]: fields for fields in records}
 
     def _delete(self, name: str) -> Result:
-        return self._cluster._as_admin("scontrol", "delete", f"ReservationName={name}", check=False)
+        return self._cluster._queries.ask("scontrol", "delete", f"ReservationName={name}")
 
 
 @dataclass(frozen=True)
@@ -102,6 +116,9 @@ class ReservationCreated(Change):
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[ReservationCreated]) -> None:
         reservations, ours = cluster.reservations, {change.name for change in changes}
+        jobs = cluster._registry.others() if cluster._session.is_shared else []
+        used = {name: job for job in jobs for name in ours.intersection(job.reservations)}
+        ours -= used.keys()
 
         def refusals() -> list[Result]:
             results = map(reservations._delete, sorted(ours.intersection(reservations.names)))
@@ -114,6 +131,9 @@ class ReservationCreated(Change):
             wanted="the test's reservations to be deleted",
             describe=lambda refused: f"{refused[0].command}: {refused[0].stderr.strip()}",
         )
+        if used:
+            kept = "; ".join(f"reservation {name}, which {job} uses" for name, job in used.items())
+            raise Disputed(f"Kept {kept}.", [each for each in changes if each.name in used])
 
     def describe(self) -> str:
         return f"reservation {self.name}"

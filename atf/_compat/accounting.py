@@ -10,7 +10,7 @@ from atf._backends.base import Consent
 from atf._cluster.accounting import setup as accounting_setup
 from atf._cluster.accounting.database import DatabaseSaved
 from atf._compat import context, state
-from atf._compat.commands import RunOptions, execute
+from atf._compat.commands import RunOptions, query
 from atf._compat.config_requiring import require_config_parameter
 from atf._compat.outcomes import flat
 from atf._compat.records import Record, json_list
@@ -46,7 +46,7 @@ def require_accounting(modify: bool = False, enabled: bool = True) -> None:
     if enabled and modify and not auto:
         if not current.properties["allow-slurmdbd-modify"]:
             raise Unavailable("Changes the accounting database, so needs --allow-slurmdbd-modify.")
-        cluster._require_consent(Consent.MODIFY, "Changing the accounting database")
+        cluster._session.permit(Consent.MODIFY, "Changing the accounting database")
     current.properties["accounting"] = enabled
 
 
@@ -120,7 +120,7 @@ def check_steps_delayed(
     if not wait_for_job_accounted(job_id, "End", **repeat_until_kwargs):
         return False
     # The steps' records come before the job's end, which may not have reached slurmdbd yet.
-    if execute(["squeue", "-h", "-j", str(job_id)], quiet=True).stdout.strip() == "":
+    if not state.cluster()._queries.queue(ids=[job_id], active=True):
         wait_for_job_accounted(job_id, "End", r"\d", **repeat_until_kwargs)
     steps = re.findall(r"^[^|]+\.(\d+)\|(.*)", _sacct(job_id, "JobID,Start"), re.MULTILINE)
     try:
@@ -136,7 +136,7 @@ def get_qos(name: str | None = None, **run_command_kwargs: Unpack[RunOptions]) -
     """The JSON records of every QOS, or of one, by name."""
     __tracebackhide__ = True
     one = [] if name is None else [f"name={name}"]
-    result = execute(["sacctmgr", "--json", "show", "qos", *one], **run_command_kwargs)
+    result = query(["sacctmgr", "--json", "show", "qos", *one], run_command_kwargs)
     fatal = run_command_kwargs.get("fatal", False)
     return {qos["name"]: qos for qos in json_list(result, "qos", fatal=fatal)} if result.ok else {}
 
@@ -152,8 +152,10 @@ def _prepare_database(modify: bool) -> None:
 
 
 def _sacct(job_id: int | str, fields: str, *options: str) -> str:
-    command = ["sacct", "--noheader", "--parsable2", f"--jobs={job_id}", f"--format={fields}"]
-    return execute(["env", "-u", "SLURM_TIME_FORMAT", *command, *options], quiet=True).stdout
+    """The rows, each with a bar between its fields. A banner, unlike a row, ends with none."""
+    command = ["sacct", "--noheader", "--parsable", f"--jobs={job_id}", f"--format={fields}"]
+    lines = query([*command, *options], {"quiet": True}).stdout.splitlines()
+    return "".join(f"{line[:-1]}\n" for line in lines if line.endswith("|"))
 
 
 def _delays_in(output: str, job_id: str) -> int:

@@ -6,10 +6,13 @@ import logging
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from atf._cluster.read.node import Node
+from atf._cluster.read.queries import despite_hidden_nodes
 from atf._compat import background as backgrounds
 from atf._compat import places, state
 from atf._compat.logger import NOTE, TRACE, log
@@ -43,7 +46,7 @@ class LaunchOptions(TypedDict, total=False):
     user: str | None
     input: str | None
     env_vars: str | None
-    host: str | None
+    host: str | Node | None
 
 
 class _CommonOptions(LaunchOptions, total=False):
@@ -85,10 +88,10 @@ class Launch:
         user = options.get("user") or current.test_user
         if user not in (None, current.cluster.user) and not current.properties["sudo-rights"]:
             raise Unavailable(f"Running a command as {user} needs passwordless sudo.")
-        host = current.cluster._host(options.get("host"))
+        host = current.cluster._queries.host(options.get("host"))
         cwd = places.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
-        current.cluster._announce(text, options.get("input"))
+        current.cluster._session.announce(text, options.get("input"))
         return cls(
             text,
             text if options.get("env_vars") else command,
@@ -103,18 +106,49 @@ class Launch:
         env = state.current().module_variables()
         return self.host.spawn(self.command, user=self.user, cwd=self.cwd, env=env, input=data)
 
+    def explain(self, result: Result) -> None:
+        """Raise ``UsageError`` if it failed for want of its user or its directory."""
+        state.cluster()._session.explain(result, host=self.host, user=self.user, cwd=self.cwd)
+
+    def try_out(self) -> None:
+        """As ``explain``, ahead of a command whose end nobody waits for."""
+        if self.user or self.cwd != places.working_directory(self.host):
+            self.explain(self.host.run(["true"], user=self.user, cwd=self.cwd))
+
 
 def execute(command: Command, **options: Unpack[RunOptions]) -> Result:
     """Run a command to its end, and judge the outcome as ``fatal`` and ``xfail`` say."""
-    __tracebackhide__ = True
+    return _finish(Launch.prepare(command, options.get("quiet", False), options), options)
+
+
+def query(words: Sequence[str], options: RunOptions, **overrides: Unpack[RunOptions]) -> Result:
+    """``execute`` for a question to Slurm, with the caller's keywords and some of our own.
+
+    It is asked as ``Queries`` would, except where the keywords name a user or variables.
+    """
+    cluster = state.cluster()
+    merged: RunOptions = {**options, **overrides}
+    hidden_too = {} if merged.get("user") else {"SCONTROL_ALL": "1"}
+    merged["user"] = merged.get("user") or cluster._backend.login.admin
+    merged["chdir"] = merged.get("chdir") or "/"
+    launch = Launch.prepare(words, merged.get("quiet", False), merged)
+    if not merged.get("env_vars"):
+        launch = replace(launch, command=cluster._queries.isolated(words, hidden_too))
+    return _finish(launch, merged, despite_hidden_nodes)
+
+
+def _finish(
+    launch: Launch, options: RunOptions, amend: Callable[[Result], Result] = lambda result: result
+) -> Result:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run_command() has no keyword argument {min(unknown)!r}")
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
-    launch = Launch.prepare(command, quiet, options)
-    result = launch.spawn().wait(timeout)
-    state.cluster()._events.ran(result, launch.user, options.get("host"), launch.input)
-    state.cluster()._trail.note_result(result)
+    result = amend(replace(launch.spawn().wait(timeout), command=launch.text))
+    session, host = state.cluster()._session, options.get("host")
+    session.events.ran(result, launch.user, None if host is None else str(host), launch.input)
+    session.history.note_result(result)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
+    launch.explain(result)
     judge(result, fatal=options.get("fatal", False), xfail=options.get("xfail", False), quiet=quiet)
     return result
 
@@ -140,13 +174,6 @@ def result_dict(result: Result, start_time: float) -> ResultDict:
     }
 
 
-def query(command: Command, options: RunOptions, **overrides: Unpack[RunOptions]) -> Result:
-    """``execute`` with the caller's keywords, some of which are overridden."""
-    __tracebackhide__ = True
-    merged: RunOptions = {**options, **overrides}
-    return execute(command, **merged)
-
-
 @flat
 def run_command(
     command: str,
@@ -160,7 +187,7 @@ def run_command(
     env_vars: str | None = None,
     background: bool = False,
     *,
-    host: str | None = None,
+    host: str | Node | None = None,
 ) -> ResultDict:
     """Run bash text on the login host, or on ``host``: a node's name or ``"controller"``.
 
@@ -214,12 +241,13 @@ def make_bash_script(script_name: StrPath, script_contents: str) -> None:
 
 
 def _in_background(launch: Launch) -> ResultDict:
+    launch.try_out()
     env = state.current().module_variables()
     process = backgrounds.popen(
         launch.host, launch.text, user=launch.user, cwd=launch.cwd, env=env, input=launch.input
     )
     state.current().cleanup.callback(process.discard)
-    state.cluster()._events.started(launch.text, launch.user)
+    state.cluster()._session.events.started(launch.text, launch.user)
     nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), state.cluster()._clock.time())
     return nothing_yet | {"exit_code": None, "process": process}
 

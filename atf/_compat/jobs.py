@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from atf._backends.base import SLURMCTLD, Consent
+from atf._backends.base import SLURMCTLD
 from atf._cluster.jobs.records import ENDED, PURGED
+from atf._cluster.jobs.registry import describe_jobs
+from atf._cluster.read.queries import id_batches
 from atf._compat import state
-from atf._compat.commands import OptionsButTimeout, RunOptions, execute, query
+from atf._compat.commands import OptionsButTimeout, RunOptions, default_command_timeout, query
 from atf._compat.outcomes import flat, unexpected
 from atf._compat.records import Record, coerced, json_list
 from atf._compat.waiting import default_polling_timeout, reached
-from atf._errors import CommandError, SlurmError
+from atf._errors import SlurmError, WaitError
 from atf._formats.allocations import parse_allocation_groups
 from atf._formats.output import parse_records, split_records
 
@@ -40,7 +42,7 @@ def get_jobs(
     else:
         shown = query(["scontrol", "-d", "show", "jobs", *one], run_command_kwargs, fatal=True)
         return _by_id(shown.stdout)
-    result, fatal = execute(command, **run_command_kwargs), run_command_kwargs.get("fatal", False)
+    result, fatal = query(command, run_command_kwargs), run_command_kwargs.get("fatal", False)
     return {job["job_id"]: job for job in json_list(result, "jobs", fatal=fatal)}
 
 
@@ -98,10 +100,10 @@ def get_job_gres_index_blocks(
     """The job's GRES indices in each group of nodes that scontrol shows, as ``[{0, 1}, {2}]``."""
     __tracebackhide__ = True
     run_command_kwargs.setdefault("fatal", True)
-    shown = execute(["scontrol", "-d", "show", "job", str(job_id)], **run_command_kwargs).stdout
+    shown = query(["scontrol", "-d", "show", "job", str(job_id)], run_command_kwargs).stdout
     blocks = [
         {index for gres in share.gres for index in gres.indices}
-        for record in split_records(shown)
+        for record in split_records(shown, "JobId")
         for _, share in parse_allocation_groups(record)
     ]
     if not any(blocks):
@@ -171,14 +173,15 @@ def cancel_jobs(
     ids = [str(job_id) for job_id in job_list if job_id]
     if not ids:
         return True
-    execute(["scancel", *ids], **run_command_kwargs)
-    return reached(
-        lambda: _unfinished(ids, run_command_kwargs.get("user")),
-        lambda left: left == [],
-        wanted="the cancelled jobs to end",
-        describe=lambda left: "no answer" if left is None else ", ".join(left[:10]),
-        timeout=timeout,
-        poll_interval=poll_interval,
+    cluster = state.cluster()
+    listed = set(map(str, state.current().own_jobs()))
+    cluster._registry.require_own("Cancelling", [each for each in ids if each not in listed])
+    user = run_command_kwargs.get("user") or state.current().test_user or cluster.user
+    options: RunOptions = {"timeout": default_command_timeout, **run_command_kwargs, "user": user}
+    for some in id_batches(ids):
+        query(["scancel", *some], options)
+    return _all_ended(
+        lambda: cluster._registry.await_end(ids, timeout=timeout, interval=poll_interval),
         fatal=run_command_kwargs.get("fatal", False),
         quiet=run_command_kwargs.get("quiet", False),
     )
@@ -193,20 +196,40 @@ def cancel_all_jobs(
 ) -> bool:
     """``cancel_jobs`` for everyone's jobs, or only for our own unless the cluster is disposable."""
     __tracebackhide__ = True
+    return cancel_all(timeout=timeout, fatal=fatal, quiet=quiet)
+
+
+def cancel_all(
+    *, timeout: float = default_polling_timeout, fatal: bool, quiet: bool, held: bool = True
+) -> bool:
+    """Without ``held``, leave the jobs that were submitted through ``slurm`` to their scopes."""
     current = state.current()
-    if not current.cluster.daemons.is_running("slurmctld") and current.cluster._backend.throwaway:
+    cluster, registry = current.cluster, current.cluster._registry
+    if cluster._backend.throwaway and not cluster.daemons.is_running("slurmctld"):
         return True
-    user = privileged_user()
-    if current.cluster._backend.consent < Consent.DISPOSABLE:
-        ids: Iterable[int | str] = current.own_jobs()
-    else:
-        listing = execute(_squeue("HetJobID", "ArrayJobID"), user=user, chdir="/", quiet=True)
-        if not listing.ok:
-            unexpected(CommandError(listing), fatal=False, quiet=quiet)
+
+    def cancel() -> Mapping[int, str]:
+        queue = cluster._queries.queue(active=True)
         # A pending component of a heterogeneous job cannot be cancelled on its own.
-        rows = map(str.split, listing.stdout.splitlines())
-        ids = dict.fromkeys(job if leader in ("0", "N/A") else leader for leader, job in rows)
-    return cancel_jobs(ids, timeout, poll_interval, fatal=fatal, quiet=quiet, user=user, chdir="/")
+        ids = {row.group for row in queue}
+        if cluster._session.is_shared:
+            ids &= registry.own(queue) | set(map(int, current.own_jobs()))
+        spared = set() if held else registry.held(queue) - current.known_jobs
+        return registry.cancel(sorted(ids - spared), timeout=timeout)
+
+    return _all_ended(cancel, fatal=fatal, quiet=quiet)
+
+
+def _all_ended(survivors: Callable[[], Mapping[int, str]], *, fatal: bool, quiet: bool) -> bool:
+    try:
+        if left := survivors():
+            raise WaitError(
+                f"Gave up waiting for the cancelled jobs to end: {describe_jobs(left)}."
+            )
+    except SlurmError as problem:
+        unexpected(problem, fatal=fatal, quiet=quiet)
+        return False
+    return True
 
 
 def privileged_user() -> str | None:
@@ -222,7 +245,7 @@ def recent_log(pattern: str) -> str:
 
 
 def _by_id(text: str) -> dict[int, Record]:
-    jobs = {int(fields["JobId"]): coerced(fields) for fields in parse_records(text)}
+    jobs = {int(fields["JobId"]): coerced(fields) for fields in parse_records(text, "JobId")}
     for job_id, job in jobs.items():
         reason = None if job.get("Reason") == "None" else job.get("Reason")
         state.cluster()._events.saw("job", job_id, str(job.get("JobState")), reason and str(reason))
@@ -251,17 +274,3 @@ def _require(job_id: int | str, job: Record | None) -> Record:
         cause = "It was never submitted, or has been purged." if job_id else "A submission failed."
         raise SlurmError(f"The controller has no job {job_id}. {cause}")
     return job
-
-
-def _squeue(*columns: str) -> list[str]:
-    return ["squeue", "--all", "--noheader", f"--Format={','.join(columns)}"]
-
-
-def _unfinished(ids: list[str], user: str | None) -> list[str] | None:
-    """The jobs that still wait, run or complete. ``None`` if the controller does not say."""
-    command = [*_squeue("JobID", "State"), f"--jobs={','.join(ids)}"]
-    result = execute(command, user=user, chdir="/", quiet=True)
-    if not result.ok:
-        return [] if _UNKNOWN_ID in result.stderr else None
-    rows = map(str.split, result.stdout.splitlines())
-    return [f"job {job} is {job_state}" for job, job_state in rows if job_state not in _DONE]

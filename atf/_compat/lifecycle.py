@@ -8,14 +8,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import PurePosixPath
 
 import pytest
 
+from atf._cluster.jobs.registry import OurJob
+from atf._cluster.undo import Stage
 from atf._compat import state
 from atf._compat.context import Context
 from atf._compat.coredumps import dumping_allowed, judge_cores
 from atf._compat.daemons import is_slurmctld_running, stop_slurm
-from atf._compat.jobs import cancel_all_jobs, cancel_jobs, privileged_user
+from atf._compat.jobs import cancel_all, cancel_all_jobs, cancel_jobs, privileged_user
 from atf._compat.logger import log
 from atf._compat.programs import spank_tmp_emptied
 from atf._compat.teardown import Verdict
@@ -25,6 +29,8 @@ from atf._compat.teardown import Verdict
 def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
     """Encloses the module's own fixtures."""
     __tracebackhide__ = True
+    if context.module_tmp_path:  # pytest has made its parent for this run alone.
+        context.cluster._registry.directories.add(PurePosixPath(context.module_tmp_path.parent))
     try:
         with dumping_allowed(context.cluster):
             yield
@@ -90,13 +96,20 @@ def _describe(item: pytest.Item) -> None:
 def _end_test(context: Context, current: state.State, earlier_jobs: list[int]) -> None:
     """Cancel jobs, without failing."""
     if current.properties["slurm-started"]:
-        cancel_all_jobs(quiet=True)
+        cancel_all(fatal=False, quiet=True, held=False)
         current.properties["submitted-jobs"].clear()
     elif not context.auto_config:
         _cancel_own(current, current.own_jobs(), fatal=False)
-    elif current.cluster_required or not current.cluster._backend.throwaway:
-        # The cluster is someone else's, such as a fixture's, whose jobs must outlast this test.
-        _cancel_own(current, [j for j in current.own_jobs() if j not in earlier_jobs], fatal=False)
+    else:  # The cluster is someone else's, such as a fixture's, whose jobs must outlast this test.
+        jobs = [job for job in current.own_jobs() if job not in earlier_jobs]
+        undo = current.cluster._undo
+        if any(change.stage < Stage.JOBS for change in undo.current.changes):
+            # They cannot end before the test's faults and stopped daemons have been undone.
+            changes = [each for each in undo.in_force.values() if isinstance(each, OurJob)]
+            undo.record(*(replace(change) for change in changes if change.id in jobs))
+            current.properties["submitted-jobs"][:] = earlier_jobs
+        else:
+            _cancel_own(current, jobs, fatal=False)
 
 
 def _end_module(current: state.State, verdict: Verdict) -> None:

@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import Consent
+from atf._cluster.read.node import Node, NodeSet, names_of
+from atf._cluster.read.queries import host_batches
 from atf._compat import state
 from atf._compat.commands import (
     OptionsButQuiet,
@@ -95,10 +97,11 @@ def get_nodes(
 
 @flat
 def get_node_parameter(
-    node_name: str, parameter_name: str, default: Any = None, live: bool = True
+    node_name: str | Node, parameter_name: str, default: Any = None, live: bool = True
 ) -> Any:
     """One field of a node, or ``default``. An unknown node fails the test."""
     __tracebackhide__ = True
+    node_name = str(node_name)
     nodes = live_nodes([node_name], {}) if live else written_nodes()
     if node_name not in nodes:
         known = hostlist.compress(get_nodes(live, quiet=True)) or "none"
@@ -108,7 +111,7 @@ def get_node_parameter(
 
 @flat
 def wait_for_node_state(
-    nodename: str | Iterable[str],
+    nodename: NodeSet,
     desired_node_state: str | Iterable[str],
     operator: SetMatch | str = SetMatch.INTERSECTS,
     timeout: float = default_polling_timeout,
@@ -124,7 +127,7 @@ def wait_for_node_state(
     __tracebackhide__ = True
     if operator not in (*SetMatch, *(member.value for member in SetMatch)):
         raise UsageError(f"The operator must be a SetMatch, '==' or '~=', not {operator!r}.")
-    names, wanted = _as_list(nodename), set(_as_list(desired_node_state))
+    names, wanted = names_of(nodename), set(_as_list(desired_node_state))
     exact = SetMatch(operator) is SetMatch.EQUAL
 
     def passes(node: Record) -> bool:
@@ -145,7 +148,7 @@ def wait_for_node_state(
 
 
 def wait_for_node_state_any(
-    nodename: str,
+    nodename: NodeSet,
     desired_node_states: Iterable[str],
     timeout: float = default_polling_timeout,
     poll_interval: float | None = None,
@@ -160,13 +163,13 @@ def wait_for_node_state_any(
 
 
 @flat
-def get_node_detail(node_name: str) -> str:
+def get_node_detail(node_name: str | Node) -> str:
     """scontrol's detailed text for a node."""
     __tracebackhide__ = True
-    return execute(["scontrol", "-d", "show", "node", node_name], fatal=True).stdout
+    return query(["scontrol", "-d", "show", "node", str(node_name)], {"fatal": True}).stdout
 
 
-def get_node_tres_drained(node_name: str) -> str | None:
+def get_node_tres_drained(node_name: str | Node) -> str | None:
     """The node's ``DrainedTRES``, if it has any."""
     __tracebackhide__ = True
     drained = re.search(r"\bDrainedTRES=(?!\(null\))(\S+)", get_node_detail(node_name))
@@ -175,7 +178,7 @@ def get_node_tres_drained(node_name: str) -> str | None:
 
 @flat
 def update_tres_drain(
-    node_name: str,
+    node_name: str | Node,
     tres: str,
     selector: str,
     reason: str | None = "Drained by a test",
@@ -183,17 +186,17 @@ def update_tres_drain(
 ) -> ResultDict:
     """Drain some of a node's devices, as in ``(node, "gres/gpu", "Uuid=...")``."""
     __tracebackhide__ = True
-    state.cluster()._require_consent(Consent.DISPOSABLE, "Draining a device")
+    state.cluster()._session.permit(Consent.DISPOSABLE, "Draining a device")
     update = command_line(["scontrol", "update", f"NodeName={node_name}", f"TRES={tres}"])
     ending = command_line(["State=DRAIN", *([f"Reason={reason}"] if reason else [])])
     return run_command(f"{update} {selector} {ending}", user=privileged_user(), fatal=fatal)
 
 
 @flat
-def delete_node(node_name: str, quiet: bool = False) -> None:
+def delete_node(node_name: str | Node, quiet: bool = False) -> None:
     """Remove a dynamic node from the controller, once the jobs that have ended are off it."""
     __tracebackhide__ = True
-    state.cluster()._require_consent(Consent.DISPOSABLE, "Deleting a node")
+    state.cluster()._session.permit(Consent.DISPOSABLE, "Deleting a node")
     command = ["scontrol", "delete", f"NodeName={node_name}"]
     result = execute(command, user=privileged_user(), quiet=True)
     if "nodes are busy" in result.stderr:  # Also for a while after srun has returned.
@@ -204,7 +207,7 @@ def delete_node(node_name: str, quiet: bool = False) -> None:
 
 @flat
 def get_node_cpu_topology(
-    node: str | None = None, require_numa: bool = False
+    node: str | Node | None = None, require_numa: bool = False
 ) -> dict[int, dict[str, int | None]]:
     """The socket, core and NUMA node of each CPU: on ``node``, by way of a job, or else here."""
     __tracebackhide__ = True
@@ -243,8 +246,8 @@ def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
 def _show(form: Sequence[str], names: Sequence[str], options: RunOptions) -> Result:
     __tracebackhide__ = True
     command = ["scontrol", *form, "--future", "show", "nodes"]
-    if names:
-        result = query([*command, ",".join(names)], options, fatal=False, quiet=True)
+    if len(lists := list(host_batches(names))) == 1:
+        result = query([*command, *lists], options, fatal=False, quiet=True)
         if result.ok:
             return result
     # Only the whole table tells an unknown name from a failure, in every version.

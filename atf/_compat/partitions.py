@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from atf._compat.commands import OptionsButQuiet, RunOptions, execute
+from atf._compat.commands import OptionsButQuiet, RunOptions, query
 from atf._compat.outcomes import flat, unexpected
 from atf._compat.records import Record, by_name, json_list
 from atf._errors import SlurmError
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def get_partitions(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
     """The fields of each partition, by name."""
     __tracebackhide__ = True
-    result = execute(["scontrol", "show", "partitions"], **run_command_kwargs)
+    result = query(["scontrol", "show", "partitions"], run_command_kwargs)
     return by_name(result.stdout, "PartitionName")
 
 
@@ -43,7 +43,7 @@ def get_reservations(
 ) -> dict[str, Record]:
     """The fields of each reservation, by name."""
     __tracebackhide__ = True
-    result = execute(["scontrol", "show", "reservations"], quiet=quiet, **run_command_kwargs)
+    result = query(["scontrol", "show", "reservations"], {**run_command_kwargs, "quiet": quiet})
     return by_name(result.stdout, "ReservationName")
 
 
@@ -60,7 +60,7 @@ def get_licenses(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
     """The JSON record of each licence, under ``"name"`` or ``"name(layer)"``."""
     __tracebackhide__ = True
     fatal = run_command_kwargs.get("fatal", False)
-    result = execute(["scontrol", "--json", "show", "licenses"], **run_command_kwargs)
+    result = query(["scontrol", "--json", "show", "licenses"], run_command_kwargs)
     licenses: dict[str, Record] = {}
     for record in json_list(result, "licenses", fatal=fatal):
         layer = record.get("LayerName")

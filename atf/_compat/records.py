@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,9 +23,7 @@ def coerced(fields: Mapping[str, str]) -> Record:
 def by_name(text: str, key: str) -> dict[str, Record]:
     """The records that ``scontrol show`` printed, by their ``key``, which stays text."""
     return {
-        fields[key]: coerced(fields) | {key: fields[key]}
-        for fields in parse_records(text)
-        if key in fields
+        fields[key]: coerced(fields) | {key: fields[key]} for fields in parse_records(text, key)
     }
 
 
@@ -32,7 +31,8 @@ def json_list(result: Result, key: str, *, fatal: bool) -> list[Record]:
     """One list from a ``--json`` answer. If there is none, fail or warn as ``fatal`` says."""
     __tracebackhide__ = True
     try:
-        return list(json.loads(result.stdout)[key])
+        text = re.sub(r"(?sm)\A.*?^(?={)", "", result.stdout)  # A site may print a banner.
+        return list(json.JSONDecoder().raw_decode(text)[0][key])
     except (ValueError, KeyError, TypeError):
         unexpected(SlurmError(f"Expected JSON with a list of {key}, but {result}"), fatal=fatal)
         return []

@@ -57,14 +57,6 @@ class State:
         self._defaults = _initial_properties(self, where)
         self.properties.update(self._defaults)
 
-    def record_job(self, job_id: int) -> None:
-        """Note a job of ours for the clean-up."""
-        self.properties["submitted-jobs"].append(job_id)
-        self.known_jobs.add(job_id)
-        if not self.cluster._backend.throwaway:  # So that it is cancelled even if this run dies.
-            with _lock, self.cluster._undo.recording_in(self.cluster._undo.outermost):
-                self.cluster.jobs._track(job_id)
-
     def module_variables(self) -> dict[str, str]:
         """What Lmod has set, which every command gets, whoever runs it and wherever."""
         touched = self.properties["lmod-touched-vars"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from atf._compat.commands import RunOptions, execute
+from atf._compat.commands import RunOptions, query
 from atf._compat.outcomes import flat
 from atf._compat.records import Record, by_name
 from atf._compat.state import current
@@ -31,7 +31,7 @@ def get_steps(
     """The steps of a job, one step, or all steps, by ids such as ``"7.0"``. Empty on an error."""
     __tracebackhide__ = True
     one = [] if job_id is None else [str(job_id)]
-    result = execute(["scontrol", "-d", "show", "steps", *one], **run_command_kwargs)
+    result = query(["scontrol", "-d", "show", "steps", *one], run_command_kwargs)
     return by_name(result.stdout, "StepId") if result.ok else {}
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,12 +22,17 @@ if TYPE_CHECKING:
 _BACKGROUND_TIMEOUT = 30
 #: A pipe that its reader holds open too. At the end of its input, salloc's shell would end the job.
 _ENDLESS_STDIN = "exec <> <(:)"
-_SBATCH_ID = re.compile(r"Submitted \S+ job (\d+)")
-_GRANTED_ID = re.compile(r"Granted job allocation (\d+)")
+# A site's banner may speak of other jobs, so these hold the clients' own words.
+_SBATCH_ID = re.compile(r"(?s:.*)Submitted batch job (\d+)")
+_GRANTED_ID = re.compile(r"salloc: Granted job allocation (\d+)")
 # The number must be seen to end, as a running command's output may stop in the middle of it.
-_SALLOC_ID = re.compile(r"job allocation (\d+)\D")
-_SRUN_ID = re.compile(r"(?:\bjob |\bjobid |\bJobId=)(\d+)\D")
+_SALLOC_ID = re.compile(r"salloc: (?:Granted|Pending) job allocation (\d+)\D")
+_SRUN_ID = re.compile(
+    r"srun: (?:job (?=\d+ (?:queued and waiting|has been allocated))|jobid (?=\d+: nodes)"
+    r"|.*[Ss]tep (?:created )?for job )(\d+)\D"
+)
 _QUEUED_ID = re.compile(r"^srun: job (\d+) queued", re.MULTILINE)
+_recording = threading.Lock()
 _SRUN_NODES = re.compile(r"nodes\(\d+\):`([^']+)'")
 
 
@@ -133,9 +140,23 @@ def _record(pattern: re.Pattern[str], output: str, command: str = "") -> int:
     """The job id in a command's output, noted for the clean-up if the command made that job."""
     match = pattern.search(output)
     job_id = int(match[1]) if match else 0
-    joined = re.search(rf"(--jobid[= ]+|JOB_?ID=)\W?{job_id}\b", command)
-    if job_id and (not joined or state.cluster()._backend.throwaway):
-        state.current().record_job(job_id)
+    if not job_id:
+        return 0
+    current = state.current()
+    cluster, is_swept = current.cluster, current.properties["slurm-started"]
+    launch = command and f"SLURM_JOB_ID={os.getenv('SLURM_JOB_ID')} {command}"
+    joined = re.search(rf"(--jobid[= ]+|JOB_?ID=)\W?{job_id}\b", launch)
+    if is_swept and cluster._backend.throwaway:
+        change = None
+    elif joined:
+        return job_id
+    else:
+        change = cluster._registry.identify(job_id)
+    current.properties["submitted-jobs"].append(job_id)
+    current.known_jobs.add(job_id)
+    if change:  # So that it is cancelled even if this run dies.
+        with _recording, cluster._undo.recording_in(cluster._undo.outermost):
+            cluster._undo.record(change)
     return job_id
 
 
@@ -143,11 +164,12 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
     __tracebackhide__ = True
     fatal, xfail, quiet = (bool(options.get(key)) for key in ("fatal", "xfail", "quiet"))
     launch = Launch.prepare(command, quiet, options)
+    launch.try_out()
     if launch.input is None:
         launch = replace(launch, command=f"{_ENDLESS_STDIN}; {launch.text}")
     process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
-    state.cluster()._events.started(launch.text, launch.user)
+    state.cluster()._session.events.started(launch.text, launch.user)
 
     def stderr() -> str:
         return process.output()[1].decode(errors="replace")

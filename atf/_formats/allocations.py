@@ -26,9 +26,8 @@ class Gres:
 
 @dataclass(frozen=True)
 class NodeAllocation:
-    """A job's share of one node."""
+    """A job's share of one node, less its CPU_IDs, which scontrol may cut short."""
 
-    cpu_ids: tuple[int, ...]
     memory_mb: int
     gres: tuple[Gres, ...]
 
@@ -45,7 +44,6 @@ def parse_allocation_groups(record: str) -> list[tuple[list[str], NodeAllocation
         (
             hostlist.expand(fields["Nodes"]),
             NodeAllocation(
-                cpu_ids=tuple(hostlist.expand_numbers(fields["CPU_IDs"])),
                 memory_mb=int(fields["Mem"]),
                 gres=parse_gres(fields["GRES"]),
             ),

@@ -1,14 +1,14 @@
 """Slurm's hostlists (``node[1-3,7]``) and number lists (``1-3,7``).
 
-python-hostlist expands and sorts. This module adds what is particular to Slurm: whitespace
-as a separator, its limits, and folding into a form that 22.05 can read.
+python-hostlist sorts. This module adds what is particular to Slurm: its order of expansion,
+whitespace as a separator, its limits, and folding into a form that 22.05 can read.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, product
 
 import hostlist as _library
 
@@ -36,7 +36,7 @@ def expand(text: str) -> list[str]:
     if _PLAIN_NAME.fullmatch(text):
         return [text]
     count(text)
-    return [name for item in _ITEM.findall(text) for name in _library.expand_part(item)]
+    return [name for item in _ITEM.findall(text) for name in _expand_item(item)]
 
 
 def count(text: str) -> int:
@@ -105,6 +105,18 @@ def compress_numbers(numbers: Iterable[int]) -> str:
     return _fold_numbers(map(str, ordered))
 
 
+def _expand_item(item: str) -> list[str]:
+    """The last bracket changes fastest. Of the others, Slurm changes the first fastest."""
+    first, *rest = _BRACKET.split(item)
+    parts = [
+        [f"{number:0{width}}{after}" for numbers, width in _ranges(body) for number in numbers]
+        for body, after in zip(rest[::2], rest[1::2], strict=True)
+    ]
+    *leading, last = parts or [[""]]
+    stems = (first + "".join(reversed(chosen)) for chosen in product(*reversed(leading)))
+    return [stem + end for stem in stems for end in last]
+
+
 def _count_item(item: str) -> int:
     if item in ("[", "]"):
         raise FormatError("its brackets are nested or do not pair up.")
@@ -112,7 +124,7 @@ def _count_item(item: str) -> int:
     for bracket in _BRACKET.finditer(item):
         ranges = _ranges(bracket[1])
         total *= sum(len(numbers) for numbers, _ in ranges)
-        length += max(width for _, width in ranges)
+        length += max(max(width, len(str(numbers[-1]))) for numbers, width in ranges)
         _check_total(total)
     if length > MAX_NAME:
         raise FormatError(f"a name is longer than {MAX_NAME} characters.")
@@ -120,7 +132,7 @@ def _count_item(item: str) -> int:
 
 
 def _ranges(body: str) -> list[tuple[range, int]]:
-    """Each range in ``1-3,07``, with the width of its widest number."""
+    """Each range in ``1-3,07``, with the width to which its numbers are padded."""
     ranges = []
     for piece in body.split(",", MAX_HOSTS):
         match = _RANGE.fullmatch(piece)
@@ -132,7 +144,7 @@ def _ranges(body: str) -> list[tuple[range, int]]:
             raise FormatError(f"the range {piece} descends. Write {high}-{low}.")
         if len(numbers) > MAX_RANGE:
             raise FormatError(f"the range {piece} is too large. The limit is {MAX_RANGE:,}.")
-        ranges.append((numbers, max(len(low), len(str(numbers[-1])))))
+        ranges.append((numbers, len(low)))
     return ranges
 
 

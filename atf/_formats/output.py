@@ -73,18 +73,18 @@ class Row(NamedTuple):
     detail: bool
 
 
-def parse_records(text: str) -> list[dict[str, str]]:
+def parse_records(text: str, key: str = _KEY) -> list[dict[str, str]]:
     """The jobs, steps, nodes, partitions or reservations in ``scontrol show``'s default form.
 
     Repeated detail lines leave their last values. A node's ``Reason`` is the text as it was
     given, and the stamp after it becomes ``ReasonSetBy`` and ``ReasonTime``.
     """
-    return [parse_record(record) for record in split_records(text)]
+    return [parse_record(record) for record in split_records(text, key)]
 
 
-def split_records(text: str) -> list[str]:
-    """The text of each record. A notice such as "No jobs in the system" holds none."""
-    first = _FIRST_FIELD.search(text)
+def split_records(text: str, key: str = _KEY) -> list[str]:
+    """The text of each record, whose first field is ``key``. What precedes them is left out."""
+    first = re.search(rf"^({key})=", text, re.ASCII | re.MULTILINE)
     if not first:
         return []
     anchors = _LAYOUTS.get(first[1], _Layout()).anchors

@@ -9,7 +9,7 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.jobs.cleanup import OurJob
+from atf._cluster.jobs.registry import OurJob
 
 pytestmark = pytest.mark.slurm(nodes=2, gres="gpu:2", cpus=4)
 
@@ -85,8 +85,7 @@ def test_a_refusal_quotes_slurm(slurm_jobs, method):
         (lambda jobs: jobs.submit(["sleep", 1]), "text or a list of strings"),
         (lambda jobs: jobs.submit("a\0b"), "NUL"),
         (lambda jobs: jobs.submit("true", options="-J 'x"), "No closing quotation"),
-        (lambda jobs: jobs.submit("true", user="nobody-here"), "as user 'nobody-here'"),
-        (lambda jobs: jobs.run("true", job_name="a", comment="b", wckey="c"), "left free"),
+        (lambda jobs: jobs.submit("true", user="nobody-here"), "no user 'nobody-here'"),
         (lambda jobs: jobs.get("1; true"), "not a job id"),
         (lambda jobs: jobs.submit("true", hold=True).wait_for("RUNING"), "nearest is 'RUNNING'"),
         (lambda jobs: jobs.submit("true", hold=True).wait_for(), "at least one state"),
@@ -235,11 +234,11 @@ def test_steps(slurm):
 
 
 def test_one_job_is_asked_for_by_id(slurm, monkeypatch):
-    job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm.run
+    job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm._queries.ask
     with monkeypatch.context() as patch:
-        patch.setattr(slurm, "run", lambda words, **kw: commands.append(words) or run(words, **kw))
+        patch.setattr(slurm._queries, "ask", lambda *words: commands.append(words) or run(*words))
         job.wait_for("PENDING")
-    assert [words[-3:] for words in commands] == [["show", "job", str(job.id)]]
+    assert [words[-3:] for words in commands] == [("show", "job", str(job.id))]
 
 
 def test_a_scope_ends_its_own_jobs_and_no_others(slurm, stranger):
@@ -247,20 +246,20 @@ def test_a_scope_ends_its_own_jobs_and_no_others(slurm, stranger):
     outer = slurm.jobs.submit("true", hold=True)
     with slurm.scope():
         slurm.jobs.get(theirs)
-        slurm.jobs._track(tracked)
+        slurm._undo.record(slurm._registry.identify(tracked))
         slurm.jobs.submit(FOREVER, job_name="two\nlines", comment="c", output="/dev/null")
         slurm.jobs.submit(FOREVER, array="1-500%1", user="root").task(1).wait_for("RUNNING")
         slurm.jobs.allocate().update(job_name="renamed")
         slurm.jobs.allocate(FOREVER).wait_for_output("started")
         slurm.jobs.start(FOREVER).wait_for_output("started")
         slurm.jobs.start(FOREVER, begin="now+1hour")
-        clients = list(slurm.jobs._clients.values())
+        clients = list(slurm._registry._clients.values())
     assert queue(slurm) == {theirs, outer.id}
     assert [client.poll() is not None for client in clients] == [True] * 4
 
 
 def test_what_is_recorded_before_sbatch_is_enough_to_find_the_job(slurm, stranger, monkeypatch):
-    def die(*_):
+    def die(*_, **__):
         raise KeyboardInterrupt
 
     theirs = stranger()
@@ -273,8 +272,8 @@ def test_what_is_recorded_before_sbatch_is_enough_to_find_the_job(slurm, strange
     assert queue(slurm) == {theirs}
 
 
-def test_another_users_job_needs_consent(slurm, monkeypatch):
-    job = slurm.jobs.submit("true", hold=True, user="root")
+def test_a_job_that_the_run_did_not_submit_needs_consent(slurm, monkeypatch):
+    job = slurm.jobs.get(slurm._backend.login.run("sbatch --parsable -H -D / --wrap true").stdout)
     with monkeypatch.context() as patch:
         patch.setattr(slurm._backend, "consent", Consent.MODIFY)
         with pytest.raises(atf.Unavailable, match="consent: disposable"):

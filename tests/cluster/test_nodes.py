@@ -159,14 +159,15 @@ def test_an_earlier_reason_does_not_hide_the_next(slurm):
 
 
 def test_consent(slurm, monkeypatch):
-    slurm.jobs.allocate(user="root", nodelist="node1").wait_for("RUNNING")
+    slurm._backend.login.run("salloc --no-shell -w node1 -J theirs", cwd="/").check()
     with monkeypatch.context() as patch:
         patch.setattr(slurm._backend, "consent", Consent.MODIFY)
-        with pytest.raises(atf.Unavailable, match="another user's job needs `consent: disposable`"):
+        with pytest.raises(atf.Unavailable, match=r"harm job \d+ of atf.*consent: disposable"):
             slurm.nodes.down("node1", "x")
         patch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             slurm.nodes.drain("node1", "x")
+    slurm.run("scancel -n theirs")
     assert slurm.nodes["node1"].reason is None
 
 

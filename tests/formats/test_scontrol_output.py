@@ -66,7 +66,7 @@ def test_allocations(captured):
     gpus = {node: share.gres_indices() for node, share in running.items()}
     assert gpus == {"n1": [0], "n2": [0], "n3": [1]}
     n3 = running["n3"]
-    assert (n3.cpu_ids, n3.memory_mb) == ((1,), 10)
+    assert n3.memory_mb == 10
     assert n3.gres == (Gres("gpu", "a100", 1, (1,)), Gres("nic", None, 2, ()))
     assert (n3.gres_indices("gpu:a100"), n3.gres_indices("gpu:t4")) == ([1], [])
     assert pending == {}

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.accounting import clients
+from atf._cluster.accounting import clients, setup
 from atf._cluster.accounting.clients import Record, Value
+from atf._cluster.accounting.progress import Progress
 from atf._cluster.accounting.undo import EntityAdded
-from atf._cluster.jobs.records import ENDED, PURGED
+from atf._cluster.jobs.records import ENDED, PURGED, read_records
 from atf._errors import UsageError
+from atf._formats.array_tasks import TaskIds
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 _JOB_ID = re.compile(r"\d+([_+]\d+)?(\.\w+)?", re.ASCII)
+_PREEMPTED = re.compile(r"^preempt=(.+)")
 
 #: Settings that would widen what is added beyond what is recorded for the undo.
 _SELECTORS = ("names", "accounts", "acct", "clusters", "users")
@@ -33,6 +36,9 @@ class Accounting:
     ``settings`` are those of ``sacctmgr add``, as in ``MaxJobs=1``, ``max_jobs=1``,
     ``QOS=["normal", "high"]`` or ``GrpTRES={"cpu": 4}``. Each ``add_`` method returns once the
     controller knows of the addition, and refuses a name that is taken.
+
+    The first call turns accounting on in a sandbox, or raises ``Unavailable`` on a cluster that
+    has none.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -53,14 +59,18 @@ class Accounting:
         """Let a user, new to the database or not, use an account. Returns the user's name."""
         __tracebackhide__ = True
         name, account = clients.name(name, "user"), clients.name(account, "account").lower()
-        words, cluster = _words(settings), self._cluster_name()
-        self._permit(f"Adding user {name} to account {account}")
+        words, action = _words(settings), f"Adding user {name} to account {account}"
+        self._permit(action)
+        cluster = self._cluster_name()
         if self.show("association", "ID", user=name, account=account, cluster=cluster):
             raise _taken(f"The association of user {name} with account {account}")
         known = self.show("user", "DefaultAccount", name=name)
         if known and (setting := clients.among(words, _OF_THE_USER)):
             raise UsageError(f"User {name} exists, so {setting} could not be undone. Leave it out.")
         default = known[0]["DefaultAccount"] if known else None
+        if not default or clients.among(words, ["defaultaccount"]):
+            # The user's jobs would come under the new association, and be held when it goes.
+            self._cluster._registry.spare_others(action, lambda job: job.user == name)
         self._add(EntityAdded("user", name, cluster, account, default), words)
         self._await_controller(
             f"Account={account} UserName={name}(", "flags=assoc", f"accounts={account}"
@@ -74,6 +84,12 @@ class Accounting:
         self._permit(f"Adding QOS {name}")
         if self.show("qos", "Name", name=name):
             raise _taken(f"QOS {name}")
+        changes = self._cluster._undo.in_force.values()
+        lists = (names for word in words for names in _PREEMPTED.findall(word.lower()))
+        victims = {qos.lstrip("+") for names in lists for qos in names.split(",")}
+        if theirs := sorted(qos for qos in victims if EntityAdded("qos", qos) not in changes):
+            action = f"Adding a QOS that preempts the site's QOS {theirs[0]}"
+            self._cluster._session.permit(Consent.DISPOSABLE, action)
         self._add(EntityAdded("qos", name), words)
         self._await_controller(f"QOS={name}(", "flags=qos", f"qos={name}")
         return name
@@ -93,12 +109,21 @@ class Accounting:
     def show(self, entity: str, /, *fields: str, **conditions: Value) -> list[Record]:
         """Fields of ``sacctmgr show``: ``show("association", "User", "MaxJobs", account="a")``."""
         __tracebackhide__ = True
+        setup.provide(self._cluster)
         return clients.show(self._cluster, entity, fields, clients.words(conditions))
 
     def records(self, job: Job | int | str, /, *fields: str) -> list[Record]:
         """What sacct has now of a job and its steps: the usual fields, and those that are named."""
         __tracebackhide__ = True
-        return clients.sacct(self._cluster, _job_id(job), [*clients.JOB_FIELDS, *fields])
+        job_id, fields = _job_id(job), (*clients.JOB_FIELDS, *fields)
+        setup.provide(self._cluster)
+        found = clients.sacct(self._cluster, job_id, fields)
+        array, _, task = job_id.partition("_")
+        if found or not task.isdecimal():
+            return found
+        # sacct does not look for a task among those that are queued together.
+        rows = clients.sacct(self._cluster, array, fields, "--allocations")
+        return [row for row in rows if int(task) in TaskIds(row["JobID"].partition("_")[2])]
 
     def wait_for(
         self,
@@ -120,27 +145,32 @@ class Accounting:
         job_id, _, step_id = name.partition(".")
         more = [fields] if isinstance(fields, str) else fields
 
-        def probe() -> list[Record]:
-            found = self.records(job_id, *more)
-            return [each for each in found if each["JobID"].partition(".")[2] == step_id]
+        def probe() -> Progress:
+            is_whole = job_id.isdecimal()
+            parts = read_records(self._cluster, int(job_id)) if is_whole and is_up() else []
+            return Progress(job_id, step_id, self.records(job_id, *more), parts)
 
-        def hopeless(found: list[Record]) -> str | None:
-            wrong = [state for state in map(clients.state, found) if state in ENDED - wanted]
+        def is_up() -> bool:
+            return bool(self._cluster.daemons._control.responsive([SLURMCTLD]))
+
+        def hopeless(seen: Progress) -> str | None:
+            wrong = [state for state in seen.states if state in ENDED - wanted]
             return f"it ended as {wrong[0]}" if wrong else None
 
         return wait_until(
             self._cluster._clock,
             probe,
-            lambda found: found and wanted.issuperset(map(clients.state, found)),
+            lambda seen: wanted.issuperset(seen.states),
             wanted=f"sacct to show {name} as {' or '.join(states) or 'ended'}",
             timeout=timeout,
-            describe=lambda found: ", ".join(sorted(set(map(clients.state, found)))) or "no record",
+            describe=lambda seen: ", ".join(seen.states),
             hopeless=hopeless,
-        )[0]
+        ).records[0]
 
     def _permit(self, action: str) -> None:
         __tracebackhide__ = True
-        self._cluster._require_consent(Consent.MODIFY, action)
+        setup.provide(self._cluster)
+        self._cluster._session.permit(Consent.MODIFY, action)
 
     def _cluster_name(self) -> str:
         config = self._cluster.config
@@ -154,10 +184,11 @@ class Accounting:
     def _await_controller(self, entry: str, *selector: str) -> None:
         """slurmdbd tells the controller in its own time, and a job that came first would fail."""
         __tracebackhide__ = True
+        ask = self._cluster._queries.ask
         if self._cluster.daemons._control.responsive([SLURMCTLD]):
             wait_until(
                 self._cluster._clock,
-                lambda: self._cluster._as_admin("scontrol", "show", "assoc_mgr", *selector).stdout,
+                lambda: ask("scontrol", "show", "assoc_mgr", *selector).check().stdout,
                 lambda listing: entry.lower() in listing.lower(),
                 wanted=f"slurmctld to learn of {entry.rstrip('( ')}",
                 describe=lambda _: "`scontrol show assoc_mgr` lacks it",

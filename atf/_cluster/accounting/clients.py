@@ -55,7 +55,7 @@ def among(settings: Sequence[str], keys: Sequence[str]) -> str | None:
 
 def sacctmgr(cluster: Cluster, *arguments: str) -> Result:
     """Run sacctmgr as an administrator, with no question asked."""
-    return cluster._as_admin("sacctmgr", "--immediate", *arguments, check=False)
+    return cluster._queries.ask("sacctmgr", "--immediate", *arguments)
 
 
 def show(
@@ -66,9 +66,10 @@ def show(
     if not fields:
         raise UsageError(f'Name the fields to show, as in show("{entity}", "Name").')
     columns = f"format={','.join(map(_keyword, fields))}"
-    result = sacctmgr(cluster, "-nP", "show", _keyword(entity), *conditions, columns).check()
+    result = sacctmgr(cluster, "-np", "show", _keyword(entity), *conditions, columns).check()
     # sacctmgr has no other delimiter, so only the last field can safely hold a bar.
-    rows = [line.split("|", len(fields) - 1) for line in result.stdout.splitlines()]
+    lines = (line[:-1] for line in result.stdout.splitlines() if line.endswith("|"))
+    rows = [line.split("|", len(fields) - 1) for line in lines]
     return [dict(zip(fields, row, strict=False)) for row in rows]
 
 
@@ -76,11 +77,10 @@ def sacct(cluster: Cluster, job: str, fields: Sequence[str], *options: str) -> l
     """The fields of a job and of each of its steps."""
     __tracebackhide__ = True
     fields = list(dict.fromkeys(map(_keyword, fields)))
-    layout = ["--noheader", "--parsable", f"--delimiter={_DELIMITER}"]
-    result = cluster._as_admin(
-        "sacct", *layout, "--allusers", f"--jobs={job}", f"--format={','.join(fields)}", *options
-    )
-    rows = [row.split(_DELIMITER) for row in result.stdout.split(f"{_DELIMITER}\n")[:-1]]
+    layout = ["--parsable", f"--delimiter={_DELIMITER}", f"--format={','.join(fields)}"]
+    result = cluster._queries.ask("sacct", *layout, "--allusers", f"--jobs={job}", *options).check()
+    # The header comes first, and takes with it whatever a site prints before.
+    rows = [row.split(_DELIMITER) for row in result.stdout.split(f"{_DELIMITER}\n")[1:-1]]
     if any(len(row) != len(fields) for row in rows):
         raise SlurmError(f"Expected {len(fields)} fields in each record, but {result}")
     return [dict(zip(fields, row, strict=True)) for row in rows]

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._cluster.accounting import clients
-from atf._cluster.undo import Change, Stage
+from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import EnvironmentFailure, SlurmError
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
+    from atf._cluster.read.queue import QueueRow
     from atf._hosts.base import Result
 
 
@@ -33,6 +34,11 @@ class EntityAdded(Change):
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[EntityAdded]) -> None:
         problems = []
+        jobs = cluster._registry.others() if cluster._session.is_shared else []
+        users = [job for job in jobs if any(change._is_used_by(job) for change in changes)]
+        if users:  # Slurm would hold or cancel them. The other additions may be their parents.
+            names = ", ".join(change.describe() for change in changes)
+            raise Disputed(f"Kept {names}, because of {users[0]}, which is not ours.", changes)
         for change in changes:
             try:
                 change._delete(cluster)
@@ -48,6 +54,11 @@ class EntityAdded(Change):
         """What tells sacctmgr that this is meant, and nothing else."""
         parts = {"name": self.name, "cluster": self.cluster, "account": self.account}
         return [f"{key}={value}" for key, value in parts.items() if value]
+
+    def _is_used_by(self, job: QueueRow) -> bool:
+        if self.entity == "user":
+            return (job.user, job.account) == (self.name, self.account)
+        return self.name in (job.qos if self.entity == "qos" else [job.account])
 
     def _delete(self, cluster: Cluster) -> None:
         itself = f"name={self.name}"

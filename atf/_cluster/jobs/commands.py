@@ -7,15 +7,17 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from textwrap import dedent
-from uuid import uuid4
 
+from atf._cluster.read.node import Node
 from atf._errors import UsageError
+from atf._formats import hostlist
 from atf._hosts.base import Command, argv
 
 #: What a keyword may stand for. ``True`` is a bare flag, and ``False`` and ``None`` are left out.
-OptionValue = str | int | float | PathLike[str] | Sequence[str | int] | None
+OptionValue = str | int | float | PathLike[str] | Node | Sequence[str | int | Node] | None
 
-LABEL = re.compile(r"atf-[0-9a-f]{16}")
+#: A longer list of tasks or nodes is folded, to fit in one argument.
+_LONGEST_LIST = 4096
 
 # The options that can carry a label, least intrusive first, and the ways to spell each.
 _CARRIERS = {
@@ -23,11 +25,6 @@ _CARRIERS = {
     "--comment": re.compile(r"--comm"),
     "--wckey": re.compile(r"--wc"),
 }
-
-
-def new_label() -> str:
-    """A name that no other submission has, by which a job is known before its id is."""
-    return f"atf-{uuid4().hex[-16:]}"
 
 
 def arguments(
@@ -48,14 +45,11 @@ def arguments(
 
 
 def labelled(label: str, words: Sequence[str]) -> list[str]:
-    """The options of srun or salloc, with the label in a field that the test leaves free."""
+    """The options of srun or salloc, with the label in any field that the test leaves free."""
     for option, spelling in _CARRIERS.items():
         if not any(map(spelling.match, words)):
             return [f"{option}={label}", *words]
-    raise UsageError(
-        f"srun and salloc need one of {', '.join(_CARRIERS)} left free, to label the job for "
-        "clean-up. Leave one out, or use submit(), which needs none of them."
-    )
+    return list(words)
 
 
 def program(command: Command) -> list[str]:
@@ -81,16 +75,21 @@ def is_whole_script(command: Command) -> bool:
     return isinstance(command, str) and command.removeprefix("\ufeff").lstrip().startswith("#!")
 
 
-def as_text(value: OptionValue) -> str:
+def as_text(value: OptionValue, key: str = "") -> str:
     """A value as Slurm's commands take it, with commas between the items of a list."""
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return ",".join(map(str, value))
-    return str(value)
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        return str(value)
+    text = ",".join(items := list(map(str, value)))
+    if len(text) > _LONGEST_LIST and key == "array" and all(map(str.isdecimal, items)):
+        return hostlist.compress_numbers(map(int, items))
+    if len(text) > _LONGEST_LIST and key in ("nodelist", "exclude", "nodes"):
+        return hostlist.fold(hostlist.expand(text))
+    return text
 
 
 def _long_options(keywords: Mapping[str, OptionValue]) -> list[str]:
     return [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f"={as_text(value)}")
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={as_text(value, name)}")
         for name, value in keywords.items()
         if value is not None and value is not False
     ]

@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent
-from atf._cluster.jobs.commands import OptionValue, arguments, as_text, new_label, program
+from atf._cluster.jobs.commands import OptionValue, arguments, as_text, program
 from atf._cluster.jobs.output import read_output
 from atf._cluster.jobs.records import ENDED, PURGED, JobRecord, merge, read_records
 from atf._cluster.jobs.steps import BackgroundStep, Step, read_steps
@@ -161,7 +160,7 @@ class Job:
         if self._current().state in ENDED:
             return []
         name = str(self._id if self._component else self)  # scontrol takes 12_3, but not 12+1.
-        return read_steps(self._cluster, name, self._user)
+        return read_steps(self._cluster._queries, name)
 
     def wait_for(
         self, *states: str, reason: Reason = None, timeout: float = DEFAULT_TIMEOUT
@@ -260,7 +259,8 @@ class Job:
         """Like ``run``, but return as soon as the step is launched."""
         __tracebackhide__ = True
         srun = self._srun(["--verbose", *arguments(options, srun_options), *program(command)])
-        client = self._cluster.jobs._spawn(new_label(), srun, self._user, env)
+        registry = self._cluster._registry
+        client = registry.spawn(registry.label(self._user), srun, self._user, env)
         return BackgroundStep(self._cluster._clock, client)
 
     def cancel(self, *, user: str | None = None) -> None:
@@ -311,7 +311,7 @@ class Job:
 
     def _refresh(self) -> list[JobRecord]:
         __tracebackhide__ = True
-        current = self._own(read_records(self._cluster, self._id, self._user))
+        current = self._own(read_records(self._cluster, self._id))
         earlier = self._records
         if self._task is not None and current:  # It may have left the record that it shared.
             earlier = [record for record in earlier if record.id == current[0].id]
@@ -383,11 +383,10 @@ class Job:
         __tracebackhide__ = True
         self._require_right()
         # After a resize, scontrol writes two scripts into its working directory.
-        self._cluster.run(command, user=user or self._user, cwd=self._cluster._backend.scratch_dir)
+        cwd = self._cluster._backend.scratch_dir
+        self._cluster._queries.ask_as(user or self._user, *command, cwd=cwd).check()
 
     def _require_right(self) -> None:
         __tracebackhide__ = True
         if not self._ours:
-            self._cluster._require_consent(
-                Consent.DISPOSABLE, f"Changing another user's job {self}"
-            )
+            self._cluster._registry.require_own("This change", [self._id])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import signal
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._cluster.jobs import commands as job_commands
-from atf._cluster.jobs.cleanup import OurJob, read_queue
-from atf._cluster.jobs.commands import OptionValue, arguments, labelled, new_label, program
+from atf._cluster.jobs.commands import OptionValue, arguments, labelled, program
 from atf._cluster.jobs.job import Job
 from atf._cluster.jobs.output import direct_output
-from atf._cluster.jobs.records import read_records
+from atf._cluster.jobs.records import JobRecord, read_records
 from atf._errors import CommandError, SlurmError, UsageError
 from atf._hosts.base import Command, Result, command_line
 from atf._wait import wait_until
@@ -24,9 +22,7 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._hosts.base import Process
 
-#: Real seconds for srun or salloc to exit when it is told to, before it is killed.
-_CLIENT_GRACE = 10
-_SUBMITTED = re.compile(r"^(\d+)(?:;\S+)?$", re.MULTILINE)
+_SUBMITTED = re.compile(r"^([1-9][0-9]{0,8})(?:;\S+)?$", re.MULTILINE)
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:_([0-9]{1,10})|\+([0-9]{1,10}))?")
 
 
@@ -54,10 +50,9 @@ class Jobs:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._clients: dict[str, Process] = {}
+        self._registry = cluster._registry
         #: The latest, from which evidence takes the output of jobs that Slurm has forgotten.
         self._handles: deque[Job] = deque(maxlen=100)
-        self._uids: dict[str | None, int] = {}
 
     def submit(
         self,
@@ -78,20 +73,24 @@ class Jobs:
         words = arguments(options, sbatch_options, components)
         # The label is the script's file name. Slurm keeps that as the job's Command, which no
         # option or update can change.
-        label = new_label()
+        label = self._label(user)
         path = self._scratch / label
         verbatim = job_commands.is_whole_script(command)
         script, output = direct_output(path, script, words, env or {}, verbatim=verbatim)
-        self._announce(label, user)
         store = ["sh", "-c", 'umask 077 && cat > "$0"', str(path)]
         self._cluster.run(store, user=user, cwd="/", input=script)
         sbatch = ["sbatch", "--parsable", *output, *words, str(path)]
         result = self._cluster.run(sbatch, user=user, cwd=self._scratch, env=env, check=False)
-        # With --wait, the exit status is the job's own.
-        if submitted := _SUBMITTED.search(result.stdout):
-            return self._handle(int(submitted[1]), user)
+        # A site's banner may have numbers too, so the job has to show the label.
+        printed = [int(number) for number in _SUBMITTED.findall(result.stdout)[-1:]]
+        records = read_records(self._cluster, printed[0]) if printed else []
+        if any(label in record.fields.get("Command", "") for record in records):
+            return self._handle(printed[0], user, records=records)
         if job := self._find(label, user):
             return job
+        # With --wait, the exit status is the job's own, and the job may have been purged.
+        if printed and not records and {"-W", "--wait"}.intersection(words) and not result.stderr:
+            return self._handle(printed[0], user)
         raise CommandError(result)
 
     def run(
@@ -108,9 +107,9 @@ class Jobs:
     ) -> JobResult:
         """Run a job to its end with srun. A failure raises ``CommandError`` if ``check`` is on."""
         __tracebackhide__ = True
-        label = new_label()
-        words = labelled(label, arguments(options, srun_options, components))
-        srun = self._spawn(label, ["srun", *words, *program(command)], user, env)
+        words, tail = arguments(options, srun_options, components), program(command)
+        label = self._label(user)
+        srun = self._registry.spawn(label, ["srun", *labelled(label, words), *tail], user, env)
         result = srun.wait(timeout)
         self._cluster._events.ran(result, user, env=env)
         if check:
@@ -158,10 +157,10 @@ class Jobs:
         if not (parts := _JOB_ID.fullmatch(str(job_id).strip())):
             raise UsageError(f"{job_id!r} is not a job id such as 12, '12_3' or '12+1'.")
         number, admin = int(parts[1]), self._cluster._backend.login.admin
-        if not (records := read_records(self._cluster, number, admin)):
+        if not (records := read_records(self._cluster, number)):
             raise SlurmError(f"The controller knows no job {number}.")
-        ours = records[0].user == self._cluster.user
-        job = Job(self._cluster, number, records, user=None if ours else admin, ours=ours)
+        user = None if records[0].user == self._cluster.user else admin
+        job = Job(self._cluster, number, records, user=user, ours=False)
         if parts[3] and int(parts[3]) >= len(job.components):
             raise UsageError(f"Job {number} has no component {parts[3]}.")
         if parts[3]:
@@ -172,39 +171,24 @@ class Jobs:
     def _scratch(self) -> Path:
         return self._cluster._backend.scratch_dir
 
-    def _track(self, job_id: int) -> None:
-        """Clean up a job that the test has just submitted in some other way."""
-        admin = self._cluster._backend.login.admin
-        for row in read_queue(self._cluster, admin, job_id=job_id)[:1]:
-            self._cluster._undo.record(row.as_ours(job_id))
+    def _label(self, user: str | None) -> str:
+        return self._registry.label(user)
 
-    def _announce(self, label: str, user: str | None) -> None:
-        """Record a submission before it is made, so that no crash can lose the job."""
-        __tracebackhide__ = True
-        self._cluster._undo.record(OurJob(self._uid(user), label))
-
-    def _uid(self, user: str | None) -> int:
-        __tracebackhide__ = True
-        if user not in self._uids:
-            result = self._cluster.run(["id", "-u"], user=user, cwd="/", check=False)
-            if not result.ok:
-                raise UsageError(f"Cannot submit jobs as user {user!r}. {result}")
-            self._uids[user] = int(result.stdout)
-        return self._uids[user]
-
-    def _handle(self, job_id: int, user: str | None, client: Process | None = None) -> Job:
-        records = read_records(self._cluster, job_id, user)
+    def _handle(
+        self,
+        job_id: int,
+        user: str | None,
+        client: Process | None = None,
+        records: Sequence[JobRecord] = (),
+    ) -> Job:
+        records = records or read_records(self._cluster, job_id)
         job = Job(self._cluster, job_id, records, user=user, ours=True, client=client)
         self._handles.append(job)
         return job
 
     def _find(self, label: str, user: str | None, client: Process | None = None) -> Job | None:
-        for row in read_queue(self._cluster, user, uids=[self._uid(user)]):
-            if label in row.labels:
-                # A test may yet overwrite the field that holds the label.
-                self._cluster._undo.record(row.as_ours(row.group))
-                return self._handle(row.group, user, client)
-        return None
+        job_id = self._registry.find(label, user)
+        return None if job_id is None else self._handle(job_id, user, client)
 
     def _background(
         self,
@@ -215,9 +199,9 @@ class Jobs:
         env: Mapping[str, str] | None,
     ) -> Job:
         __tracebackhide__ = True
-        label = new_label()
+        label = self._label(user)
         line = [name, *labelled(label, words), *command]
-        client = self._spawn(label, line, user, env)
+        client = self._registry.spawn(label, line, user, env)
         self._cluster._events.started(command_line(line), user)
         _, job = wait_until(
             self._cluster._clock,
@@ -229,18 +213,3 @@ class Jobs:
         if job is None:
             raise CommandError(client.wait())
         return job
-
-    def _spawn(
-        self, label: str, command: Command, user: str | None, env: Mapping[str, str] | None
-    ) -> Process:
-        self._announce(label, user)
-        login = self._cluster._backend.login
-        self._clients[label] = login.spawn(command, user=user, cwd=self._scratch, env=env)
-        return self._clients[label]
-
-    def _end_clients(self, labels: Iterable[str]) -> None:
-        clients = [self._clients.pop(label) for label in labels if label in self._clients]
-        for client in clients:
-            client.signal(signal.SIGTERM)
-        for client in clients:
-            client.wait(_CLIENT_GRACE)

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
+from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -26,6 +27,8 @@ _KEPT = ".kept.out"  # We asked for appending, and ``Job.output`` shows the late
 _APPENDED = ".appended.out"  # The test asked for it.
 #: Beside the output. Each line has a restart count, and the offset at which that run began.
 _STARTS = ".starts"
+#: What slurmd takes for the index of a job that is no array, and how far it pads a number.
+_NO_TASK, _WIDEST = 0xFFFFFFFE, 10
 
 _NOTE_START = (
     '[ -z "${{SLURM_RESTART_COUNT-}}" ] || '
@@ -89,14 +92,44 @@ def read_output(cluster: Cluster, record: JobRecord) -> str:
         return ""
     if record.run and _suffix(record) == _KEPT:
         return read_run(cluster, record, node, record.run)
-    spellings = [node]
-    if "%N" in name:  # scontrol leaves it as it is, and 22.05 takes it for the host's name.
-        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
-    for spelling in spellings:
-        path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", spelling))
-        if content := _read(cluster, node, path):
+    if _suffix(record) in (_PLAIN, _KEPT, _APPENDED):
+        return (_read(cluster, node, PurePosixPath(name)) or b"").decode(errors="replace")
+    for path in _possible_paths(cluster, record, node, name):
+        if (content := _read(cluster, node, path)) is not None:
             return content.decode(errors="replace")
+    if record.state == "COMPLETED":
+        raise EnvironmentFailure(f"Job {record.id} has run, but {node} lacks its output {name}.")
     return ""
+
+
+def _possible_paths(
+    cluster: Cluster, record: JobRecord, node: str, shown: str
+) -> Iterator[PurePosixPath]:
+    """scontrol fills in only some of a name's symbols, which ones depending on its version."""
+    given = [row.output for row in cluster._queries.queue(ids=[record.id]) if row.id == record.id]
+    spellings = [node]
+    if re.search(r"%\d*N", shown):  # 22.05 takes it for the host's name.
+        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
+    patterns = filter(None, (*given, shown))
+    names = [_filled_in(pattern, record, host) for pattern in patterns for host in spellings]
+    return (PurePosixPath(record.fields["WorkDir"], n) for n in dict.fromkeys([*names, shown]))
+
+
+def _filled_in(pattern: str, record: JobRecord, host: str) -> str:
+    """A batch script's file name, by the rules of "filename pattern" in sbatch(1)."""
+    if "\\" in pattern:
+        return re.sub(r"\\(\\?)", r"\1", pattern)
+    task = next(iter(record.task_ids), _NO_TASK)
+    numbers = {"j": record.id, "J": record.id, "n": 0, "t": 0, "r": record.run}
+    numbers |= {"A": int(record.value("ArrayJobId") or record.id), "a": task, "b": task % 10}
+    texts = {"%": "%", "s": "batch", "N": host, "u": record.user, "x": record.fields["JobName"]}
+
+    def value(symbol: re.Match[str]) -> str:
+        if symbol[2] in numbers:
+            return str(numbers[symbol[2]]).zfill(min(int(symbol[1] or 0), _WIDEST))
+        return texts.get(symbol[2], symbol[0])
+
+    return re.sub(r"%(\d*)(.)", value, pattern)
 
 
 def read_run(cluster: Cluster, record: JobRecord, node: str, run: int) -> str:
@@ -104,8 +137,8 @@ def read_run(cluster: Cluster, record: JobRecord, node: str, run: int) -> str:
     __tracebackhide__ = True
     name = record.fields["StdOut"]
     # In this order, a run that begins in between cannot be taken for more of the one before.
-    content = _read(cluster, node, PurePosixPath(name))
-    notes = _read(cluster, node, PurePosixPath(name + _STARTS))
+    content = _read(cluster, node, PurePosixPath(name)) or b""
+    notes = _read(cluster, node, PurePosixPath(name + _STARTS)) or b""
     starts = {0: 0} | {int(n): int(at) for n, at in re.findall(rb"(\d+) +(\d+)\n", notes)}
     if run not in starts:  # Its script has not begun.
         return ""
@@ -117,8 +150,8 @@ def _suffix(record: JobRecord) -> str:
     return record.fields.get("StdOut", "").removeprefix(f"{record.value('Command')}-{record.id}")
 
 
-def _read(cluster: Cluster, node: str, path: PurePosixPath) -> bytes:
+def _read(cluster: Cluster, node: str, path: PurePosixPath) -> bytes | None:
     __tracebackhide__ = True
     with suppress(FileNotFoundError):  # The script may be about to start.
         return cluster._backend.host_with(path, Daemon("slurmd", node)).read(path)
-    return b""
+    return None

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from atf._cluster.read.queue import ENDED as ENDED
+from atf._cluster.read.queue import PURGED as PURGED
 from atf._formats import hostlist
 from atf._formats.allocations import NodeAllocation, parse_job_allocations
-from atf._formats.output import parse_record, split_records
+from atf._formats.array_tasks import TaskIds
+from atf._formats.output import parse_record
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
-#: Our own name for the state of a job that the controller no longer knows.
-PURGED = "PURGED"
-#: What the clients say then.
-UNKNOWN_JOB = "Invalid job id"
-ENDED = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
-    | {"PREEMPTED", "TIMEOUT", PURGED}
-)
 _QUEUED = frozenset(
     {"PENDING", "EXPEDITING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
     | {"SPECIAL_EXIT"}
@@ -67,11 +63,9 @@ class JobRecord:
     def batch_host(self) -> str | None:
         return self.value("BatchHost") if self.nodes else None
 
-    @property
-    def task_ids(self) -> list[int]:
-        """The array indices, from text such as ``1,3-4``, or ``0-8:2%3`` with a step and limit."""
-        indices, _, step = self.fields.get("ArrayTaskId", "").partition("%")[0].partition(":")
-        return hostlist.expand_numbers(indices)[:: int(step or 1)]
+    @cached_property
+    def task_ids(self) -> TaskIds:
+        return TaskIds(self.fields.get("ArrayTaskId", ""))
 
     @property
     def restarts(self) -> int:
@@ -108,15 +102,10 @@ class JobRecord:
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
-def read_records(cluster: Cluster, job_id: int, user: str | None) -> list[JobRecord]:
+def read_records(cluster: Cluster, job_id: int) -> list[JobRecord]:
     """The records under one id, which are none if the controller does not know it."""
     __tracebackhide__ = True
-    command = ["scontrol", "--all", "--details", "show", "job", str(job_id)]
-    # Without the variable, a long list of array tasks is cut short.
-    result = cluster.run(command, user=user, cwd="/", env={"SLURM_BITSTR_LEN": "0"}, check=False)
-    if not result.ok and UNKNOWN_JOB in result.stderr:
-        return []
-    texts = split_records(result.check().stdout)
+    texts = cluster._queries.texts("job", job_id)
     records = [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
     for record in records:
         cluster._events.saw("job", record.id, record.state, record.reason)
@@ -133,7 +122,7 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
             merged[record.id] = record if record.first_sight else _remember(record, record)
         elif _is_same_job(before, record):
             merged[record.id] = _remember(before, replace(record, shares=_shares(before, record)))
-    return sorted(merged.values(), key=lambda record: (record.task_ids[:1], record.id))
+    return sorted(merged.values(), key=lambda record: (next(iter(record.task_ids), -1), record.id))
 
 
 def _remember(before: JobRecord, now: JobRecord) -> JobRecord:

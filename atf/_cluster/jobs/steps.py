@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING
 
 from atf._errors import CommandError
 from atf._formats import hostlist
-from atf._formats.output import parse_records
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 if TYPE_CHECKING:
     from atf._clock import Clock
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.read.queries import Queries
     from atf._hosts.base import Process, Result
 
 _LAUNCHED = re.compile(rb"^srun: launching (?:StepId=)?(\S+) on host", re.MULTILINE)
-_NO_STEPS = re.compile(r"Invalid job id|not found")
 
 
 @dataclass(frozen=True)
@@ -80,16 +78,12 @@ class BackgroundStep:
         return f"<BackgroundStep {self.id}>"
 
 
-def read_steps(cluster: Cluster, job: str, user: str | None) -> list[Step]:
+def read_steps(queries: Queries, job: str) -> list[Step]:
     """The steps that have not ended."""
     __tracebackhide__ = True
-    command = ["scontrol", "--all", "show", "step", job]
-    result = cluster.run(command, user=user, cwd="/", check=False)
-    if not result.ok and _NO_STEPS.search(result.stdout + result.stderr):
-        return []
     return [
         Step(fields["StepId"], fields["Name"], fields["State"], _nodes(fields), fields)
-        for fields in parse_records(result.check().stdout)
+        for fields in queries.show("step", job)
     ]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -11,9 +10,9 @@ from atf._cluster.logs import rotation as logs_rotation
 from atf._cluster.logs.bookmark import MAX_TEXT, Bookmark, Pattern, compiled, shortened
 from atf._cluster.logs.files import LogFiles
 from atf._cluster.logs.follow import Follower
+from atf._cluster.read.node import Node, name_of
 from atf._cluster.scripts import run_script
 from atf._errors import AtfError, Unavailable, UsageError
-from atf._formats import hostlist
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -40,7 +39,7 @@ class Logs:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def bookmark(self, program: str = "slurmctld", node: str | None = None) -> Bookmark:
+    def bookmark(self, program: str = "slurmctld", node: str | Node | None = None) -> Bookmark:
         """Mark the present end of a log, which need not exist yet."""
         __tracebackhide__ = True
         daemon = _daemon(program, node)
@@ -48,13 +47,13 @@ class Logs:
         files = LogFiles(self._cluster._backend.host_of(daemon), path)
         return Bookmark(daemon, Follower(files), self._cluster._clock)
 
-    def path(self, program: str = "slurmctld", node: str | None = None) -> Path:
+    def path(self, program: str = "slurmctld", node: str | Node | None = None) -> Path:
         """The log file, on the daemon's own host. ``Unavailable`` if none is configured."""
         __tracebackhide__ = True
         return self._path(_daemon(program, node))
 
     def tail(
-        self, program: str = "slurmctld", node: str | None = None, lines: int = 20
+        self, program: str = "slurmctld", node: str | Node | None = None, lines: int = 20
     ) -> list[str]:
         """The last lines of the current log file, from within its last 16 MiB."""
         __tracebackhide__ = True
@@ -65,7 +64,7 @@ class Logs:
     def rotate(
         self,
         program: str = "slurmctld",
-        node: str | None = None,
+        node: str | Node | None = None,
         *,
         how: Literal["rename", "copytruncate"] = "rename",
     ) -> Path:
@@ -111,19 +110,9 @@ class Logs:
             )
         if not daemon.node:
             return Path(template)
-        self._require_node(daemon.node, config.nodes())
+        self._cluster._queries.node_name(daemon.node)
         # slurmd replaces only the first %h and the first %n.
         return Path(self._on_host(template, daemon).replace("%n", daemon.node, 1))
-
-    def _require_node(self, node: str, configured: Collection[str]) -> None:
-        __tracebackhide__ = True
-        if node in configured:
-            return
-        # A dynamic node is known only to the controller.
-        shown = self._cluster.run(["scontrol", "-a", "show", "node", node], check=False).stdout
-        if not shown.startswith(f"NodeName={node} "):
-            known = hostlist.compress(configured) or "none"
-            raise UsageError(f"The cluster has no node {node!r}. slurm.conf has: {known}.")
 
     def _on_host(self, template: str, daemon: Daemon) -> str:
         """Fill in ``%h``, for which slurmd takes its machine's short name and not NodeHostname."""
@@ -144,12 +133,14 @@ class Logs:
         return [daemon, *(other for other in others if host_of(other) is host_of(daemon))]
 
 
-def _daemon(program: str, node: str | None) -> Daemon:
+def _daemon(program: str, node: str | Node | None) -> Daemon:
     __tracebackhide__ = True
     if program not in _SETTINGS:
         raise UsageError(f"There is no log of {program!r}. Choose from: {', '.join(_SETTINGS)}.")
-    if program == "slurmd" and not (node and isinstance(node, str)):
+    if program == "slurmd" and not (node and isinstance(node, str | Node)):
         raise UsageError('Each node has a slurmd. Name one, as in ("slurmd", "node1").')
     if program != "slurmd" and node is not None:
-        raise UsageError(f'{program} has no node. For a node\'s log, pass ("slurmd", {node!r}).')
-    return Daemon(program, node or "")
+        raise UsageError(
+            f'{program} has no node. For a node\'s log, pass ("slurmd", {str(node)!r}).'
+        )
+    return Daemon(program, "" if node is None else name_of(node))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 
+from atf._cluster.read.node import unknown as unknown
 from atf._errors import UsageError
 from atf._formats.node_state import BASE_STATES, FLAGS
 
@@ -81,13 +81,6 @@ def known_state(name: object, valid: Collection[str], kind: str) -> str:
     if state not in valid:
         raise unknown(f"{kind} state", state, sorted(valid))
     return state
-
-
-def unknown(kind: str, name: str, valid: Collection[str]) -> UsageError:
-    """The error for a name that is not one of ``valid``."""
-    nearest = get_close_matches(name, valid, n=1, cutoff=0)
-    hint = f" The nearest is {nearest[0]!r}." if nearest else ""
-    return UsageError(f"There is no {kind} {name!r}.{hint}")
 
 
 def _parse(states: States) -> list[list[str]]:

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
-from atf._cluster.nodes.conditions import Condition, Reason, States, unknown
+from atf._cluster.nodes.conditions import Condition, Reason, States
+from atf._cluster.read.node import Node as Node
+from atf._cluster.read.node import NodeSet as NodeSet
+from atf._cluster.read.node import name_of, names_of, node_from, unknown
+from atf._cluster.read.queries import host_batches
 from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import CommandError, UsageError
 from atf._formats import hostlist
-from atf._formats.node_state import parse_node_state
 from atf._formats.output import parse_records
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Result
 
-#: The states that take a node out of service, and that ``State=RESUME`` clears.
-_OUT_OF_SERVICE = ("DOWN", "DRAIN", "FAIL")
 #: Without accounting, 24.11 keeps the reason of a resumed node, and then drops that of its next
 #: drain, such as "Epilog error". It overwrites only a reason that starts with these two words.
 _VOID_REASON = "Not responding (void: the node was resumed)"
@@ -29,69 +29,30 @@ _RETURN_TIMEOUT = 10
 _KINDS_SHOWN = 6
 
 
-@dataclass(frozen=True)
-class Node:
-    """A node as the controller saw it at one moment."""
-
-    name: str
-    #: The base state, such as ``IDLE``, ``MIXED`` or ``DOWN``.
-    state: str
-    #: Such as ``DRAIN`` and ``COMPLETING``, named as in Slurm's JSON.
-    flags: frozenset[str]
-    #: Why it is out of service, without the user and time that Slurm appends.
-    reason: str | None
-    #: The fields of ``scontrol show node``.
-    record: Mapping[str, str] = field(repr=False, compare=False)
-
-    @property
-    def _states(self) -> set[str]:
-        return {self.state, *self.flags}
-
-    @property
-    def _full_state(self) -> str:
-        return "+".join([self.state, *sorted(self.flags)])
-
-    @property
-    def _outage(self) -> tuple[str, ...]:
-        return tuple(state for state in _OUT_OF_SERVICE if state in self._states)
-
-    @property
-    def _awaited(self) -> bool:
-        """Any answer clears NOT_RESPONDING, but only a registration brings the BootTime back."""
-        forgotten = self.record.get("BootTime") == "None" != self.record.get("SlurmdStartTime")
-        return forgotten or "NOT_RESPONDING" in self.flags
-
-
-#: A hostlist such as ``"node[1-4]"``, a node, or several of either.
-NodeSet = str | Node | Iterable[str | Node]
-
-
 class Nodes:
     """The cluster's nodes. Every look-up asks the controller afresh."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._queries = cluster._queries
         self._reasons_given: set[str] = set()
 
     @property
     def names(self) -> list[str]:
         """Every node's name, in Slurm's order."""
-        return [node.name for node in self]
+        return self._queries.all_node_names()
 
-    def __getitem__(self, name: str) -> Node:
-        __tracebackhide__ = True
-        if len(names := _names(name)) > 1:
-            raise UsageError(f"{name!r} names {len(names)} nodes. Look them up one at a time.")
-        return self._read(names)[0]
+    def __getitem__(self, name: str | Node) -> Node:
+        return self._read([name_of(name)])[0]
 
     def __iter__(self) -> Iterator[Node]:
-        return iter(self._seen(self._show().check()))
+        return iter(self._queries.nodes())
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __contains__(self, name: object) -> bool:
-        return (name.name if isinstance(name, Node) else name) in self.names
+        return str(name) in self.names
 
     def wait_for(
         self,
@@ -112,7 +73,7 @@ class Nodes:
             nodes.wait_for(job.nodes, "DRAIN", reason="Epilog error")
         """
         __tracebackhide__ = True
-        names, condition = _names(nodes), Condition.of(any_of, all_of, exactly, none_of, reason)
+        names, condition = names_of(nodes), Condition.of(any_of, all_of, exactly, none_of, reason)
         return wait_until(
             self._cluster._clock,
             lambda: self._read(names),
@@ -135,7 +96,7 @@ class Nodes:
     ) -> None:
         """Raise ``WaitError`` unless the nodes meet the conditions from now until time is up."""
         __tracebackhide__ = True
-        names, condition = _names(nodes), Condition.of(any_of, all_of, exactly, none_of, reason)
+        names, condition = names_of(nodes), Condition.of(any_of, all_of, exactly, none_of, reason)
         hold(
             self._cluster._clock,
             lambda: self._read(names),
@@ -148,12 +109,12 @@ class Nodes:
     def drain(self, nodes: NodeSet, reason: str) -> None:
         """Keep new jobs off the nodes until the scope ends."""
         __tracebackhide__ = True
-        self._take_out(_names(nodes), "DRAIN", reason)
+        self._take_out(names_of(nodes), "DRAIN", reason)
 
     def down(self, nodes: NodeSet, reason: str) -> None:
         """Set the nodes DOWN until the scope ends, which ends or requeues the jobs on them."""
         __tracebackhide__ = True
-        self._take_out(_names(nodes), "DOWN", reason)
+        self._take_out(names_of(nodes), "DOWN", reason)
 
     def resume(self, nodes: NodeSet) -> None:
         """Return to service those of the nodes that are drained, down or failing.
@@ -162,7 +123,8 @@ class Nodes:
         """
         __tracebackhide__ = True
         self._cluster._require_consent(Consent.MODIFY, "Resuming a node")
-        out = [node for node in self._read(_names(nodes)) if node._outage]
+        out = [node for node in self._read(names_of(nodes)) if node._outage]
+        self._spare_plans(out)
         self._remember(out)
         self._resume([node.name for node in out])
         self._await_return(out)
@@ -174,9 +136,8 @@ class Nodes:
         except CommandError:  # Slurm refuses a node that has just come back by itself.
             if any(node._outage for node in self._read(names)):
                 raise
-        if stale := names and [node.name for node in self._read(names) if "Reason" in node.record]:
-            where = f"NodeName={hostlist.compress(stale)}"
-            self._cluster._as_admin("scontrol", "update", where, f"Reason={_VOID_REASON}")
+        stale = [node.name for node in self._read(names) if "Reason" in node.record]
+        self._update(stale, "", _VOID_REASON)
 
     def _await_return(self, resumed: Iterable[Node]) -> None:
         """Slurm asks a resumed node to register anew. A dead one never will."""
@@ -191,16 +152,27 @@ class Nodes:
             raise UsageError(f"Slurm needs a reason to set a node to {state}.")
         self._cluster._require_consent(Consent.MODIFY, f"Setting a node to {state}")
         nodes = self._read(names)
-        if state == "DOWN" and self._job_owners(names) - {self._cluster.user}:
-            self._cluster._require_consent(Consent.DISPOSABLE, "Ending another user's job")
+        self._spare_plans(nodes)
+        if state == "DOWN":
+            self._cluster._registry.spare_others(
+                f"Setting {hostlist.compress(names)} to DOWN",
+                lambda job: not set(names).isdisjoint(job.nodes),
+            )
         self._remember(nodes, reason)
         self._reasons_given.add(reason)
         self._update(names, state, reason)
 
     def _job_owners(self, names: Sequence[str]) -> set[str]:
-        where = f"--nodelist={hostlist.compress(names)}"
-        squeue = self._cluster._as_admin("squeue", "--all", "--noheader", "--format=%u", where)
-        return set(squeue.stdout.split())
+        return {row.user for row in self._queries.queue(active=True) if set(names) & {*row.nodes}}
+
+    def _spare_plans(self, nodes: Iterable[Node]) -> None:
+        """A resume, now or as the undo, drops what an administrator has planned for a node."""
+        for node in nodes:
+            reboots = any(flag.startswith("REBOOT") for flag in node.flags)
+            if reboots or node.record.get("ResumeAfterTime", "None") != "None":
+                plan = "reboot" if reboots else "ResumeAfter"
+                action = f"Changing the state of {node}, which would lose its {plan},"
+                self._cluster._session.permit(Consent.DISPOSABLE, action)
 
     def _remember(self, nodes: Sequence[Node], new_reason: str = "") -> None:
         # A test that makes Slurm drain a node, and resumes it, does not want the drain back.
@@ -208,47 +180,38 @@ class Nodes:
             node for node in nodes if node._outage and node.reason not in self._reasons_given
         }
         began = self._scope_began() if foreign else ""
-        changes = []
+        changes, session = [], self._cluster._session
         for node in nodes:
             recent = node in foreign and node.record.get("ReasonTime", "") >= began
+            recent &= not session.is_shared or session.history.explains_reason(node.reason)
+            if "DOWN" in node._outage and node in foreign and not (recent or new_reason):
+                # Other people's jobs would start there, and the undo would end them.
+                session.permit(Consent.DISPOSABLE, f"Resuming {node}, which we did not set DOWN,")
             outage, reason = ((), "") if recent else (node._outage, node.reason or "")
             changes.append(NodeWas(node.name, outage, reason, new_reason))
         self._cluster._undo.record(*changes)
 
     def _scope_began(self) -> str:
         """When the current scope began, as scontrol would print it."""
-        now = self._cluster.run(["date", "+%FT%T.%6N"], cwd="/").stdout.strip()
+        now = self._queries.ask("date", "+%FT%T.%6N").check().stdout.strip()
         # In this order, a slow command cannot put the beginning after the scope's first drain.
         age = timedelta(seconds=self._cluster._clock.now() - self._cluster._undo.current.began)
         return (datetime.fromisoformat(now) - age).isoformat(timespec="seconds")
 
     def _update(self, names: Sequence[str], state: str, reason: str = "") -> None:
         __tracebackhide__ = True
-        if names:
-            fields = [f"NodeName={hostlist.compress(names)}", f"State={state}"]
-            # scontrol strips one quote from each end, so a reason keeps its own only inside ours.
-            fields += [f'Reason="{reason}"'] if reason else []
-            self._cluster._as_admin("scontrol", "update", *fields)
-
-    def _show(self, *names: str) -> Result:
-        command = ["scontrol", "--all", "--future", "show", "node", *names]
-        return self._cluster.run(command, cwd="/", check=False)
-
-    def _seen(self, shown: Result) -> list[Node]:
-        nodes = _parse(shown.stdout)
-        for node in nodes:
-            self._cluster._events.saw("node", node.name, node._full_state, node.reason)
-        return nodes
+        # scontrol strips one quote from each end, so a reason keeps its own only inside ours.
+        fields = [f"State={state}"] * bool(state) + [f'Reason="{reason}"'] * bool(reason)
+        for some in host_batches(names):
+            self._queries.ask("scontrol", "update", f"NodeName={some}", *fields).check()
 
     def _read(self, names: Sequence[str]) -> list[Node]:
-        __tracebackhide__ = True
-        result = self._show(hostlist.compress(names))
-        found = {node.name: node for node in self._seen(result)}
-        if missing := [name for name in names if name not in found]:
-            if "not found" not in result.stdout:
-                result.check()
-            raise unknown("node", missing[0], self.names)
-        return [found[name] for name in names]
+        nodes = self._queries.nodes(names) if names else []
+        if len(nodes) < len(names):  # scontrol stops at the first name that it does not know.
+            valid = self.names
+            missing = next((name for name in names if name not in valid), names[len(nodes)])
+            raise unknown("node", missing, valid)
+        return nodes
 
 
 @dataclass(frozen=True)
@@ -297,7 +260,13 @@ class NodeWas(Change):
         cls._take_out_again(cluster, out, "DRAIN")
         cls._take_out_again(cluster, out, "FAIL")
         cluster.nodes._await_return(resumed)
-        cls._take_out_again(cluster, out, "DOWN")
+        down = [was for was in out if "DOWN" in was.outage]
+        jobs = cluster._registry.others() if down and cluster._session.is_shared else []
+        busy = {name for job in jobs for name in job.nodes}
+        cls._take_out_again(cluster, [was for was in down if was.name not in busy], "DOWN")
+        for was in down:
+            if was.name in busy:  # DOWN would end someone else's job.
+                cluster.nodes._update([was.name], "DRAIN", was.reason or "unknown")
 
     @staticmethod
     def _take_out_again(cluster: Cluster, changes: Iterable[NodeWas], state: str) -> None:
@@ -329,19 +298,7 @@ def _all_meet(condition: Condition, nodes: Iterable[Node]) -> bool:
 
 
 def _parse(text: str) -> list[Node]:
-    nodes = []
-    for fields in parse_records(text):
-        state, flags = parse_node_state(fields["State"])
-        # A node in service may still show the reason for its last outage: see _VOID_REASON.
-        applies = any(name.startswith((*_OUT_OF_SERVICE, "REBOOT")) for name in (state, *flags))
-        reason = (applies and fields.get("Reason")) or None
-        nodes.append(Node(fields["NodeName"], state, frozenset(flags), reason, fields))
-    return nodes
+    return [node_from(fields) for fields in parse_records(text, "NodeName")]
 
 
-def _names(nodes: NodeSet) -> list[str]:
-    items = [nodes] if isinstance(nodes, str | Node) else nodes or ()
-    lists = (item.name if isinstance(item, Node) else item for item in items)
-    if names := [name for text in lists for name in hostlist.expand(text)]:
-        return list(dict.fromkeys(names))
-    raise UsageError(f"{nodes!r} names no node. A job has none until it starts.")
+_names = names_of

@@ -1,0 +1,1 @@
+"""Reading a cluster. Nothing here changes Slurm."""

@@ -1,0 +1,212 @@
+"""``Queries``: the one way in which we ask Slurm anything."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from atf._backends.base import SLURMCTLD
+from atf._cluster.read.node import Node, NodeSet, name_of, names_of, node_from, unknown
+from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
+from atf._errors import CommandError, Unavailable
+from atf._formats import hostlist
+from atf._formats.output import parse_record, split_records
+from atf._hosts.base import Host, Result, StrPath, command_line
+from atf._hosts.local import LocalHost
+
+if TYPE_CHECKING:
+    from atf._cluster.core.session import Session
+    from atf._formats.config import ConfigFile
+
+Kind = Literal["job", "step", "node", "partition", "reservation"]
+_FIRST_KEYS = {
+    "job": "JobId",
+    "step": "StepId",
+    "node": "NodeName",
+    "partition": "PartitionName",
+    "reservation": "ReservationName",
+}
+
+#: These lead to the cluster, or say how its times are printed. They stay as we found them.
+_PINNED = (
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET", "SLURM_SACK_KEY"),
+    *("SLURM_SACK_JWKS", "LD_LIBRARY_PATH", "TZ"),
+)
+# Arguments: NAME=value to set and NAME= to remove, and then the client.
+_ISOLATE = f"""
+unset "${{!SACCT@}}" "${{!SCANCEL_@}}" "${{!SCONTROL_@}}" "${{!SINFO_@}}" "${{!SQUEUE_@}}"
+for v in "${{!SLURM@}}"; do case $v in {"|".join(_PINNED)}) ;; *) unset "$v" ;; esac; done
+while [[ $1 == [A-Z]*=* ]]; do [ "${{1#*=}}" ] && export "$1" || unset "${{1%=}}"; shift; done
+exec "$@"
+"""
+#: Linux allows 128 KiB in one argument, and a remote shell may quote a whole command into one.
+_LONGEST_ARGUMENT = 32 << 10
+_MOST_IDS = 1000
+_NOT_FOUND = re.compile(r"Invalid job id|^\w+ .*not found", re.MULTILINE)
+_DENIED = "Access/permission denied"
+
+
+class Queries:
+    """Runs Slurm's clients where no test's variable reaches them, as the user who sees the most.
+
+    That is root if we can become root, and otherwise the test user. ``config`` reads slurm.conf.
+    """
+
+    def __init__(self, session: Session, config: Callable[[], ConfigFile]) -> None:
+        self._session = session
+        self._backend = session.backend
+        self._config = config
+        self._found = {name: os.environ.get(name, "") for name in (*_PINNED, "PATH")}
+
+    def ask(
+        self, *words: str, env: Mapping[str, str] | None = None, timeout: float | None = 60
+    ) -> Result:
+        """Run a client to its end, whatever its status."""
+        return self.ask_as(self._backend.login.admin, *words, env=env, timeout=timeout)
+
+    def ask_as(
+        self,
+        user: str | None,
+        *words: str,
+        cwd: StrPath = "/",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = 60,
+    ) -> Result:
+        """As ``ask``, where it matters who asks."""
+        self._session.announce(words)
+        process = self._backend.login.spawn(self.isolated(words, env), user=user, cwd=cwd)
+        result = replace(process.wait(timeout), command=command_line(words))
+        self._session.events.ran(result, user)
+        self._session.explain(result, host=None, user=user, cwd=cwd)
+        return result
+
+    def isolated(self, words: Sequence[str], env: Mapping[str, str] | None = None) -> list[str]:
+        """A command that runs a client on the login host with its default options and formats."""
+        # Without this, a long list of array tasks is cut short.
+        variables = {"SLURM_BITSTR_LEN": "0", **self._changed_since(), **(env or {})}
+        settings = (f"{name}={value}" for name, value in variables.items())
+        return ["/bin/bash", "--norc", "-pc", _ISOLATE, "atf", *settings, *words]
+
+    def show(self, kind: Kind, name: object = None) -> list[dict[str, str]]:
+        """The fields of each record of ``scontrol show``. An unknown name has none."""
+        return [parse_record(text) for text in self.texts(kind, name)]
+
+    def texts(self, kind: Kind, name: object = None) -> list[str]:
+        """As ``show``, but each record's text. ``Unavailable`` if the site hides them from us."""
+        options = {"job": ["--details"], "node": ["--future"]}.get(kind, [])
+        which = [] if name is None else [str(name)]
+        result = despite_hidden_nodes(self.ask("scontrol", "-a", *options, "show", kind, *which))
+        texts = split_records(result.stdout, _FIRST_KEYS[kind])
+        said = result.stdout + result.stderr
+        if result.ok or (which and not result.timed_out and _NOT_FOUND.search(said)):
+            return texts
+        raise self._hidden(f"{kind}s") if _DENIED in said else CommandError(result)
+
+    def queue(
+        self, *, ids: Iterable[object] = (), uids: Iterable[int] = (), active: bool = False
+    ) -> list[QueueRow]:
+        """The jobs with these ids, of these users, or all. With ``active``, none that has ended."""
+        command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={FORMAT}"]
+        command += [f"--user={users}"] if (users := ",".join(map(str, uids))) else []
+        rows = []
+        for choice in [[f"--jobs={','.join(some)}"] for some in id_batches(ids)] or [[]]:
+            result = self.ask(*command, *choice, env={"SLURM_TIME_FORMAT": "%s"})
+            if not _NOT_FOUND.search(result.stderr):
+                rows += parse_queue(result.check().stdout)
+        return [row for row in rows if row.is_active or not active]
+
+    def require_all_jobs(self) -> None:
+        """Raise ``Unavailable`` if ``queue`` may lack other people's jobs."""
+        if self._backend.login.admin is None:
+            config, user = self._config(), self._backend.test_user
+            is_hidden = "job" in config.get("PrivateData", "").lower()
+            if is_hidden and user not in ("root", config.get("SlurmUser")):
+                raise self._hidden("jobs")
+
+    def nodes(self, names: Sequence[str] = ()) -> list[Node]:
+        """All nodes in Slurm's order, or those of these that the controller knows."""
+        lists = list(host_batches(names))
+        nodes = [node_from(f) for f in self.show("node", lists[0] if len(lists) == 1 else None)]
+        if names:
+            found = {node.name: node for node in nodes}
+            nodes = [found[name] for name in names if name in found]
+        for node in nodes:
+            self._session.events.saw("node", node.name, node._full_state, node.reason)
+        return nodes
+
+    def all_node_names(self) -> list[str]:
+        """The controller's nodes, or those of slurm.conf if the site hides them from us."""
+        try:
+            return [node.name for node in self.nodes()]
+        except Unavailable:
+            return list(self._config().nodes())
+
+    def node_names(self, nodes: NodeSet, *, also: Sequence[str] = ()) -> list[str]:
+        """The names, each of which is a node's or one of ``also``. Raises ``UsageError`` if not.
+
+        Only a dynamic node whose slurmd we cannot see takes a controller that answers.
+        """
+        names, config = names_of(nodes), self._config()
+        valid = {*config.nodes(), *also}
+        if not valid.issuperset(names):
+            valid.update(daemon.node for daemon in self._backend.running_slurmds() or ())
+        if not valid.issuperset(names) and (config.get("MaxNodeCount") or not config.nodes()):
+            valid.update(self.all_node_names())
+        for name in names:
+            if name not in valid:
+                raise unknown("host" if also else "node", name, valid)
+        return names
+
+    def node_name(self, node: NodeSet) -> str:
+        """As ``node_names``, for exactly one."""
+        return self.node_names(name_of(node))[0]
+
+    def host(self, name: str | Node | None) -> Host:
+        """The host of a node, of ``"controller"``, or for ``None`` the login host."""
+        if name is None:
+            return self._backend.login
+        if name == "controller":
+            return self._backend.host_of(SLURMCTLD)
+        return self._backend.node_host(self.node_names(name_of(name), also=["controller"])[0])
+
+    def _changed_since(self) -> dict[str, str]:
+        """The former values of what a test has set in our own process, which commands inherit."""
+        login = self._backend.login
+        if not isinstance(login, LocalHost):
+            return {}
+        changed = [name for name, was in self._found.items() if os.environ.get(name, "") != was]
+        former = {name: login.environment.get(name, self._found[name]) for name in changed}
+        if "PATH" in former:
+            former["PATH"] = f"{self._backend.build.bin_dir}:{self._found['PATH']}"
+        return former
+
+    def _hidden(self, what: str) -> Unavailable:
+        backend = self._backend
+        return Unavailable(
+            f"Needs to see the {what} of cluster {backend.name}, which its PrivateData hides from "
+            f"{backend.test_user}. Allow sudo on {backend.login.name}, or test as SlurmUser."
+        )
+
+
+def despite_hidden_nodes(result: Result) -> Result:
+    """For a job's details scontrol asks for the nodes too. It does without them, but exits 1."""
+    is_answered = _DENIED in result.stderr and "JobId=" in result.stdout
+    return replace(result, exit_code=0) if is_answered else result
+
+
+def id_batches(ids: Iterable[object]) -> Iterator[list[str]]:
+    """The ids, once each, in lots that fit a command line."""
+    texts = list(dict.fromkeys(map(str, ids)))
+    return (texts[start : start + _MOST_IDS] for start in range(0, len(texts), _MOST_IDS))
+
+
+def host_batches(names: Sequence[str]) -> Iterator[str]:
+    """Hostlists that have all the names between them, and that each fit in one argument."""
+    if len(text := hostlist.compress(names)) > _LONGEST_ARGUMENT:
+        yield from host_batches(names[: len(names) // 2])
+        yield from host_batches(names[len(names) // 2 :])
+    elif text:
+        yield text
