@@ -124,6 +124,9 @@ def slurm_faults(_atf_cluster: Cluster) -> Faults:
 @pytest.fixture(scope="module")
 def slurm_accounting(_atf_cluster: Cluster) -> Accounting:
     """Add accounts, users and QOS, and wait for sacct's records. Needs or starts slurmdbd."""
+    from atf._cluster.accounting.setup import provide
+
+    provide(_atf_cluster)
     return _atf_cluster.accounting
 
 
