@@ -1,6 +1,8 @@
 import signal
 from pathlib import Path
 
+import pytest
+
 # These wait longest, for SSH hosts and containers. Started last, they would leave a core idle.
 SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("backends", "safety", "runtimes")]
 
@@ -13,3 +15,10 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent not in SLOW_FOLDERS)
+
+
+@pytest.fixture
+def pytester(pytester, tmp_path_factory, monkeypatch):
+    """Its project is also its HOME, to which no sandbox writes through."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    return pytester

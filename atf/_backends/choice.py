@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,19 +12,28 @@ from atf._errors import UsageError
 
 if TYPE_CHECKING:
     from atf._backends.settings.model import Attached
+    from atf._hosts.base import StrPath
 
 SANDBOX = "sandbox"
 
 
-def open_backend(name: str, *, slurm: str | None, directory: Path) -> Backend:
-    """Create or attach to a cluster. ``directory`` is the project's."""
+def open_backend(
+    name: str, *, slurm: str | None, directory: Path, writable: Sequence[StrPath] = ()
+) -> Backend:
+    """Create or attach to a cluster. ``directory`` is the project's.
+
+    A sandbox may change that and the ``writable`` ones, and nothing else of the host's.
+    """
     from atf._backends.runtimes import resolve
 
     if name == SANDBOX:
         from atf._backends.sandbox.backend import SandboxBackend
         from atf._backends.sandbox.machine import Machine
 
-        return SandboxBackend.launch(Machine(resolve(slurm), [directory]))
+        if isinstance(writable, str | Path):
+            raise UsageError(f"writable takes a list of folders, as in [{str(writable)!r}].")
+        folders = [Path(path).expanduser().absolute() for path in writable]
+        return SandboxBackend.launch(Machine(resolve(slurm), [directory], writable=folders))
 
     from atf._backends.settings import lookup, model
 

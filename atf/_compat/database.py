@@ -9,7 +9,10 @@ from atf._cluster.accounting.database import Database
 from atf._compat import context, places, state
 from atf._compat.outcomes import flat
 from atf._errors import EnvironmentFailure
-from atf._hosts.base import StrPath
+from atf._hosts.base import FileInfo, StrPath
+
+#: The dumps that this process has written, as they were then.
+_own_dumps: set[FileInfo | None] = set()
 
 
 @flat
@@ -17,8 +20,10 @@ def dump_accounting_database(dst: StrPath) -> None:
     """Write a gzipped SQL dump, unless ``dst`` exists or the database does not."""
     __tracebackhide__ = True
     file = places.locate(dst)
-    if not state.cluster()._backend.login.stat(file):
+    host = state.cluster()._backend.login
+    if not host.stat(file):
         _database().dump(file)
+        _own_dumps.add(host.stat(file))
 
 
 def backup_accounting_database() -> None:
@@ -30,14 +35,18 @@ def backup_accounting_database() -> None:
 
 @flat
 def restore_accounting_database(src: StrPath | None = None) -> list[str]:
-    """Drop the database, reload it from the dump ``src`` if that exists, and delete the dump.
+    """Drop the database, and reload it from the dump ``src`` if that exists.
 
-    Returns the problems, if any. Does nothing in local-config.
+    A dump that this run wrote is then deleted, and any other is kept. Returns the problems, if
+    any. Does nothing in local-config.
     """
     __tracebackhide__ = True
     try:
         if context.current().auto_config:
-            _database().restore(places.locate(src or _backup()))
+            file, host = places.locate(src or _backup()), state.cluster()._backend.login
+            _database().restore(file)
+            if (dump := host.stat(file)) and dump in _own_dumps:
+                host.remove(file)
     except EnvironmentFailure as error:
         return [str(error)]
     return []

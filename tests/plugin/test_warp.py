@@ -68,6 +68,24 @@ def test_reports_and_pytest_timeout_stay_real(pytester, run):
     assert case.find(".//property[@name='warp']").get("value") == "100"
 
 
+def test_the_controller_finds_no_fault_with_the_clock(run):
+    source = """
+        import os, time
+
+        def host_time():
+            return os.fstat(os.memfd_create("now")).st_mtime
+
+        def test_it(slurm):
+            while time.time() - host_time() < 20:
+                time.sleep(5)
+            for _ in range(3):
+                slurm.jobs.run("true")
+                time.sleep(6)
+            assert "clock of the file system" not in open("/var/log/slurm/slurmctld.log").read()
+    """
+    run(source, "--atf-warp=50").assert_outcomes(passed=1)
+
+
 def test_realtime_opts_a_module_out(run):
     source = """
         import os, pytest, atf

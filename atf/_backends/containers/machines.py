@@ -14,6 +14,7 @@ from atf._backends.attached.ledger import new_run_name
 from atf._backends.containers import image
 from atf._backends.containers.engine import Engine, owner_label
 from atf._backends.containers.sweeping import DIRECTORY_SUFFIX, remove_directory
+from atf._backends.devices import LINK_DEVICES
 from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.slurm_files import MUNGE_KEY
 from atf._backends.settings.model import Owned
@@ -39,16 +40,6 @@ exec sudo -u munge "$munged" --force --key-file="$key" --socket="$socket" \
 _ADD_HOSTS = r"""
 text=$(printf '%s\n' "$@"; cat /etc/hosts)
 cat <<<"$text" 1<>/etc/hosts
-"""
-# Each link has its own target, as in a sandbox, so that a test can tell one from another.
-_LINK_DEVICES = """
-set -e
-for d; do
-    [ ! -c "$d" ] || continue
-    mkdir -p "${d%/*}" "/run/atf${d%/*}"
-    ln -sf /dev/null "/run/atf$d"
-    ln -s "/run/atf$d" "$d"
-done
 """
 
 
@@ -159,7 +150,7 @@ class Machines(Fleet):
         output_of(host, _ADD_HOSTS, *lines, user="root")
 
     def _link_devices(self, host: Host) -> None:
-        output_of(host, _LINK_DEVICES, *self._devices, user="root")
+        output_of(host, LINK_DEVICES, "/run/atf/devices", *self._devices, user="root")
 
     def _remove_network(self) -> None:
         if self._engine.inspect("network", [self._prefix]):

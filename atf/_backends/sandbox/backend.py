@@ -208,7 +208,11 @@ class SandboxBackend(Backend):
 
     def stand_in_devices(self, paths: Sequence[str]) -> None:
         # Creating a device takes a privilege that no user namespace has, but mounting one does not.
-        script = 'set -e; for d; do [ -c "$d" ] || { : >"$d"; mount --bind /dev/null "$d"; }; done'
+        script = """set -e; for d; do
+            [ ! -c "$d" ] || continue
+            [ -e "$d" ] || { mkdir -p -- "${d%/*}/"; : >"$d"; }
+            mount --bind /dev/null "$d"
+        done"""
         self.login.run(["sh", "-c", script, "sh", *paths], user="root", cwd="/").check()
         self._node_hosts.show_devices(paths)
 

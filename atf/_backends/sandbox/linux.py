@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import fcntl
 import os
 import re
@@ -24,12 +25,20 @@ _MS_RDONLY = 0x1
 _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
 _MS_REC = 0x4000
-_MS_SLAVE = 0x80000
+_MS_PRIVATE = 0x40000
 _MS_SHARED = 0x100000
 _MNT_DETACH = 0x2
 _UMOUNT_NOFOLLOW = 0x8
 #: A remount in a user namespace must repeat these. statvfs and mount number them alike.
 _LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
+#: A mount that is covered, closed to us or dead.
+_OUT_OF_REACH = (
+    *(errno.EACCES, errno.EINVAL, errno.ENOENT, errno.ENOTDIR, errno.ELOOP),
+    *(errno.ESTALE, errno.ENOTCONN, errno.EIO),
+)
+_MOUNT_SETATTR = 442
+_AT_FDCWD = -100
+_AT_RECURSIVE = 0x8000
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
@@ -84,16 +93,34 @@ def unmount(path: _Path) -> None:
     _libc.umount2(os.fsencode(path), _MNT_DETACH | _UMOUNT_NOFOLLOW)
 
 
-def make_read_only(mount_point: _Path) -> None:
-    """Refuse writes through one mount. Those below it are not affected."""
+def make_read_only(top: Path) -> None:
+    """Refuse writes through a mount and all those below it."""
     # The host's root may be our test user, to whom mount(8)'s setuid bit would demote our root.
-    locked = os.statvfs(mount_point).f_flag & _LOCKED_FLAGS | os.ST_NOSUID
-    _mount("none", mount_point, None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | locked)
+    flags = _MS_RDONLY | os.ST_NOSUID
+    if not _set_below(top, flags):  # Before Linux 5.12.
+        for point in {mount.point for mount in mounts() if mount.point.is_relative_to(top)}:
+            try:
+                remount(point, os.statvfs(point).f_flag | flags)
+            except OSError as error:
+                if point == top or error.errno not in _OUT_OF_REACH:
+                    raise
+
+
+def _set_below(top: Path, flags: int) -> bool:
+    """mount_setattr(2), which touches no file system and so cannot hang on a dead server."""
+    attributes, word = struct.pack("4Q", flags, 0, 0, 0), ctypes.c_long
+    place = word(_AT_FDCWD), bytes(top), word(_AT_RECURSIVE)
+    return not _libc.syscall(word(_MOUNT_SETATTR), *place, attributes, word(len(attributes)))
+
+
+def remount(point: _Path, flags: int) -> None:
+    """Give one mount the flags that statvfs(3) once reported for it."""
+    _mount("none", point, None, _MS_REMOUNT | _MS_BIND | flags & (_LOCKED_FLAGS | _MS_RDONLY))
 
 
 def stop_propagating_mounts() -> None:
-    """Keep our mounts from the host, while its automounter still reaches us."""
-    _mount("none", "/", None, _MS_REC | _MS_SLAVE)
+    """Keep our mounts from the host, and its later ones from us, as they would be writable."""
+    _mount("none", "/", None, _MS_REC | _MS_PRIVATE)
 
 
 def share_mounts() -> None:

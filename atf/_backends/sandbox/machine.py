@@ -9,18 +9,18 @@ import shutil
 import socket
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from atf._backends.runtimes import Runtime, Tool, cache_dir
-from atf._backends.sandbox import linux, slurm_files
+from atf._backends.sandbox import linux, protection, slurm_files
 from atf._backends.sandbox.mounts import View, held
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
 from atf._backends.sandbox.warp import page
 from atf._backends.sandbox.warp.library import preload_library
-from atf._errors import EnvironmentFailure
+from atf._errors import EnvironmentFailure, UsageError
 from atf._hosts.environment import without_slurm_variables
 
 #: Where ``Machine.workspace`` appears.
@@ -36,8 +36,8 @@ _WARP_LIBRARY = Path("/run/atf/warp.so")
 #: On bash's built-in search path, which is all that a Prolog or Epilog gets.
 _TOOLS = Path("/usr/local/sbin")
 _SYSTEM_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_READ_ONLY = re.compile(r"s?bin|boot|etc|lib.*|opt|sys|usr|var")
-_REPLACED = ("dev", "proc", "run")
+#: The sandbox makes these its own, in whole or in part.
+_SYSTEM = re.compile("/(|dev|etc|opt|proc|run|sys|tmp|usr|var)")
 _HIDDEN_IN_ETC = re.compile(
     r"(passwd|group|g?shadow|sub[ug]id)-?|hosts|hostname|nsswitch\.conf|resolv\.conf|profile|pam\.d"
     r"|slurm.*|munge|mysql|my\.cnf.*|ld\.so\.preload|\.pwd\.lock"
@@ -51,6 +51,8 @@ _SHOWN_IN_DEV = re.compile(
 _DEAD_ENDS = re.compile(r"(?i)(https?|all)_proxy|TMPDIR|XDG_RUNTIME_DIR|SUDO_.*|MYSQL_.*")
 #: Showing an entry of the host's /tmp costs a mount, so of a crowded one only the newest are shown.
 _MOST_TMP_ENTRIES = 200
+#: For the same reason, a home folder with more than this stays read-only.
+_MOST_ENTRIES = 2000
 _MOST_REMAINING_BYTES = 2 << 20
 
 
@@ -59,7 +61,7 @@ class Machine:
     """What goes into a sandbox. ``assemble`` runs in its first process."""
 
     runtime: Runtime
-    #: The host directories that tests run from. They stay reachable and writable.
+    #: The host directories that tests run from. They are writable, unless too wide for that.
     project: Sequence[Path] = ()
     #: A host directory for files that outlive the sandbox.
     workspace: Path | None = None
@@ -69,6 +71,11 @@ class Machine:
     writable: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
+        for path in self.writable:
+            if not path.is_dir():
+                raise UsageError(f"{path} is to be writable in the sandbox, but is no folder.")
+            if _SYSTEM.fullmatch(str(path.resolve())):
+                raise UsageError(f"A sandbox cannot write to all of {path}. Name a folder in it.")
         if self.warp != 1:
             preload_library()  # Built here, where a failure is reported once.
 
@@ -94,27 +101,43 @@ class Machine:
         above = {parent for path in self._needed() for parent in (path, *path.parents)}
         return any(_is_closed(path) and path.stat().st_uid != os.geteuid() for path in above)
 
-    def assemble(self) -> None:
+    @property
+    def withheld(self) -> list[Path]:
+        """The project's directories that are too wide to be writable, such as a home folder."""
+        named = {path.resolve() for path in self.writable}
+        project = {path.resolve() for path in self.project if path.is_dir()}
+        unnamed = (path for path in project if named.isdisjoint([path, *path.parents]))
+        return sorted(filter(protection.is_too_wide, unnamed))
+
+    def survey_host(self) -> set[Path]:
+        """Call before leaving the host's namespaces. Returns what ``assemble`` takes."""
+        for path in (*self._needed(), *os.get_exec_path()):
+            os.path.isdir(f"{path}/.")  # Has the automounter bring it, which it cannot do later.
+        return protection.listening_sockets()
+
+    def assemble(self, host_sockets: Iterable[Path]) -> None:
         """Turn this process's fresh namespaces into the machine."""
         socket.sethostname(slurm_files.HOST_NAME)
         linux.start_loopback()
         linux.stop_propagating_mounts()
         linux.mount("proc", "/proc")
-        needed = self._needed()
-        _protect_host([path for path in (*self.project, self.workspace) if path])
+        needed, withheld = self._needed(), self.withheld
+        given = {path.resolve() for path in self._given() if path.is_dir()}
+        protection.protect(given.difference(withheld), cache_dir().resolve(), host_sockets)
         view = View()
         with ExitStack() as stack:
             originals = {path: stack.enter_context(held(path)) for path in needed}
-            self._open_home(view)
             _replace_system_directories(view)
             _replace_devices(view)
+            self._open_homes(view, withheld)
+            named = {path.resolve() for path in self.writable}
             for path, original in sorted(originals.items()):
-                if not path.exists():
+                if not path.exists() or (path in named and view.owns(path)):
                     view.show(original, path)
             for tree in self._trees():
                 if tree.root != tree.prefix:
                     view.show(originals[tree.root.resolve()], tree.prefix)
-                    linux.make_read_only(tree.prefix)
+                    linux.make_read_only(tree.prefix.resolve())
             if self.workspace:
                 view.show(originals[self.workspace.resolve()], WORKSPACE)
         self._add_users(view)
@@ -136,20 +159,27 @@ class Machine:
     def _trees(self) -> list[Runtime | Tool]:
         return [self.runtime, *self.runtime.tools]
 
-    def _needed(self) -> set[Path]:
-        paths = [*self.project, self.workspace, cache_dir(), *_interpreter_directories()]
-        paths += [tree.root for tree in self._trees()]
-        return {path.resolve() for path in paths if path and path.is_dir()}
+    def _given(self) -> list[Path]:
+        return [*self.project, *self.writable, *filter(None, [self.workspace])]
 
-    def _open_home(self, view: View) -> None:
-        """Let every user through a private home folder, to the interpreter, project and Slurm."""
+    def _needed(self) -> set[Path]:
+        paths = [*self._given(), cache_dir(), *_interpreter_directories()]
+        paths += [tree.root for tree in self._trees()]
+        return {path.resolve() for path in paths if path.is_dir()}
+
+    def _open_homes(self, view: View, withheld: Sequence[Path]) -> None:
+        """Take new entries in /home and where tests run, and let all users pass to what we need."""
+        for directory in (Path("/home").resolve(), *withheld):
+            with suppress(OSError):  # It may be missing, or closed to us.
+                if directory != Path("/") and len(os.listdir(directory)) <= _MOST_ENTRIES:
+                    view.take_over(directory, mode=0o1777)
         home = Path.home().resolve()
         programs = [*_interpreter_directories(), self.runtime.prefix]
         above = {parent for path in programs for parent in path.resolve().parents}
-        if any(home in path.parents for path in self.project):
+        if any(home in path.parents for path in self._given()):
             above |= {home, *home.parents}
-        # New entries cannot be made in a directory that was taken over, so spare the project's.
-        for directory in sorted(above.difference(self.project)):
+        # New entries of a directory that was taken over do not reach the host.
+        for directory in sorted(above.difference(self._given())):
             if directory.is_dir() and _is_closed(directory):
                 view.take_over(directory)
 
@@ -191,18 +221,6 @@ def _interpreter_directories() -> list[Path]:
 
 def _is_closed(directory: Path) -> bool:
     return not directory.stat().st_mode & stat.S_IXOTH
-
-
-def _protect_host(writable: Sequence[Path]) -> None:
-    """Make the system read-only. When root starts the sandbox, ``atf`` owns it."""
-    top = [path for path in Path("/").iterdir() if not path.is_symlink() and os.path.isdir(path)]
-    system = [path for path in top if _READ_ONLY.fullmatch(path.name)]
-    others = [path for path in top if path not in system and path.name not in _REPLACED]
-    for path in (*others, *(p for p in writable if any(s in p.parents for s in system))):
-        linux.bind(path, path)  # A mount of its own, which the next step leaves writable.
-    linux.bind("/proc/sys", "/proc/sys")
-    for path in (Path("/"), Path("/proc/sys"), *filter(os.path.ismount, system)):
-        linux.make_read_only(path)
 
 
 def _replace_system_directories(view: View) -> None:

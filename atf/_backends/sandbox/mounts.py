@@ -40,7 +40,7 @@ class View:
         self, directory: Path, keep: Callable[[str], bool] = lambda _: True, mode: int = 0o755
     ) -> None:
         """Make a directory ours to add to, while it still shows the host's entries."""
-        if self._owns(directory):
+        if self.owns(directory):
             return
         with held(directory) as original:
             entries = [entry for entry in os.scandir(original) if keep(entry.name)]
@@ -60,7 +60,7 @@ class View:
         if not path.exists():
             self._prepare_parent(path)
             path.mkdir()
-        elif not self._owns(path):
+        elif not self.owns(path):
             self.blank(path)
         os.chown(path, owner, owner)
         path.chmod(mode)
@@ -95,7 +95,8 @@ class View:
         else:
             self.directory(path.parent)
 
-    def _owns(self, path: Path) -> bool:
+    def owns(self, path: Path) -> bool:
+        """Whether it lives in the sandbox's memory."""
         return path.stat().st_dev in self._own_devices
 
 

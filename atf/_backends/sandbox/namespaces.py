@@ -130,6 +130,7 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
     directory = os.getcwd()
     environment = machine.environment()
     own_groups = machine.needs_own_groups()
+    host_sockets = machine.survey_host()
     linux.unshare(_NAMESPACES)
     owner.send(0)
     owner.recv()  # The ids are mapped.
@@ -148,7 +149,7 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
 
     def be_init() -> int:
         owner.recv()  # The owner knows our id, so the keeper has finished writing.
-        machine.assemble()
+        machine.assemble(host_sockets)
         if not own_groups:
             os.setgroups([TEST_UID])
         os.chdir("/")

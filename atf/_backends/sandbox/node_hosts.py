@@ -84,7 +84,7 @@ class NodeHosts:
 
     def show_devices(self, paths: Sequence[str]) -> None:
         """Pass on what is new in the sandbox's /dev."""
-        names = [Path(path).name for path in paths if Path(path).parent == Path("/dev")]
+        names = [Path(path).parts[2] for path in paths if path.startswith("/dev/")]
         if self._hosts and names:
             as_root(self._login, partial(_link_everywhere, names))
 

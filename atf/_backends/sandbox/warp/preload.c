@@ -18,6 +18,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/select.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
@@ -155,6 +156,17 @@ int sysinfo(struct sysinfo *info)
 	if (!status)
 		info->uptime = now(CLOCK_BOOTTIME) / SECOND;
 	return status;
+}
+
+/* The kernel dates files by the host's clock, and slurmctld compares its state's with its own. */
+int fsync(int fd)
+{
+	int saved = errno;
+
+	if (!strcmp(program_invocation_short_name, "slurmctld"))
+		futimens(fd, (struct timespec[]) { { .tv_nsec = UTIME_OMIT }, to_spec(now(CLOCK_REALTIME)) });
+	errno = saved;
+	return REAL(fsync)(fd);
 }
 
 /* ---- Waiting ---- */
