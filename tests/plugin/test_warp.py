@@ -81,7 +81,8 @@ def test_the_controller_finds_no_fault_with_the_clock(run):
             for _ in range(3):
                 slurm.jobs.run("true")
                 time.sleep(6)
-            assert "clock of the file system" not in open("/var/log/slurm/slurmctld.log").read()
+            log = slurm.run("cat /var/log/slurm/slurmctld.log", user="root").stdout
+            assert "clock of the file system" not in log
     """
     run(source, "--atf-warp=50").assert_outcomes(passed=1)
 
