@@ -24,4 +24,4 @@ else:
         raise AttributeError(f"module 'atf' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*_import_module("atf._api").__all__, *_import_module("atf._compat").__all__]
+        return [*_import_module("atf._api").__all__, *dir(_import_module("atf._compat"))]

@@ -57,3 +57,8 @@ class ConfigRejected(SlurmError):
 
 class DaemonError(SlurmError):
     """A daemon would not start or stop, or it crashed."""
+
+    def __init__(self, *args: object, is_crash: bool = False) -> None:
+        super().__init__(*args)
+        #: Whether it died unasked, which no mark excuses without naming it.
+        self.is_crash = is_crash

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from atf._cli import run
+from atf._cli.parser import Parser
 from atf._errors import AtfError, UsageError
 
 _USAGE = 2
@@ -29,23 +33,60 @@ def _dispatch(arguments: list[str]) -> int:
     try:
         if arguments[:1] == ["run"]:  # All that follows is pytest's, --help included.
             return run.run_pytest(arguments[1:])
-        try:
-            options = _parse(arguments)
-        except SystemExit as end:  # argparse has printed the help, or the mistake.
-            return _USAGE if end.code else 0
-        status: int = options.handler(options)
+        with _unwinding_on_signals():
+            if arguments[:1] in (["gate"], ["repro"]):
+                from atf._cli.judging import judge
+
+                return judge(arguments, partial(_handle, arguments))
+            return _handle(arguments)
     except AtfError as error:
         print(f"atf: {error}", file=sys.stderr)
         return _USAGE if isinstance(error, UsageError) else _ENVIRONMENT
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def _handle(arguments: list[str]) -> int:
+    try:
+        options = _parse(arguments)
+    except SystemExit as end:  # argparse has printed the help, or the mistake.
+        if end.code not in (0, _USAGE):
+            raise
+        return _USAGE if end.code else 0
+    status: int = options.handler(options)
     return status
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Have SIGTERM and SIGHUP end the command as Ctrl-C does, so that it cleans up."""
+    pid = os.getpid()
+
+    def end(number: int, _: object) -> None:
+        if os.getpid() != pid:  # A fork must not clean up what is ours.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            return
+        for each in endings:  # `timeout` sends two.
+            signal.signal(each, lambda *_: None)
+        raise SystemExit(128 + number)
+
+    endings = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in endings:
+        signal.signal(number, end)
+    try:
+        yield
+    finally:
+        for number in endings:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     from atf._cli import doctor, gate, new, recovery, repro, shell, slurm  # Not for `atf run`.
 
-    parser = argparse.ArgumentParser(prog="atf", description="Integration tests of Slurm clusters.")
+    parser: argparse.ArgumentParser = Parser(
+        prog="atf", description="Integration tests of Slurm clusters."
+    )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (run, gate, repro, new, shell, slurm, doctor, recovery):

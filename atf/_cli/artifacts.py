@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
 
 from atf._errors import UsageError
 from atf._report import renderings, storage
-from atf._report.record import Run
+from atf._report.record import Run, Verdict
+from atf._report.redaction import redact
 
 
 class Artifacts:
@@ -44,6 +45,32 @@ class Artifacts:
             if self._junit_file:
                 self._junit_file.parent.mkdir(parents=True, exist_ok=True)
                 self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
+
+    def stamp(self) -> int | None:
+        """When the verdict was written, if there is one."""
+        try:
+            return (self.directory / renderings.FILES["json"][0]).stat().st_mtime_ns
+        except OSError:
+            return None
+
+    def withdraw(self, reason: str, baselines: Sequence[Path]) -> None:
+        """Make an earlier verdict inconclusive. Its record stays in its subfolder."""
+        run = Run([], verdict=Verdict("inconclusive", "doubtful", [redact(reason)]))
+        record = self.directory / storage.RECORD
+        spared = {path.resolve() for path in baselines} & {
+            self.directory.resolve(),
+            record.resolve(),
+        }
+        with suppress(OSError):
+            if self._junit_file and renderings.is_ours(self._junit_file):
+                self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
+        with suppress(OSError):
+            files = renderings.files_in(self.directory)
+            for name, render in renderings.FILES.values():
+                if self.directory / name in files:
+                    storage.replace_file(self.directory / name, render(run))
+            if files and not (spared or storage.stranger_in(self.directory)):
+                storage.write(run, self.directory)
 
     def keep(self, run: Run, folder: str) -> None:
         """Put a copy of the record, which may become a baseline, where no later run replaces it."""

@@ -24,12 +24,19 @@ MOST_FILES, MOST_BYTES = 2000, 50 << 20
 
 _ARCHIVES = {".tar.gz": "gztar", ".tgz": "gztar", ".tar": "tar", ".zip": "zip"}
 #: pytest's options that mean something only among this machine's files.
-_LOCAL_OPTIONS = ("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp", "--atf-shard")
+_LOCAL_OPTIONS = (
+    *("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp"),
+    *("--atf-shard", "--atf-writable"),
+)
+_REPLACEABLE = ("-k", "-m", "--atf-warp", "--atf-upgrade-from")
 _SCRIPT = """\
 #!/bin/sh
 # Runs the test again. Arguments are added, and win: sh run.sh --bad /opt/slurm-rc
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 2
-{environment}exec atf repro --atf-artifacts "$here/atf-artifacts" \\
+{environment}given=$(printf ' %s ' "$@")
+is_given() {{ case $given in *" $1 "* | *" $1="*) ;; *) false ;; esac; }}
+is_given --atf-artifacts || set -- "--atf-artifacts=$here/atf-artifacts" "$@"
+{defaults}exec atf repro \\
     {words} "$@"
 """
 _README = """\
@@ -169,11 +176,23 @@ class _Suite:
 
 
 def _write_script(suite: _Suite, options: argparse.Namespace, script: Path) -> None:
-    words = list(suite.arguments())
+    words, values = [], {}
+    rest = suite.arguments()
+    for word in rest:  # An option takes one value, so a given one has to replace ours.
+        flag, is_joined, _ = shlex.split(word)[0].partition("=")
+        if flag in _REPLACEABLE:
+            values[flag] = word if is_joined else f"{word} {next(rest)}"
+        else:
+            words.append(word)
     for key in ("bad", "good", "atf_slurm", "atf_cluster", "expect", "repeat"):
         if (value := getattr(options, key)) not in (None, 1):
-            words.append(shlex.quote(f"--{key.replace('_', '-')}={value}"))
-    text = _SCRIPT.format(environment=suite.environment(), words=" \\\n    ".join(words))
+            flag = f"--{key.replace('_', '-')}"
+            values[flag] = shlex.quote(f"{flag}={value}")
+    text = _SCRIPT.format(
+        environment=suite.environment(),
+        defaults="".join(f'is_given {flag} || set -- {v} "$@"\n' for flag, v in values.items()),
+        words=" \\\n    ".join(words),
+    )
     script.write_bytes(os.fsencode(text))
     script.chmod(0o755)
 

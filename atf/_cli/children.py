@@ -20,6 +20,7 @@ _ESCALATION = ((signal.SIGINT, 60), (signal.SIGINT, 5), (signal.SIGTERM, 5), (si
 #: `timeout` signals its command and then the whole group. Within these seconds that counts once.
 _ECHO = 0.5
 _PR_SET_PDEATHSIG = 1
+_NO_ASSERTS = "PYTHONOPTIMIZE"
 
 
 class Children:
@@ -53,6 +54,7 @@ class Children:
         with subprocess.Popen(
             [sys.executable, "-c", _ATF, "run", *arguments],
             stdout=sys.stderr,
+            env={name: text for name, text in os.environ.items() if name != _NO_ASSERTS},
             start_new_session=True,
             preexec_fn=interrupt_if_orphaned,  # noqa: PLW1509 (it takes no lock)
         ) as child:

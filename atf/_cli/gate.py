@@ -46,7 +46,6 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser.set_defaults(handler=_gate)
 
 
-@judging.never_failing_by_accident
 def _gate(options: argparse.Namespace) -> int:
     from atf._cli.builds import Chooser
     from atf._cli.series import Series
@@ -72,10 +71,7 @@ def _baseline(path: Path | None, artifacts: Path) -> Run | None:
     if path is None:
         return None
     if path.resolve() in (artifacts.resolve(), artifacts.resolve() / storage.RECORD):
-        raise UsageError(
-            f"This run would overwrite its baseline {path}, and the next would be compared with "
-            "whatever it leaves. Name a gate-N/run.json or a copy, or give another --atf-artifacts."
-        )
+        raise judging.BaselineInTheWay(path)
     run = storage.read(path)
     outcomes = {case.outcome for build in run.builds for case in build.tests}
     if run.interrupted or "passed" not in outcomes:

@@ -5,16 +5,28 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from atf._errors import AtfError, UsageError
 
-_Handler = Callable[[argparse.Namespace], int]
-
 FORMATS = ("text", "json", "junit", "markdown")
 #: By the tone of the verdict.
 STATUS = {"good": 0, "bad": 1, "doubtful": 3}
+
+_ARTIFACTS, _JUNIT = ("--atf-artifacts",), ("--junitxml", "--junit-xml")
+_DEFAULT_ARTIFACTS = Path("atf-artifacts")
+
+
+class BaselineInTheWay(UsageError):
+    """The baseline is the record that this run would replace."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"This run would overwrite its baseline {path}, and the next would be compared with "
+            "whatever it leaves. Name a gate-N/run.json or a copy, or give another --atf-artifacts."
+        )
+        self.path = path
 
 
 def add_command(
@@ -36,49 +48,49 @@ def add_command(
     )
     output = parser.add_argument_group("output")
     output.add_argument(
-        "--atf-artifacts",
+        *_ARTIFACTS,
         type=Path,
-        default=Path("atf-artifacts"),
+        default=_DEFAULT_ARTIFACTS,
         metavar="DIR",
         help="for the report, the verdict in each format and the evidence (default: %(default)s)",
     )
     output.add_argument(
         "--format", choices=FORMATS, default="text", help="of standard output (default: text)"
     )
-    output.add_argument(
-        "--junitxml", "--junit-xml", type=Path, metavar="FILE", help="also write JUnit XML there"
-    )
+    output.add_argument(*_JUNIT, type=Path, metavar="FILE", help="also write JUnit XML there")
     parser.set_defaults(pytest_arguments=[])
     return parser
 
 
-def never_failing_by_accident(handler: _Handler) -> _Handler:
-    """Python exits 1 for a stray exception, which here would be a verdict on Slurm."""
+def judge(arguments: Sequence[str], command: Callable[[], int]) -> int:
+    """Run a whole command line. However that ends, no earlier verdict is left to stand for it."""
+    from atf._cli.artifacts import Artifacts
 
-    def guarded(options: argparse.Namespace) -> int:
-        earlier = _last_verdict(options.atf_artifacts)
-        try:
-            return handler(options)
-        except UsageError as error:
-            if earlier and earlier == _last_verdict(options.atf_artifacts):
-                stale = f"Nothing ran. The verdict in {options.atf_artifacts} is an earlier run's."
-                raise UsageError(f"{error}\n{stale}") from None
-            raise
-        except AtfError:
-            raise
-        except Exception:
-            sys.excepthook(*sys.exc_info())
-            return STATUS["doubtful"]
-
-    return guarded
-
-
-def _last_verdict(artifacts: Path) -> int | None:
-    """When it was written."""
+    places = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flags in (_ARTIFACTS, _JUNIT, ("--baseline",)):
+        places.add_argument(*flags, type=Path, nargs="?", action="append", default=[])
+    found = vars(places.parse_known_args(arguments)[0])
+    given = {key: [path for path in paths if path] for key, paths in found.items()}
+    folders = [
+        Artifacts(directory, junit)
+        for directory in given["atf_artifacts"] or [_DEFAULT_ARTIFACTS]
+        for junit in given["junitxml"] or [None]
+    ]
+    earlier = [folder.stamp() for folder in folders]
+    reason, baselines = "The command was refused, or ended before it ran a test.", given["baseline"]
     try:
-        return (artifacts / "verdict.json").stat().st_mtime_ns
-    except OSError:
-        return None
+        return command()
+    except AtfError as error:
+        reason = f"Nothing ran. {error}"
+        baselines += [error.path] if isinstance(error, BaselineInTheWay) else []
+        raise
+    except Exception:  # Python would exit 1, which here is a verdict on Slurm.
+        sys.excepthook(*sys.exc_info())
+        return STATUS["doubtful"]
+    finally:
+        for folder, stamp in zip(folders, earlier, strict=True):
+            if folder.stamp() == stamp and not {"-h", "--help"}.intersection(arguments):
+                folder.withdraw(reason, baselines)
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

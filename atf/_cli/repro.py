@@ -75,7 +75,6 @@ def _expression(text: str) -> str:
     return text
 
 
-@judging.never_failing_by_accident
 def _repro(options: argparse.Namespace) -> int:
     from atf._cli import bundle
     from atf._cli.series import Series
@@ -112,4 +111,7 @@ def _choices(options: argparse.Namespace) -> list[Choice]:
         raise UsageError("--bisect tests one build. Give it as --atf-slurm, not --bad or --good.")
     if None in pair:
         raise UsageError("Give both --bad BUILD and --good BUILD, or --bisect for one build.")
-    return [chooser.one(word, slurm, cluster) for word in pair]
+    choices = [chooser.one(word, slurm, cluster) for word in pair]
+    if cluster is not None and all(choice.cluster != cluster for choice in choices):
+        raise UsageError(f"Both builds are clusters already. Leave out --atf-cluster {cluster}.")
+    return choices

@@ -152,6 +152,8 @@ class Series:
                 build.problems.append(f"pytest was killed by signal {-status}.")
             elif run.interrupted and not build.problems:
                 build.problems.append(f"pytest ended early, with status {status}.")
+            elif status != build.exit_status and not build.problems:
+                build.problems.append(f"pytest failed after its last test, with status {status}.")
         build.exit_status = status if status >= 0 else None
         return build
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from atf._cli.parser import Parser
 from atf._errors import AtfError, EnvironmentFailure, UsageError
 
 _NOT_FOUND = 127
@@ -19,10 +20,18 @@ _PROMPT = r"[\u@sandbox \W]\$ "
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    cluster = argparse.ArgumentParser(add_help=False)
+    cluster = Parser(add_help=False)
     cluster.add_argument("--atf-slurm", "--slurm", metavar="SPEC", help="as for pytest")
     cluster.add_argument("--nodes", type=int, default=1, metavar="N", help="default: 1")
     cluster.add_argument("--gres", help="for each node, such as gpu:2")
+    cluster.add_argument(
+        "--atf-writable",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="as for pytest",
+    )
     cluster.add_argument(
         "--enter", type=int, metavar="PID", help="use a sandbox that --atf-keep left"
     )
@@ -46,6 +55,7 @@ def _shell(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
+    from atf._backends import notices
     from atf._backends.runtimes import resolve
     from atf._backends.sandbox.backend import SandboxBackend
     from atf._backends.sandbox.machine import Machine
@@ -54,10 +64,15 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._cluster.requirements import requirements
 
     if options.enter is not None:
+        if options.atf_writable or options.given.keys() & {"atf_slurm", "nodes", "gres"}:
+            raise UsageError("--enter uses a sandbox as it is. Leave out the other options.")
         _enter(options.enter, command)
     shape = {"nodes": options.nodes, "gres": options.gres}
     requirements.validate(shape)
-    machine = Machine(resolve(options.atf_slurm), [Path.cwd()])
+    writable = [path.resolve() for path in options.atf_writable]
+    machine = Machine(resolve(options.atf_slurm), [Path.cwd()], writable=writable)
+    for notice in notices.about(machine):
+        print(f"atf: {notice}", file=sys.stderr)
 
     def tenant() -> int:
         try:
@@ -76,13 +91,9 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
 
 
 def _relay_signals(relay: Callable[[int], None]) -> None:
-    def terminate(number: int, _: object) -> NoReturn:
-        raise SystemExit(128 + number)
-
     # A terminal sends Ctrl-C to the command by itself.
     at_terminal = any(map(os.isatty, range(3)))
     signal.signal(signal.SIGINT, signal.SIG_IGN if at_terminal else lambda number, _: relay(number))
-    signal.signal(signal.SIGTERM, terminate)
 
 
 def _become(command: Sequence[str]) -> int:

@@ -99,6 +99,13 @@ class Events:
         """What is still kept, oldest first."""
         return sorted(chain(self._commands, self._others), key=lambda event: event.time)
 
+    def commands_since(self, time: float) -> list[str]:
+        return [event.text for event in self._commands if event.time >= time]
+
+    def has_any(self, kind: Kind) -> bool:
+        """Of the kinds other than commands."""
+        return any(event.kind == kind for event in self._others)
+
     def is_complete_since(self, time: float) -> bool:
         """Whether nothing from that moment on has been dropped."""
         kept = (self._commands, self._others)

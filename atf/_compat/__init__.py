@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from atf import _lazy
 from atf._compat.logger import extend_logging
+from atf._providers import PROVIDERS
 
 if TYPE_CHECKING:
     from atf._compat.accounting import (
@@ -217,10 +218,15 @@ else:
     def __getattr__(name: str) -> object:
         __tracebackhide__ = True
         if name in __all__ and name not in _lazy.origins(__name__):
+            if not PROVIDERS:
+                raise AttributeError(f"atf.{name} exists only while pytest runs.")
             from atf._compat.attributes import value_of
 
             return value_of(name)
         return _lazy.load(__name__, name)
+
+    def __dir__() -> list[str]:
+        return __all__ if PROVIDERS else list(_lazy.origins(__name__))
 
 
 __all__ = [

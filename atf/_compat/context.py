@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._errors import UsageError
+from atf._providers import PROVIDERS
 
 if TYPE_CHECKING:
     import pytest
@@ -31,10 +32,9 @@ class Context:
 
 def current() -> Context:
     """The context of the moment. The first call may open a cluster."""
-    from atf._plugin import current_run
-
-    if run := current_run():
-        return run.context()
+    if PROVIDERS:
+        context: Context = PROVIDERS[-1]()
+        return context
     raise UsageError(
         "The flat atf functions need pytest with the slurm-atf plugin. "
         "In a script, use `with atf.Cluster.open() as slurm:`."

@@ -26,6 +26,8 @@ _LAST_FAILURE_CODE = 127
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 #: "[time] Level message (backtrace)"
 _LOG_LINE = re.compile(r"^\[[^\]\n]*\] (Fatal|Error|Warning):? +(.*?)(?: \([^()\n]*\))?\r?$", re.M)
+#: What begins the next message, at any level.
+_STAMP = re.compile(r"^\[[^\]\n]*\] ", re.M)
 #: Faults of Slurm that any test may meet, with the release that fixed each.
 _KNOWN_FAULTS = {
     r"slurm_reconfigure error: ?Zero Bytes were transmitted or received": "25.11",
@@ -70,8 +72,10 @@ def run_expect_test(test_num: str | None = None, fail: bool = True) -> tuple[str
     reason = _reason(log, skipped) or f"{name} exited {result.exit_code}."
     if skipped:
         raise Unavailable(reason)
+    failures = _failures(log)
     for symptom, fixed_in in _KNOWN_FAULTS.items():
-        if re.search(symptom, log) and not state.cluster().version.has_fix(fixed_in):
+        is_known = failures and all(re.search(symptom, failure) for failure in failures)
+        if is_known and not state.cluster().version.has_fix(fixed_in):
             pytest.xfail(f"Fixed in Slurm {fixed_in}: {reason}")
     if fail:
         raise SlurmError(reason)
@@ -122,6 +126,15 @@ def _reason(log: str, skipped: bool) -> str | None:
     candidates = [text for wanted in ("Fatal", "Error") for level, text in lines if level == wanted]
     candidates += [text for _, text in reversed(lines) if skipped]
     return next(iter(candidates), None)
+
+
+def _failures(log: str) -> list[str]:
+    """The message that ended the test, or else each of its errors, with all their lines."""
+    messages: dict[str, list[str]] = {}
+    for line in _LOG_LINE.finditer(log):
+        following = _STAMP.search(log, line.end())
+        messages.setdefault(line[1], []).append(log[line.start() : following and following.start()])
+    return messages.get("Fatal", [])[:1] or messages.get("Error", [])
 
 
 def _number_of_module() -> str:

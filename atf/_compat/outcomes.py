@@ -14,6 +14,7 @@ import pytest
 
 from atf._compat.logger import TRACE, log
 from atf._errors import AtfError, SlurmError, Unavailable
+from atf._providers import PROVIDERS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,12 +28,14 @@ def flat(function: Callable[P, T]) -> Callable[P, T]:
         __tracebackhide__ = True
         try:
             return function(*args, **kwargs)
-        except Unavailable as error:
-            # Reports then give the test's line for the skip, and not this one.
-            raise pytest.skip.Exception(
-                str(error), allow_module_level=True, _use_item_location=True
-            ) from None
         except AtfError as error:
+            if not PROVIDERS:  # No pytest is there to take an outcome.
+                raise
+            if isinstance(error, Unavailable):
+                # Reports then give the test's line for the skip, and not this one.
+                raise pytest.skip.Exception(
+                    str(error), allow_module_level=True, _use_item_location=True
+                ) from None
             raise pytest.fail.Exception(str(error)) from None
 
     return translating

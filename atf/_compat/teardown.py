@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from atf._errors import AtfError
+from atf._errors import AtfError, EnvironmentFailure
 
 
 def classify_teardown_failure(
@@ -33,6 +33,7 @@ class Verdict:
         self.markers = [mark.kwargs for mark in module.iter_markers("xfail_teardown")]
         self.failures: list[str] = []
         self.xfailures: list[str] = []
+        self._broken: list[EnvironmentFailure] = []
 
     @contextmanager
     def step(self, headline: str) -> Iterator[None]:
@@ -42,10 +43,14 @@ class Verdict:
         except (AtfError, pytest.fail.Exception) as problem:
             message = f"{headline}. {problem}"
             classify_teardown_failure(message, self.markers, self.failures, self.xfailures)
+            causes = (problem, problem.__context__)
+            self._broken += [each for each in causes if isinstance(each, EnvironmentFailure)]
 
     def report(self) -> None:
         """Make the failures, or else the first expected one, the outcome of the teardown."""
         __tracebackhide__ = True
+        if self._broken:  # No mark speaks for that.
+            raise EnvironmentFailure("\n".join([*map(str, self._broken), *self.failures]))
         if self.failures:
             pytest.fail("\n".join(self.failures), pytrace=False)
         if self.xfailures:

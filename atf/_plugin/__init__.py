@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 import atf._plugin.plain_imports  # noqa: F401 (it must precede our other modules)
-from atf._plugin import checkout, detection, options, parallel, restart
+from atf._plugin import checkout, detection, options, parallel, repeats, restart
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
+from atf._providers import PROVIDERS
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
@@ -30,14 +31,6 @@ _MARKS = (
     "xfail_teardown(reason=, known_fail_msg=, condition=True): expect this clean-up failure",
 )
 
-#: Innermost last. There are several when pytest runs inside pytest.
-_configs: list[pytest.Config] = []
-
-
-def current_run() -> Run | None:
-    """The run that flat functions belong to, if pytest is running."""
-    return _run_of(_configs[-1]) if _configs else None
-
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_own(parser)
@@ -47,8 +40,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
-    _configs.append(early_config)
-    early_config.add_cleanup(_configs.pop)  # type: ignore[arg-type]
+    PROVIDERS.append(lambda: _run_of(early_config).context())
+    early_config.add_cleanup(PROVIDERS.pop)  # type: ignore[arg-type]
     if not restart.arrange(early_config, args):
         checkout.prepare(early_config)
     yield
@@ -56,6 +49,8 @@ def pytest_load_initial_conftests(
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    repeats.refuse(config, options.SINGLE_VALUED)
+    options.Settings(config).check()
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)
     if not hasattr(config, "workerinput"):
@@ -106,6 +101,8 @@ def pytest_collection_modifyitems(
 ) -> Generator[None]:
     if modules := detection.modules_using_cluster(items):
         _run_of(config).adopt(modules)
+    run = config.pluginmanager.getplugin("atf-run")
+    detection.warn_of_idle_marks(item for item in items if not (run and item.path in run.modules))
     yield
     if shard := options.Settings(config).shard:
         parallel.keep_shard(config, items, *shard)

@@ -127,7 +127,11 @@ class Delegation:
         project = [config.rootpath, config.invocation_params.dir, module.path.parent]
         with ending_run_on_error(module.session):
             machine = Machine(
-                self._run.runtime, [path.resolve() for path in project], workspace, warp
+                self._run.runtime,
+                [path.resolve() for path in project],
+                workspace,
+                warp,
+                writable=self._run.settings.writable,
             )
             self._lease = Lease(self._run, module, machine)
 

@@ -18,6 +18,11 @@ from atf._plugin import fixtures
 
 #: The fixture on which all of ours depend.
 _BASE_FIXTURE = "_atf_module"
+_CLUSTER_FIXTURE = "_atf_cluster"
+_KEYWORDS = {
+    "slurm": ("nodes", "gres", "version", "plugins", "accounting", "separate_hosts"),
+    "ticket": ("fixed_in", "symptom"),
+}
 _IMPORT = re.compile(
     rb"^(?:\xef\xbb\xbf)?(?:[ \t]*import[ \t]+(?:\w+[ \t]*,[ \t]*)*atf\b"
     rb"|[ \t]*from[ \t]+atf[ \t]+import\b)",
@@ -96,6 +101,20 @@ def modules_using_cluster(items: Iterable[pytest.Item]) -> set[Path]:
             if sources & flat:
                 found.add(item.path)
     return found
+
+
+def uses_fixtures(item: pytest.Item) -> bool:
+    """Whether a test has ``slurm``, or one of its parts, as a fixture."""
+    return _CLUSTER_FIXTURE in getattr(item, "fixturenames", ())
+
+
+def warn_of_idle_marks(items: Iterable[pytest.Item]) -> None:
+    """For tests without a cluster. Another suite's marks of these names have other keywords."""
+    for item in items:
+        for mark in item.iter_markers():
+            if mark.kwargs.keys() & _KEYWORDS.get(mark.name, ()):
+                text = f"The {mark.name} mark does nothing here: no test in the module uses Slurm."
+                item.warn(pytest.PytestWarning(f"{text} Add the `slurm` fixture."))
 
 
 def _test_files(paths: Iterable[Path]) -> Iterator[Path]:

@@ -10,8 +10,8 @@ from textwrap import dedent
 
 import pytest
 
-from atf._errors import EnvironmentFailure
-from atf._plugin.summary import Report
+from atf._errors import AtfError, DaemonError, EnvironmentFailure
+from atf._plugin.summary import Report, notes_of
 from atf._report.record import Cause, Failure, Phase
 
 _LONGEST_MESSAGE = 4000
@@ -28,8 +28,7 @@ def describe(
     if error is not None:
         if isinstance(error, pytest.Collector.CollectError) and error.__cause__:
             error = error.__cause__
-        failure.cause, failure.exception = _cause(error), type(error).__name__
-        failure.message = _message(error)
+        failure = identify(error, failure.phase)
         with suppress(Exception):  # The source may be gone, or never have been a file.
             failure.assertion, failure.location = _statement(error, module)
     failure.message = _shortened(redact(failure.message), _LONGEST_MESSAGE)
@@ -37,7 +36,19 @@ def describe(
     failure.traceback = _shortened(redact(traceback), _LONGEST_TRACEBACK)
     failure.location = printable(failure.location)
     failure.expected = report.skipped
+    failure.named = notes_of(report).get("is_named", False)
     return failure
+
+
+def identify(error: BaseException, phase: Phase) -> Failure:
+    """All that a failure is judged by. A flat function's is that of the error behind it."""
+    members = list(map(_behind, getattr(error, "exceptions", [error])))
+    crashes = [each for each in members if isinstance(each, DaemonError) and each.is_crash]
+    core = crashes[0] if crashes else _behind(error)
+    # A crash is the cause of whatever else went wrong, but must not hide a failed clean-up.
+    cause = "test" if crashes and phase != "teardown" else _cause(error)
+    name, *bases = (kind.__name__ for kind in type(core).__mro__[:-1])
+    return Failure(phase, cause, name, _message(error), bases=bases, is_crash=bool(crashes))
 
 
 def censor(report: Report, redact: Callable[[str], str]) -> None:
@@ -83,6 +94,12 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
 def printable(text: str) -> str:
     """Lone surrogates, which stand for bytes that were not UTF-8, would crash an xdist worker."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _behind(error: BaseException) -> BaseException:
+    origin = error.__context__
+    is_translated = type(error) is pytest.fail.Exception and error.__suppress_context__
+    return origin if is_translated and isinstance(origin, AtfError) else error
 
 
 def _cause(error: BaseException) -> Cause:

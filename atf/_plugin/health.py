@@ -14,7 +14,7 @@ from atf._cluster.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
 from atf._plugin import detection
-from atf._plugin.summary import notes_of
+from atf._plugin.summary import PROBLEMS, notes_of
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
@@ -32,6 +32,8 @@ class ModuleHealth:
         self._module = module
         self._health = Health(cluster)
         self._imports_flat = detection.imports_flat_interface(module.path)
+        tests = (item for item in module.session.items if item.path == module.path)
+        self._uses_fixtures = any(map(detection.uses_fixtures, tests))
         #: While a test runs, the state that its module set up.
         self._expected: Baseline | None = None
         #: What the tests of a flat-style module have left to the next, and which did so first.
@@ -64,7 +66,7 @@ class ModuleHealth:
         finally:
             expected, self._expected = self._expected, None
             assert expected
-            if self._is_flat():
+            if self._carries_state(item):
                 self._remember(item, expected)
             else:
                 self._conclude(item.nodeid, self._health.heal(expected))
@@ -81,8 +83,12 @@ class ModuleHealth:
         if silence := self._baseline().state.silence:
             self._ward.give_up(culprit, [f"the controller does not answer ({silence})"])
 
-    def _is_flat(self) -> bool:
-        return self._imports_flat or flat_state.existing(self._cluster) is not None
+    def _carries_state(self, item: pytest.Item) -> bool:
+        """Tests in SchedMD's style build on each other. One that takes our fixtures never does."""
+        state = flat_state.existing(self._cluster)
+        if self._uses_fixtures:
+            return bool(state and state.cluster_required) and not detection.uses_fixtures(item)
+        return self._imports_flat or state is not None
 
     def _baseline(self) -> Baseline:
         __tracebackhide__ = True
@@ -210,6 +216,7 @@ class Ward:
             self.note(str(error))
         if self.has_given_up:
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
+            getattr(session.config, "workeroutput", {})[PROBLEMS] = self.unreported
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for line in self.unreported:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pytest
 from _pytest.junitxml import xml_key
 
+from atf._backends import notices
 from atf._backends.sandbox.machine import REMAINS, WORKSPACE, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._plugin.evidence import attach_remains
@@ -41,6 +42,7 @@ class Lease:
         self._run = run
         self._config = run.config
         self._workspace = machine.workspace
+        self._notices = notices.about(machine)
         self.is_spent = False
         self._phases: list[str] = []
         own_end, tenants_end = Pipe()
@@ -96,6 +98,8 @@ class Lease:
     def reported(self, data: dict[str, Any]) -> tuple[object, object]:
         report = self.deserialise(data | {"nodeid": self._item.nodeid})
         self.is_spent |= "atf" in data and notes_of(report).get("sandbox_is_spent", False)
+        if self._notices:
+            notes_of(report).setdefault("lines", []).extend(self._notices)
         keep = report.failed and self._run.settings.keep
         if report.failed:
             report.sections.append(("Sandbox", f"{WORKSPACE} is {self._workspace} on the host."))

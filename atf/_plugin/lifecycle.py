@@ -14,6 +14,7 @@ import pytest
 
 from atf._backends.base import Sharing
 from atf._backends.choice import SANDBOX
+from atf._backends.sandbox.backend import SandboxBackend
 from atf._cluster.cluster import Cluster
 from atf._cluster.requirements import requirements
 from atf._cluster.undo import Scope
@@ -24,6 +25,7 @@ from atf._plugin import detection, marks
 from atf._plugin.evidence import Witness
 from atf._plugin.health import ModuleHealth
 from atf._plugin.summary import notes_of
+from atf._plugin.versions import Versions
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
@@ -44,6 +46,7 @@ class ModuleRun:
         self.context = context
         self.cluster = context.cluster
         self.health = ModuleHealth(run.ward, self.cluster, node)
+        self.versions = Versions(self.cluster)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
         self.sharing = Sharing()
@@ -67,12 +70,16 @@ class ModuleRun:
                 patch = stack.enter_context(pytest.MonkeyPatch.context())
                 patch.setattr(directories, "_basetemp", self.sharing.directory)
             self.context.module_tmp_path = directory = directories.mktemp(name)
+            self.look_at_daemons()
+            if backend.name != SANDBOX:
+                stack.callback(self.fail_on_crash)
             stack.enter_context(self.health.around_module())
             if backend.name != SANDBOX:  # A sandbox ends with its module.
                 stack.callback(self.cluster._undo.unwind, self.cluster._undo.outermost)
             elif not self.context.auto_config:
                 self.running_cluster()
             stack.enter_context(flat.around_module(self.context, self.node))
+            stack.callback(self.fail_on_crash)  # In the teardown of the module's fixtures.
             stack.enter_context(_working_in(directory))
             if detection.imports_flat_interface(self.node.path):
                 stack.enter_context(flat.nose_style(self.node))
@@ -87,12 +94,12 @@ class ModuleRun:
     def around_test(self, item: pytest.Item, directory: Path) -> Iterator[None]:
         if marks.requirements_of(item):
             self.running_cluster()
-        with (
-            self.health.around_test(item),
-            _working_in(directory),
-            self._scope("function"),
-            flat.around_test(self.context, item),
-        ):
+        with ExitStack() as stack:
+            stack.callback(self.fail_on_crash)  # One that the clean-up caused, or came across.
+            stack.enter_context(self.health.around_test(item))
+            stack.enter_context(_working_in(directory))
+            stack.enter_context(self._scope("function"))
+            stack.enter_context(flat.around_test(self.context, item))
             yield
             self.fail_on_crash()
 
@@ -103,11 +110,17 @@ class ModuleRun:
         with undo.recording_in(self._scopes.get(scope, undo.outermost)):
             yield
 
+    def look_at_daemons(self) -> None:
+        """Where exits cannot be observed, it takes one look before a crash and one after."""
+        if not isinstance(self.cluster._backend, SandboxBackend):
+            self.cluster.daemons._control.crashes.look(self._run.out_of_reach)
+
     def fail_on_crash(self) -> None:
         __tracebackhide__ = True
         if crashes := self.cluster.daemons._crashes():
-            self.cluster.daemons._revive_later([crash.daemon for crash in crashes])
-            raise DaemonError("\n".join(map(str, crashes)))
+            if "function" in self._scopes:
+                self.cluster.daemons._revive_later([crash.daemon for crash in crashes])
+            raise DaemonError("\n".join(map(str, crashes)), is_crash=True)
 
     @contextmanager
     def _scope(self, name: str) -> Iterator[None]:
@@ -126,6 +139,7 @@ class Lifecycle:
         self._run = run
         self.current: ModuleRun | None = None
         self.witness = Witness()
+        self._expectations: marks.Expectations | None = None
 
     def module_run(self, node: pytest.Module) -> ModuleRun:
         if not self._run.runs_here(node.path):
@@ -140,6 +154,7 @@ class Lifecycle:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         __tracebackhide__ = True
+        self._expectations = marks.Expectations(item)
         node = item.getparent(pytest.Module)
         if not (node and isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
             self.current = None
@@ -163,11 +178,15 @@ class Lifecycle:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:
         __tracebackhide__ = True
-        if self.current is None:
+        if self.current is None or self._expectations is None:
             return (yield)
+        self.current.versions.begin()
+        self._expectations.is_running = True
         try:
             return (yield)
         finally:  # A crash is the cause of whatever else went wrong.
+            self._expectations.is_running = False
+            self.current.look_at_daemons()
             self.current.fail_on_crash()
 
     @pytest.hookimpl(tryfirst=True)
@@ -198,13 +217,19 @@ class Lifecycle:
         if call.excinfo and call.excinfo.errisinstance(Unavailable) and call.when != "teardown":
             call.excinfo = _as_skip(call.excinfo.value)
         report = yield
-        if self.current and self.current.item is item:
-            cluster = self.current.cluster
-            marks.judge_tickets(item, call, report, cluster.version)
-            notes_of(report).setdefault("lines", []).insert(0, self._run.describe(cluster))
-            if problem := self.current.sharing.problem:
-                notes_of(report)["lines"].append(f"jobs and hooks cannot see tmp_path: {problem}.")
-            notes_of(report)["build"] = _build_of(cluster)
+        module = self.current if self.current and self.current.item is item else None
+        if self._expectations:
+            self._expectations.judge(call, report, module.cluster.version if module else None)
+        if module:
+            lines = notes_of(report).setdefault("lines", [])
+            lines.insert(0, self._run.describe(module.cluster))
+            if call.when == "call":
+                versions = notes_of(report)["slurm"] = module.versions.used()
+                if versions[1:]:
+                    lines.append(f"{item.nodeid} ran on Slurm {', then '.join(versions)}")
+            if problem := module.sharing.problem:
+                lines.append(f"jobs and hooks cannot see tmp_path: {problem}.")
+            notes_of(report)["build"] = _build_of(module.cluster)
         if call.when == "setup" and (self.current or self._run.settings.artifacts):
             with suppress(UsageError):  # Without a cluster, the mark may be another plugin's.
                 notes_of(report)["tickets"] = [ticket.fields for ticket in marks.tickets_of(item)]
@@ -234,9 +259,10 @@ def _stop_timer(item: pytest.Item) -> None:
 
 def _build_of(cluster: Cluster) -> dict[str, Any]:
     backend = cluster._backend
+    own = backend.builds.own if isinstance(backend, SandboxBackend) else backend.build
     return {
-        "version": str(cluster.version),
-        "origin": backend.build.origin,
+        "version": str(own.version),
+        "origin": own.origin,
         "cluster": backend.name,
         "backend": backend.kind,
         "warp": float(cluster._clock.rate),
@@ -247,7 +273,7 @@ def _properties(cluster: Cluster, item: pytest.Item) -> list[tuple[str, object]]
     """For JUnit XML."""
     build = _build_of(cluster)
     return [
-        ("slurm_version", build["version"]),
+        ("slurm_version", str(cluster.version)),
         ("backend", build["backend"]),
         ("cluster", build["cluster"]),
         ("warp", f"{build['warp']:g}"),

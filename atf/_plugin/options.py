@@ -34,12 +34,18 @@ _UPSTREAM = (
     ("--no-color", None, "no colour from expect tests"),
     ("--collect-file", "PATH", "with --collect-only, write each module's marks there as JSON"),
 )
-FLAGS_WITH_VALUE = frozenset(flag for flag, value_name, _ in _OWN if value_name)
+_WRITABLE = "--atf-writable"
+FLAGS_WITH_VALUE = frozenset({_WRITABLE, *(flag for flag, value_name, _ in _OWN if value_name)})
+SINGLE_VALUED = FLAGS_WITH_VALUE - {_WRITABLE} | {"--atf-selection"}
+_FOR_A_SANDBOX = ("--atf-keep", "--atf-upgrade-from", _WRITABLE)
 
 
 def add_own(parser: pytest.Parser) -> None:
     for option in _OWN:
         _add(parser, *option)
+    description = "a folder of this machine that a sandbox may write to; there may be several"
+    parser.getgroup("atf").addoption(_WRITABLE, action="append", metavar="DIR", help=description)
+    parser.addini(_key(_WRITABLE), description, type="paths")
     parser.addoption("--atf-selection", help=SUPPRESS)  # Only for `atf gate` and `atf repro`.
 
 
@@ -56,6 +62,29 @@ class Settings:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+
+    def check(self) -> None:
+        """Refuse what the command line says in vain. An ini file serves other clusters too."""
+        for flag in FLAGS_WITH_VALUE:
+            # An empty SPEC leaves another cluster its own Slurm, whatever the ini file says.
+            is_meant = flag == "--atf-slurm" and self.cluster != "sandbox"
+            if self._flag(_key(flag)) == "" and not is_meant:
+                raise pytest.UsageError(f"{flag} is empty. Give it a value, or leave it out.")
+        for flag in _FOR_A_SANDBOX:
+            if self.cluster != "sandbox" and self._flag(_key(flag)):
+                raise pytest.UsageError(
+                    f"{flag} is for a sandbox, not for cluster {self.cluster}. Leave it out."
+                )
+        if self._flag("atf_warp"):
+            _ = self.warp
+
+    @property
+    def writable(self) -> list[Path]:
+        """Those of the ini file and of the command line, and the artifacts."""
+        here, artifacts = self._config.invocation_params.dir, self.artifacts
+        given = [here / os.path.expanduser(text) for text in self._flag("atf_writable") or ()]
+        own = [artifacts] if artifacts and artifacts.is_dir() else []
+        return [path.resolve() for path in (*self._ini("atf_writable"), *given, *own)]
 
     @property
     def slurm(self) -> str | None:

@@ -184,6 +184,7 @@ class Recorder:
         interrupted = type(ending) is KeyboardInterrupt or "keyboard-interrupt" in stop
         record = self._record(interrupted=interrupted)
         problems = [stop.partition(_STOPPED_BY_US)[2], *(run.ward.unreported if run else ())]
+        problems += self._course.problems
         if isinstance(ending, pytest.exit.Exception):
             problems.append(ending.msg.removeprefix(_STOPPED_BY_US))
         elif isinstance(ending, Exception):
@@ -192,7 +193,8 @@ class Recorder:
         problems = [redact(problem) for problem in dict.fromkeys(problems) if problem]
         if status == pytest.ExitCode.USAGE_ERROR and not problems:
             problems.append("pytest refused an option or a path. Its output says which.")
-        if status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not ending:
+        is_whole = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if is_whole and not (ending or self._course.problems):
             self._build.notes += problems
         else:
             self._build.problems = problems
@@ -203,6 +205,8 @@ class Recorder:
         counts = Counter(self._course.selected)
         for case in self._build.tests:
             if counts[case.id] > 1:
+                unrun = counts[case.id] - len(case.attempts)
+                case.attempts += [Attempt("interrupted") for _ in range(unrun)]
                 case.attempts.sort(key=lambda each: (each.is_bad, each.outcome != "passed"))
 
     def _add_unreported_tickets(self) -> None:

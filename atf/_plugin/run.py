@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from atf import _lazy
-from atf._backends.base import Backend, Consent
+from atf._backends.base import Backend, Consent, Daemon
 from atf._backends.choice import SANDBOX, open_backend
 from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
@@ -49,6 +50,8 @@ class Run:
         self.custody: Custody | None = None
         #: pytest's own. While a module runs, a cluster's shared directory may stand in for it.
         self.basetemp: Path | None = None
+        #: The daemons on hosts that have not let us in, which are not tried again and again.
+        self.out_of_reach: set[Daemon] = set()
         self._collection_context: Context | None = None
 
     @classmethod
@@ -79,6 +82,11 @@ class Run:
     def prepare(self, session: pytest.Session) -> None:
         """Get Slurm or reach the cluster now, or end the run saying why not."""
         _ = self.settings.warp, self.settings.auto_config  # They refuse what is wrong.
+        if sys.flags.optimize:
+            raise pytest.UsageError(
+                "Python's -O turns off the asserts in helpers, so a test could pass unchecked. "
+                "Leave it out, and unset PYTHONOPTIMIZE."
+            )
         with ending_run_on_error(session):
             if self.delegates:
                 _ = self.runtime

@@ -11,10 +11,33 @@ from typing import Any
 
 import pytest
 
+from atf._plugin import repeats
 from atf._report import storage
 from atf._report.selection import Selection
 
 _KEY = "atf_deselected"
+
+
+class _GivingUp:
+    """Under ``--runxfail`` a test goes on after ``pytest.xfail()``. To fail counts, but no pass."""
+
+    def __init__(self) -> None:
+        self._reasons: list[str] = []
+
+        def xfail(reason: str = "") -> None:
+            self._reasons.append(reason)
+
+        vars(xfail)["Exception"] = pytest.xfail.Exception
+        vars(pytest)["xfail"] = xfail  # pytest puts its own back as it ends.
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._reasons and report.when == "call" and report.passed:
+            report.outcome, report.wasxfail = "skipped", self._reasons[0]
+        if report.when == "teardown":
+            self._reasons.clear()
+        return report
 
 
 class Selector:
@@ -25,6 +48,7 @@ class Selector:
             raise pytest.UsageError(
                 "A verdict cannot rest on what failed in an earlier run. Leave out --last-failed."
             )
+        repeats.refuse(config, ("-k", "-m"))
         self._config = config
         self._file = file
         # An xdist worker on another machine has no such file.
@@ -32,6 +56,10 @@ class Selector:
         #: All with tests that pytest came across, and what it looked into.
         self._seen: dict[str, None] = {}
         self._opened: set[str] = set()
+
+    def pytest_sessionstart(self) -> None:
+        if self._config.getoption("runxfail"):
+            self._config.pluginmanager.register(_GivingUp(), "atf-giving-up")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, Any]:

@@ -22,6 +22,8 @@ Report = pytest.TestReport | pytest.CollectReport
 
 #: The key in pytest's cache under which each module's last duration is kept, for scheduling.
 DURATIONS = "atf/durations"
+#: The key under which an xdist worker says why it did not leave its cluster as it found it.
+PROBLEMS = "atf_problems"
 #: Real seconds between two lines of progress, at least.
 PROGRESS_EVERY = 30.0
 
@@ -33,6 +35,10 @@ class Notes(TypedDict, total=False):
     build: dict[str, Any]
     tickets: list[dict[str, Any]]
     failure: dict[str, Any]
+    #: Whether the mark that expected the failure had named it.
+    is_named: bool
+    #: The versions of Slurm that the test's body ran on.
+    slurm: list[str]
     #: The module's file, where the test ran.
     path: str
     #: The redacted text of the files for its evidence folder, by name.
@@ -57,6 +63,8 @@ class Course:
     reports: list[Report] = field(default_factory=list)
     running: dict[str, float] = field(default_factory=dict)
     lines: dict[str, None] = field(default_factory=dict)
+    #: What went wrong in xdist's workers after their last report.
+    problems: list[str] = field(default_factory=list)
     #: What ended it early.
     ending: BaseException | None = None
 
@@ -122,14 +130,20 @@ class Summary:
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._course.ending = excinfo.value
 
-    def pytest_sessionfinish(self) -> None:
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self._course.problems += getattr(node, "workeroutput", {}).get(PROBLEMS, ())
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._course.problems:
+            session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
         if self._seconds and (cache := getattr(self._config, "cache", None)):
             cache.set(DURATIONS, cache.get(DURATIONS, {}) | self._seconds)
 
     def pytest_terminal_summary(
         self, terminalreporter: pytest.TerminalReporter, exitstatus: int
     ) -> None:
-        lines = list(self._course.lines)
+        lines = [*self._course.lines, *self._course.problems]
         is_wanted = exitstatus == pytest.ExitCode.OK and not self._config.getoption("no_summary")
         if self._recorder and self._recorder.path and is_wanted:
             lines.append(f"report: {self._recorder.path / 'report.html'}")

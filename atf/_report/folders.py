@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from atf._errors import UsageError
-from atf._report import storage
+from atf._report import renderings, storage
 from atf._report.record import Attempt, Build, Case
 
 #: Every evidence folder has this file, which tells it from a folder of the user's.
@@ -32,6 +32,8 @@ class RunFolder:
         if file := storage.stranger_in(path):
             raise FileExistsError(errno.EEXIST, f"its {file.name} is not from an earlier run")
         _set_aside(path)
+        for file in renderings.files_in(path):  # It would be taken for this run's.
+            file.unlink()
 
     @property
     def is_full(self) -> bool:
@@ -64,6 +66,8 @@ def summary_of(build: Build, case: Case, attempt: Attempt, rerun: str) -> str:
     lines = [case.id, f"Outcome: {attempt.outcome}", *([attempt.reason] if attempt.reason else [])]
     if build.version:
         lines.append(f"Slurm:   {build.version} ({build.origin})")
+        if attempt.slurm and attempt.slurm != [build.version]:
+            lines.append(f"Ran on:  {', '.join(attempt.slurm)}")
         lines.append(f"Cluster: {build.cluster}, backend {build.backend}, warp {attempt.warp:g}")
     lines += [f"Ticket:  {ticket.id}" for ticket in case.tickets]
     lines.append(f"Rerun:   {rerun}")

@@ -11,9 +11,10 @@ from copy import deepcopy
 
 from atf._backends.settings.document import nearest
 from atf._formats.version import Version
+from atf._report.blame import Blame, blame, is_excused, may_be_symptom
 from atf._report.policy import Policy, Rule, naming
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Tone, Verdict
-from atf._report.soundness import CANCELLED, body_passed, listing, tally, troubles
+from atf._report.soundness import CANCELLED, GRAVITY, body_passed, listing, tally, troubles
 
 PASSED, NOW_PASSES, FLAKY = "passed", "now passing", "flaky"
 KNOWN, EXPECTED, SKIPPED = "known to fail", "expected to fail", "skipped"
@@ -22,10 +23,6 @@ FAILED, REGRESSED, BROKEN, MISSING = "failed", "regressed", "broken", "missing"
 _RESULTS: dict[Tone, str] = {"good": "pass", "bad": "fail", "doubtful": "inconclusive"}
 #: Each takes a noticeable time in a large suite.
 _MOST_HINTS = 5
-#: Outside a test's body, only these speak of Slurm. Any other says that the fixture is broken.
-_OF_SLURM = frozenset(
-    "AssertionError Failed SlurmError CommandError WaitError ConfigRejected DaemonError".split()  # noqa: SIM905
-)
 
 
 def judge(run: Run, policy: Policy, baseline: Run | None = None) -> Run:
@@ -94,25 +91,24 @@ class _Court:
         problems = list(build.problems) if interrupted else troubles(build)
         if build.tests or not (problems or interrupted):
             build.tests += list(self._missing())
-        ran = any(_reached_its_body(attempt) for _, attempt in build.attempts())
-        if not (ran or problems or interrupted):
-            problems.append("No test ran.")
-        if not (build.version or build.cluster == "sandbox" or problems or interrupted):
-            problems.append(f"No test used cluster {build.cluster}.")
-        return problems
+        return problems if problems or interrupted else list(_unproven(build))
 
     def weigh(self, case: Case, attempt: Attempt) -> Judgement:
         """What one attempt means by itself."""
         if attempt.outcome == "interrupted":
             return Judgement(NOT_RUN, "doubtful", "It was interrupted.")
         known = naming(self._known, case.id)
-        faults = [failure for failure in attempt.failures if not _excusing(known, failure)]
-        if unexpected := [f for f in faults if not f.expected or f.cause == "environment"]:
-            blamed = next(filter(_blames_slurm, unexpected), None)
-            if blamed:
+        others = [f for f in attempt.failures if not any(is_excused(f, r.text) for r in known)]
+        if faults := [failure for failure in others if not _is_excused_by_mark(failure, known)]:
+            if blamed := next(filter(_fails_the_gate, faults), None):
                 return self._failed(case, blamed.text)
-            return Judgement(BROKEN, "doubtful", f"In {unexpected[0].phase}: {unexpected[0].text}")
-        if len(faults) < len(attempt.failures):
+            first = faults[0]
+            reason = f"In {first.phase}: {first.text}\n{blame(first).value}"
+            return Judgement(BROKEN, "doubtful", reason)
+        skips = [self._skipped(case, f"Part of it skipped: {why}") for why in attempt.subtest_skips]
+        if objection := next((skip for skip in skips if skip.tone != "good"), None):
+            return objection
+        if len(others) < len(attempt.failures):
             if _reached_its_body(attempt) or not naming(self._required, case.id):
                 return Judgement(KNOWN, "good", _tickets(known))
             return self._skipped(case, attempt.reason or attempt.failures[0].text)
@@ -121,13 +117,14 @@ class _Court:
         if attempt.outcome == "passed":
             had_failed = self._before.get(case.id) in ("failed", "error", "xfailed")
             reason = "It failed in the baseline." if had_failed else ""
-            return Judgement(NOW_PASSES if had_failed else PASSED, "good", reason)
+            label = NOW_PASSES if had_failed else PASSED
+            return Judgement(label, "good", skips[0].reason if skips else reason)
         if attempt.outcome == "xpassed":
             return Judgement(NOW_PASSES, "good", attempt.reason or "It is marked to fail.")
         if attempt.outcome == "skipped" or attempt.failure_in("setup"):
             return self._skipped(case, attempt.reason)
         if attempt.outcome == "xfailed":
-            return self._expected(case, attempt, known)
+            return self._expected(case, attempt)
         return self._failed(case, "The record does not say why.")
 
     def _judge(self, case: Case) -> Judgement:
@@ -136,10 +133,12 @@ class _Court:
         *earlier, last = (self.weigh(case, attempt) for attempt in case.attempts)
         setbacks = [judgement for judgement in earlier if judgement.tone != "good"]
         if setbacks and last.label in (PASSED, NOW_PASSES):
+            if left := next(filter(_left_a_mess, case.attempts), None):
+                return self.weigh(case, left)
             reason = f"It passed only on attempt {len(case.attempts)}. {setbacks[0].reason}"
             return Judgement(FLAKY, self._policy.flaky, reason)
-        # Only a pass makes up for a failure. A rerun that skips or breaks does not.
-        return next((judgement for judgement in (last, *earlier) if judgement.tone == "bad"), last)
+        # Only a pass makes up for a setback. A rerun that skips or breaks does not.
+        return min((last, *earlier), key=lambda judgement: GRAVITY[judgement.tone])
 
     def _failed(self, case: Case, reason: str) -> Judgement:
         if self._before.get(case.id) == "passed":
@@ -148,10 +147,8 @@ class _Court:
             reason = f"It failed in the baseline too. {reason}"
         return Judgement(FAILED, "bad", reason)
 
-    def _expected(self, case: Case, attempt: Attempt, known: list[Rule]) -> Judgement:
+    def _expected(self, case: Case, attempt: Attempt) -> Judgement:
         """A mark in the suite cannot waive what the policy or the baseline demands."""
-        if any(rule.text is None for rule in known):
-            return Judgement(KNOWN, "good", _tickets(known))
         if naming(self._required, case.id) or self._before.get(case.id) == "passed":
             return self._failed(
                 case, f"It must pass, or be under known_failures, but xfailed: {attempt.reason}"
@@ -209,24 +206,46 @@ def _demands(rule: Rule, node: str) -> bool:
     return rule.names(node) and not (is_folder and "*" in rule.test)
 
 
-def _excusing(known: list[Rule], failure: Failure) -> bool:
-    """Without a symptom, an entry covers only a failure of the body, and not a time-out."""
-    if failure.cause == "environment" or failure.phase == "collect":
+def _is_excused_by_mark(failure: Failure, known: list[Rule]) -> bool:
+    """Where the policy says how a test fails, a mark cannot widen that."""
+    if not failure.expected:
         return False
-    is_plain = failure.phase == "call" and failure.cause == "test"
-    return any(rule.accepts(failure.text) if rule.text else is_plain for rule in known)
+    if failure.phase != "call":  # xfail(run=False) and xfail_teardown give up. They do not fail.
+        return failure.exception == "XFailed" and blame(failure) is Blame.SLURM
+    if known and all(rule.text for rule in known):
+        return False
+    return may_be_symptom(failure) if failure.named else is_excused(failure, None)
 
 
-def _blames_slurm(failure: Failure) -> bool:
-    if failure.cause == "environment" or failure.phase == "collect":
-        return False
-    return failure.phase == "call" or (failure.cause == "test" and failure.exception in _OF_SLURM)
+def _fails_the_gate(failure: Failure) -> bool:
+    """A body that nothing expected to fail has failed, unless the fault is clearly not Slurm's."""
+    whose = blame(failure)
+    is_plain = failure.phase == "call" and not failure.expected
+    return whose is Blame.SLURM or (is_plain and whose in (Blame.UNCLEAR, Blame.TIMEOUT))
+
+
+def _left_a_mess(attempt: Attempt) -> bool:
+    """Whether its clean-up was cut short, which the pass of a rerun does not make whole."""
+    teardowns = (failure for failure in attempt.failures if failure.phase == "teardown")
+    return any(blame(failure) in (Blame.ENVIRONMENT, Blame.TIMEOUT) for failure in teardowns)
+
+
+def _unproven(build: Build) -> Iterator[str]:
+    """Why a build whose tests raise no objection has still not been put to the test."""
+    ran = [attempt for _, attempt in build.attempts() if _reached_its_body(attempt)]
+    if not ran:
+        yield "No test ran."
+    elif not (build.version and any(a.slurm is None or build.version in a.slurm for a in ran)):
+        if others := build.other_versions:
+            yield f"No test ran on Slurm {build.version}, but only on {', '.join(others)}."
+        else:
+            yield f"No test ran Slurm on cluster {build.cluster}."
 
 
 def _reached_its_body(attempt: Attempt) -> bool:
     """``pytest.xfail()`` gives up as a skip does, so it does not count."""
-    if failure := attempt.failure_in("call"):
-        return failure.exception != "XFailed"
+    if failures := [failure for failure in attempt.failures if failure.phase == "call"]:
+        return attempt.subtests_passed > 0 or any(f.exception != "XFailed" for f in failures)
     return body_passed(attempt)
 
 
@@ -252,7 +271,21 @@ def _remarks(run: Run, policy: Policy) -> Iterator[str]:
     left_out = {node for build in run.builds for node in build.deselected}
     if count := sum("::" in node for node in left_out):
         yield f"The verdict does not cover what was deselected ({count})."
-    tests = {case.id for case in cases} | left_out
-    for rule in policy.known_failures if tests else ():
-        if not any(map(rule.names, tests)):
-            yield f"{rule.place}: the known failure {rule.test} names no test of this run."
+    for build in run.builds:
+        if others := build.other_versions:
+            yield f"{build.name}: tests installed or upgraded to Slurm {', '.join(others)}."
+    if tests := {case.id for case in cases if case.attempts} | left_out:
+        yield from _idle_rules(policy, tests, [b.version for b in run.builds if b.version])
+
+
+def _idle_rules(policy: Policy, tests: set[str], versions: list[str]) -> Iterator[str]:
+    """The entries that did nothing. A ``required`` that is in force and unmet is no mere remark."""
+    excuses = {"known failure": policy.known_failures, "allowed skip": policy.allowed_skips or ()}
+    for kind, rules in {"requirement": policy.required, **excuses}.items():
+        for rule in rules:
+            entry = f"{rule.place}: the {kind} {rule.test}"
+            is_in_force = not versions or any(map(rule.holds_on, versions))
+            if not any(map(rule.names, tests)) and (kind in excuses or not is_in_force):
+                yield f"{entry} names no test of this run."
+            elif not is_in_force:
+                yield f"{entry} is for Slurm {rule.versions}, which was not tested."

@@ -36,6 +36,12 @@ class Failure:
     traceback: str = ""
     #: Whether an ``xfail`` or ``ticket`` mark accounted for it.
     expected: bool = False
+    #: Whether that mark named it, by a ticket's ``symptom`` or an xfail's ``raises``.
+    named: bool = False
+    #: The names of the classes that ``exception`` derives from.
+    bases: list[str] = field(default_factory=list)
+    #: Whether a daemon crashed.
+    is_crash: bool = False
 
     @property
     def text(self) -> str:
@@ -52,7 +58,7 @@ class Attempt:
     failures: list[Failure] = field(default_factory=list)
     #: Why it was skipped, or was expected to fail.
     reason: str = ""
-    #: For ``xpassed``: whether pytest counted that as a failure.
+    #: Whether pytest counted it as a failure that a test which was to fail had passed.
     strict: bool = False
     #: Seconds, with set-up and teardown.
     duration: float = 0.0
@@ -60,11 +66,16 @@ class Attempt:
     warp: float = 1.0
     #: Its folder, relative to that of ``run.json``.
     evidence: str | None = None
+    #: The versions of Slurm that its body ran on, in order. ``None`` if the record does not say.
+    slurm: list[str] | None = None
+    #: How many subtests passed, and why each that skipped did.
+    subtests_passed: int = 0
+    subtest_skips: list[str] = field(default_factory=list)
 
     @property
     def is_bad(self) -> bool:
         """Whether pytest counted it against the run."""
-        return self.outcome in ("failed", "error") or (self.outcome == "xpassed" and self.strict)
+        return self.outcome in ("failed", "error") or self.strict
 
     def failure_in(self, phase: Phase) -> Failure | None:
         return next((failure for failure in self.failures if failure.phase == phase), None)
@@ -135,6 +146,12 @@ class Build:
     @property
     def cases(self) -> list[Case]:
         return [*self.uncollected, *self.tests]
+
+    @property
+    def other_versions(self) -> list[str]:
+        """Those that tests installed or upgraded to."""
+        versions = (version for _, attempt in self.attempts() for version in attempt.slurm or ())
+        return [version for version in dict.fromkeys(versions) if version != self.version]
 
     def attempts(self) -> Iterator[tuple[Case, Attempt]]:
         for case in self.cases:

@@ -9,8 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from atf._formats.text import visible
+from atf._report import storage
 from atf._report.record import Build, Case, Judgement, Run, Verdict
-from atf._report.soundness import listing, tally
+from atf._report.soundness import GRAVITY, listing, tally
 
 FORMAT = 1
 #: Stands near the top of each file, which tells it from one of the user's.
@@ -20,7 +21,6 @@ SIGNATURE = "slurm-atf verdict"
 _TEXT_TESTS, _TEXT_LINES = 15, 8
 _MARKDOWN_TESTS, _MARKDOWN_LINES = 100, 30
 _LONGEST_LINE = 300
-_WEIGHT = {"bad": 0, "doubtful": 1, "good": 2}
 #: Accepted results that the text only counts.
 _ROUTINE = ("skipped", "expected to fail")
 #: The heading of a build says as much.
@@ -66,6 +66,7 @@ def as_json(run: Run) -> str:
             {
                 "name": build.name,
                 "version": build.version,
+                "other_versions": build.other_versions,
                 "cluster": build.cluster,
                 "counts": tally(build.cases),
                 "tests": [
@@ -73,6 +74,7 @@ def as_json(run: Run) -> str:
                         "id": case.id,
                         **vars(judgement),
                         "attempts": [attempt.outcome for attempt in case.attempts],
+                        "slurm": _versions(case),
                         "evidence": _evidence(case),
                     }
                     for case, judgement in _judged(build)
@@ -94,6 +96,7 @@ def junit(run: Run) -> str:
     for build in run.builds:
         properties = {
             "slurm_version": build.version or "",
+            "other_versions": ", ".join(build.other_versions),
             "cluster": build.cluster,
             "backend": build.backend,
             "warp": f"{build.warp:g}",
@@ -128,6 +131,16 @@ FILES: dict[str, tuple[str, Callable[[Run], str]]] = {
     "junit": ("verdict.xml", junit),
     "markdown": ("verdict.md", markdown),
 }
+
+
+def files_in(directory: Path) -> list[Path]:
+    """The files of an earlier verdict, and none of the user's that has such a name."""
+    paths = (directory / name for name, _ in FILES.values())
+    return [path for path in paths if is_ours(path)]
+
+
+def is_ours(file: Path) -> bool:
+    return file.is_file() and not storage.stranger_in(file.parent, {file.name: SIGNATURE})
 
 
 def _add_suite(root: ElementTree.Element, build: Build, properties: dict[str, str]) -> None:
@@ -170,6 +183,8 @@ def _verdict(run: Run) -> Verdict:
 
 def _title(build: Build) -> str:
     slurm = f"Slurm {build.version}" if build.version else "no Slurm ran"
+    if others := build.other_versions:
+        slurm += f", replaced in tests by {' and '.join(others)}"
     warp = f", warp {build.warp:g}" if build.warp != 1 else ""
     return f"{build.name} ({slurm}{warp})"
 
@@ -181,7 +196,11 @@ def _judged(build: Build) -> Iterator[tuple[Case, Judgement]]:
 def _findings(build: Build) -> list[tuple[Case, Judgement]]:
     """All but plain passes, the gravest first."""
     notable = [pair for pair in _judged(build) if pair[1].label != "passed" or pair[1].reason]
-    return sorted(notable, key=lambda pair: (_WEIGHT[pair[1].tone], pair[1].label in _ROUTINE))
+    return sorted(notable, key=lambda pair: (GRAVITY[pair[1].tone], pair[1].label in _ROUTINE))
+
+
+def _versions(case: Case) -> list[str]:
+    return list(dict.fromkeys(v for attempt in case.attempts for v in attempt.slurm or ()))
 
 
 def _evidence(case: Case) -> list[str]:

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import deepcopy
 
-from atf._report.record import Attempt, Build, Case
+from atf._report.record import Attempt, Build, Case, Tone
 
 CANCELLED = "The run was cancelled before it finished."
+#: For sorting, with the gravest first.
+GRAVITY: dict[Tone, int] = {"bad": 0, "doubtful": 1, "good": 2}
 
 #: pytest's exit statuses.
 _OK, _TESTS_FAILED, _STOPPED, _NO_TESTS = 0, 1, 2, 5
@@ -33,6 +35,8 @@ def joined(first: Build, later: Build) -> Build:
     whole.problems = list(dict.fromkeys([*troubles(first), *troubles(later)]))
     if first.version and later.version and first.version != later.version:
         whole.problems.append(f"Slurm changed from {first.version} to {later.version} meanwhile.")
+    if not first.version:
+        whole.version, whole.origin, whole.backend = later.version, later.origin, later.backend
     if first.exit_status == _OK:
         whole.exit_status = later.exit_status
     whole.notes = list(dict.fromkeys([*first.notes, *later.notes]))

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from copy import deepcopy
 from math import comb
 
+from atf._report.blame import blame, fits, may_be_symptom
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Verdict
 from atf._report.soundness import CANCELLED, body_passed, troubles
 
 BUG, PASSED, UNCLEAR = "showed the bug", "passed", "unclear"
-
-#: These are slips in the test, whatever Slurm did.
-_MISTAKES = frozenset(
-    "NameError UnboundLocalError ImportError ModuleNotFoundError UsageError".split()  # noqa: SIM905
-)
 
 
 def compare(run: Run, expect: str | None = None, repeat: int = 1) -> Run:
@@ -132,10 +127,13 @@ class _Hearing:
                 return f"{objection}\n{_quote(failure)}"
         if in_body:
             return None
+        if attempt.subtest_skips:
+            return f"Part of it skipped: {attempt.subtest_skips[0]}"
         for failure in attempt.failures:
             # A teardown that fails on both builds tells nothing about either.
             is_shared = (case.id, failure.exception) in self._shared_aftermath
-            if not (body_passed(attempt) and (is_after_bug or is_shared)):
+            is_aftermath = is_after_bug or (is_shared and not failure.is_crash)
+            if not (body_passed(attempt) and is_aftermath):
                 return f"It failed in {failure.phase}, not in its body.\n{_quote(failure)}"
         if body_passed(attempt):
             return None
@@ -143,22 +141,26 @@ class _Hearing:
 
     def _objection(self, case: Case, failure: Failure) -> str | None:
         """Why a failure of the body is not the bug."""
-        if failure.cause != "test":
-            return "It timed out." if failure.cause == "timeout" else "The environment broke."
-        marked = [ticket.symptom for ticket in case.tickets if ticket.symptom is not None]
-        if symptoms := [self._expect] if self._expect else marked:
-            if any(re.search(symptom, failure.text) for symptom in symptoms):
-                return None
-            return f"Its failure does not match the symptom {' or '.join(symptoms)}"
-        if self._has_tickets and not case.tickets:
+        if failure.expected:  # Marks expect nothing here, so the test called pytest.xfail().
+            return "It gave up."
+        if not may_be_symptom(failure):
+            return blame(failure).value
+        if self._has_tickets and not (case.tickets or self._expect):
             return "It failed, but the ticket mark is on other tests."
-        return "The test itself has a mistake." if failure.exception in _MISTAKES else None
+        symptoms = [self._expect] if self._expect else [t.symptom for t in case.tickets] or [None]
+        if any(fits(failure, symptom) for symptom in symptoms):
+            return None
+        if named := " or ".join(filter(None, symptoms)):
+            return f"Its failure does not match the symptom {named}"
+        return blame(failure).value
 
 
 def _mismatches(bad: _Hearing, good: _Hearing) -> Iterator[str]:
     """What makes two builds unfit to be compared."""
     for test in sorted(bad.witnesses - {case.id for case in good.build.tests}):
         yield f"{good.build.name}: there is no test {test}."
+    for test in sorted(good.witnesses - {case.id for case in bad.build.tests}):
+        yield f"{bad.build.name}: there is no test {test}."
     first, second = ((h.build.version, h.build.origin, h.build.cluster) for h in (bad, good))
     if first == second and bad.build.version and bad.sightings and not good.sightings:
         yield "Both builds are the same Slurm on the same cluster, so they differ only by chance."

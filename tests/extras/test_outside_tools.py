@@ -20,6 +20,8 @@ EXPECT_TESTS = {
     "1.2": 'say Error "a symptom"; say Fatal "the cause (really)"; say Fatal later; exit 1',
     "1.3": 'say Warning "in passing"; say Warning "needs two clusters"; exit 255',
     "1.4": "exit 2",
+    "1.5": 'say Fatal "the ranks were silent:\\nNo MPI communications occurred"; exit 1',
+    "1.6": 'puts "No MPI communications occurred"; say Fatal "another cause"; exit 1',
 }
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
 
@@ -46,6 +48,13 @@ class TestExpect:
         assert atf.run_expect_test("1.2", fail=False) == ("the cause (really)", 1)
         with pytest.raises(Failed, match=r"^the cause \(really\)$"):
             atf.run_expect_test("1.2")
+
+    def test_a_known_fault_is_expected_only_if_it_is_the_cause(self):
+        assert atf.run_expect_test("1.6", fail=False) == ("another cause", 1)
+        is_fixed = atf.get_version() >= (25, 11, 2)
+        with pytest.raises(Failed) as raised:
+            atf.run_expect_test("1.5")
+        assert raised.type is (Failed if is_fixed else pytest.xfail.Exception)
 
     def test_a_silent_failure_gives_the_status(self):
         assert atf.run_expect_test("1.4", fail=False) == ("test1.4 exited 2.", 2)

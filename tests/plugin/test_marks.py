@@ -52,6 +52,8 @@ def test_ignoring_versions_never_bypasses_a_capability(run, options, skipped):
         "ticket(1, fixed='26.05')",
         "ticket(1, fixed_in=26.05)",
         "ticket(1, symptom='(')",
+        "ticket(1, symptom='')",
+        "xfail_teardown('it hangs')",
     ],
 )
 def test_a_malformed_mark_shows_the_signature(run, mark):
@@ -97,6 +99,68 @@ def test_a_ticket_expects_only_its_symptom_and_only_before_the_fix(run):
     outcomes = ["XFAIL", "XFAIL", "FAILED", "FAILED", "ERROR", "FAILED", "FAILED", "PASSED"]
     result.stdout.fnmatch_lines([f"test_module.py::* {outcome}*" for outcome in outcomes])
     result.assert_outcomes(xfailed=2, failed=4, errors=1, passed=1)
+
+
+def test_a_ticket_judges_flat_functions_as_it_does_the_fixtures(run):
+    result = run(
+        """
+        import pytest, atf
+
+        @pytest.mark.ticket(1, symptom="^WaitError")
+        def test_flat_wait(): atf.repeat_until(bool, bool, timeout=0, fatal=True)
+        @pytest.mark.ticket(1)
+        def test_any_failure_of_slurm(slurm): slurm.run("false")
+        @pytest.mark.ticket(1, symptom="wrong")
+        def test_one_subtest_of_two(subtests):
+            with subtests.test(): pass
+            with subtests.test(): assert False, "wrong"
+        @pytest.mark.ticket(1, symptom="Cannot read")
+        def test_flat_environment(slurm):
+            slurm.run(["mkdir", atf.properties["slurm-config-dir"] + "/odd.conf"], user="root")
+            atf.backup_config_file("odd")
+        @pytest.mark.ticket(1, symptom="no daemon")
+        def test_mistake(slurm): slurm.daemons.stop("slurmx")
+        """,
+        "-v",
+    )
+    outcomes = ["XFAIL", "XFAIL", "SUBXFAIL", "FAILED", "FAILED"]
+    result.stdout.fnmatch_lines([f"test_module.py::* {outcome}*" for outcome in outcomes])
+    assert result.parseoutcomes()["failed"] == 2
+
+
+def test_a_crash_fails_a_test_unless_its_mark_names_it(run):
+    result = run(
+        """
+        import pytest, atf
+
+        def crash(slurm):
+            slurm.run(f"kill -SEGV {slurm.daemons.pids('slurmd')[0]}", user="root")
+            atf.repeat_until(slurm._backend.exits, lambda ends: len(ends) > len(SEEN), fatal=True)
+            SEEN.append(1)
+
+        SEEN = []
+
+        @pytest.fixture(scope="module")
+        def last_of_all(slurm):
+            yield
+            crash(slurm)
+
+        @pytest.mark.xfail
+        def test_xfail(slurm): crash(slurm)
+        @pytest.mark.ticket(1)
+        def test_ticket(slurm): crash(slurm)
+        @pytest.mark.ticket(1, symptom="slurmd on node1 crashed")
+        def test_named(slurm): crash(slurm)
+        def test_module_ends(last_of_all): pass
+        """
+    )
+    result.assert_outcomes(failed=2, xfailed=1, passed=1, errors=1)
+    result.stdout.fnmatch_lines(["*teardown of test_module_ends*", "*node1 crashed*SIGSEGV*"])
+
+
+def test_a_mark_that_does_nothing_is_pointed_out(run):
+    result = run("import pytest\n@pytest.mark.slurm(version='>=99.01')\ndef test_it(): pass")
+    result.stdout.fnmatch_lines(["*The slurm mark does nothing here*"])
 
 
 def test_changes_last_as_long_as_the_scope_that_made_them(pytester):

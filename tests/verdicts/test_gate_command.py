@@ -13,7 +13,7 @@ from atf._cli.builds import Chooser
 from atf._report import storage
 from atf._report.record import Attempt, Build, Case, Run, Verdict
 
-PASSING = {"test_a.py": "def test_a(): pass"}
+PASSING = {"test_a.py": "def test_a(slurm): pass"}
 SLEEPING = """
     import os, pathlib, time
     def test_fails(): assert False
@@ -101,18 +101,114 @@ def test_a_pytest_that_vanishes_replaces_an_earlier_pass(project):
     assert verdict(project)["verdict"] == project.record().verdict.result == "inconclusive"
 
 
-def test_wrong_usage_owns_up_to_an_earlier_verdict_and_loses_no_baseline(project, capfd):
+def test_wrong_usage_loses_no_baseline(project):
     project.write({"test_a.py": "def test_a(): pass\ndef test_b(): assert 0"})
     assert main(["gate"]) == 1
-    assert main(["gate", "--policy=none.yaml"]) == 2
-    assert "The verdict in atf-artifacts is an earlier run's." in capfd.readouterr().err
-    assert verdict(project)["verdict"] == "fail"
+    record = (project.artifacts / "run.json").read_bytes()
+    assert main(["gate", "--baseline=atf-artifacts"]) == 2
+    assert (project.artifacts / "run.json").read_bytes() == record
 
     assert main(["gate", "typo.py", "--baseline=atf-artifacts/gate-1"]) == 2
-    assert "earlier run's" not in capfd.readouterr().err
     assert verdict(project)["verdict"] == "inconclusive"
     _, failed = storage.read(project.artifacts / "gate-1").builds[0].tests
     assert (project.artifacts / "gate-1" / failed.attempts[0].evidence / "failure.txt").is_file()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["gate", "--policy=none.yaml"],
+        ["gate", "--reruns=many"],
+        ["gate", "--atf-slurm=newest"],
+        ["repro", "--bad=22.05"],
+    ],
+    ids=str,
+)
+def test_a_refusal_leaves_no_earlier_pass(project, words):
+    project.artifacts.mkdir()
+    earlier = Run([Build("b")], verdict=Verdict("pass", "good"))
+    Artifacts(project.artifacts, project.path / "j.xml").publish(earlier)
+    assert main([words[0], "--help"]) == 0
+    assert verdict(project)["verdict"] == "pass"
+
+    assert main([*words, "--junitxml", "j.xml"]) == 2
+    assert verdict(project)["verdict"] == project.record().verdict.result == "inconclusive"
+    for file in (*project.artifacts.iterdir(), project.path / "j.xml"):
+        assert "inconclusive" in file.read_text().lower(), file
+
+
+def test_plain_pytest_leaves_no_verdict_beside_its_record(project):
+    project.artifacts.mkdir()
+    Artifacts(project.artifacts, None).publish(Run([Build("b")], verdict=Verdict("pass", "good")))
+    (project.artifacts / "verdict.md").write_text("My own")
+    subprocess.run([*ATF, "run", "--atf-artifacts=atf-artifacts"], timeout=240, check=False)
+    assert [file.name for file in project.artifacts.glob("verdict.*")] == ["verdict.md"]
+
+
+def test_a_gate_in_which_no_slurm_ran_proves_nothing(project):
+    source = "import atf\ndef test_b(): assert atf.run_command_output('echo b') == 'b\\n'"
+    project.write({"test_a.py": "def test_a(): pass", "test_b.py": source})
+    assert main(["gate", "--atf-slurm=24.11"]) == 3
+    assert verdict(project)["reasons"] == ["24.11: No test ran Slurm on cluster sandbox."]
+
+
+def test_the_builds_that_tests_installed_are_named(project, capfd):
+    source = """
+        def test_a(slurm):
+            with slurm.scope():
+                slurm.daemons.install("24.11")
+                slurm.daemons.upgrade(to="26.05")
+        def test_b(slurm): pass
+    """
+    project.write({"test_a.py": source})
+    assert main(["gate", "--atf-slurm=22.05"]) == 0
+    (build,) = verdict(project)["builds"]
+    series = [[version[:5] for version in test["slurm"]] for test in build["tests"]]
+    assert series == [["22.05", "24.11", "26.05"], ["22.05"]]
+    texts = [(project.artifacts / name).read_text() for name in ("verdict.md", "report.html")]
+    for text in (capfd.readouterr().out, *texts):
+        assert "replaced in tests by {} and {}".format(*build["other_versions"]) in text
+
+
+def test_a_build_that_a_fixture_replaced_was_not_tested(project):
+    source = """
+        import pytest
+        @pytest.fixture(scope="module")
+        def newer(slurm): slurm.daemons.install("24.11")
+        def test_a(newer): pass
+    """
+    project.write({"test_a.py": source})
+    assert main(["gate", "--atf-slurm=22.05"]) == 3
+    assert verdict(project)["reasons"][0].startswith("22.05: No test ran on Slurm 22.05")
+
+
+def test_asserts_in_helpers_run_whatever_python_is_told(project, monkeypatch):
+    source = "import helper\ndef test_a(slurm): helper.check()"
+    project.write({"test_a.py": source, "helper.py": "def check(): assert False"})
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    assert main(["gate"]) == 1
+    plain = subprocess.run([*ATF, "run"], capture_output=True, text=True, timeout=240, check=False)
+    assert plain.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "unset PYTHONOPTIMIZE" in plain.stderr
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_clean_up_that_fails_as_the_session_ends(project, workers):
+    conftest = """
+        from atf import EnvironmentFailure
+
+        def pytest_runtest_logfinish():
+            from atf._plugin.run import Run
+
+            def close(run):
+                Run.close = lambda run: None
+                raise EnvironmentFailure("a change stays in the journal")
+
+            Run.close = close
+    """
+    project.write({**PASSING, "conftest.py": conftest})
+    assert main(["gate", "-n", workers]) == 3
+    assert "a change stays in the journal" in verdict(project)["reasons"][0]
 
 
 def test_a_reader_that_has_left_does_not_change_the_status(project):
@@ -160,6 +256,10 @@ def test_a_cancelled_gate_retries_nothing_and_leaves_only_its_report(project):
         (["--junitxml", "test_a.py"], "test_a.py is not from an earlier run"),
         (["--atf-artifacts=test_a.py"], "Cannot write"),
         (["test_b.py"], "not found: test_b.py"),
+        (["--policy=a.yaml", "--policy=b.yaml"], "--policy takes one value"),
+        (["--junitxml=a.xml", "--junit-xml=b.xml"], "--junit-xml takes one value"),
+        (["--atf-warp=2", "--atf-warp", "3"], "--atf-warp takes one value"),
+        (["-k", "a", "-kb"], "-k takes one value"),
         (["--lf"], "Leave out --last-failed"),
     ],
     ids=str,

@@ -23,6 +23,10 @@ SUITE = {
         def crash():
             yield
             raise DaemonError("slurmd crashed")
+        @pytest.fixture
+        def mess():
+            yield
+            raise EnvironmentFailure("Clean-up was incomplete")
 
         def test_passes(): pass
         def test_fails(): assert 1 == 2, "wrong GPU"
@@ -45,6 +49,26 @@ SUITE = {
         def test_xfail_unrun(): pass
         @pytest.mark.xfail
         def test_xfail_unplugged(): raise EnvironmentFailure("no route")
+        @pytest.mark.xfail
+        @pytest.mark.timeout(0.2, func_only=True)
+        def test_xfail_hangs():
+            while True: pass
+        @pytest.mark.xfail
+        def test_xfail_no_disk(no_disk): pass
+        @pytest.mark.xfail
+        def test_xfail_no_start(no_start): pass
+        @pytest.mark.xfail
+        def test_xfail_slips(): {}["key"]
+        @pytest.mark.xfail(raises=KeyError)
+        def test_xfail_names_it(): {}["key"]
+        def test_typo(): slrum
+        def test_messy(mess): pass
+        def test_subtests_skip(subtests):
+            for _ in range(2):
+                with subtests.test(): pytest.skip("no GPU")
+        def test_a_subtest_skips(subtests):
+            with subtests.test(): pass
+            with subtests.test(): pytest.skip("no GPU")
     """,
     "test_unimportable.py": "import no_such_module",
     "test_absent.py": "import pytest; pytest.skip('no GPU', allow_module_level=True)",
@@ -55,6 +79,8 @@ STRICT = Policy(allowed_skips=())
 @pytest.fixture(scope="module")
 def build(record_of):
     cases = record_of(SUITE, "--continue-on-collection-errors")
+    for case in cases.values():  # These do without a cluster, to be quick.
+        case.attempts[0].slurm = None
 
     def build(*names, **fields):
         chosen = [cases[name if "." in name else f"test_{name}"] for name in names]
@@ -99,6 +125,14 @@ def known(test, symptom=None, versions=None):
         ("xfails", "pass, expected to fail", "fail, failed"),
         ("gives_up", "pass, expected to fail", "fail, failed"),
         ("xpasses", "pass, now passing", "pass, now passing"),
+        ("typo", "inconclusive, broken", "inconclusive, broken"),
+        ("xfail_hangs", "inconclusive, broken", "inconclusive, broken"),
+        ("xfail_no_disk", "inconclusive, broken", "inconclusive, broken"),
+        ("xfail_no_start", "fail, failed", "fail, failed"),
+        ("xfail_slips", "inconclusive, broken", "inconclusive, broken"),
+        ("xfail_names_it", "pass, expected to fail", "fail, failed"),
+        ("subtests_skip", "pass, skipped", "inconclusive, skipped"),
+        ("a_subtest_skips", "pass", "inconclusive, skipped"),
     ],
 )
 def test_each_outcome_beside_a_pass(build, name, lenient, required):
@@ -106,7 +140,9 @@ def test_each_outcome_beside_a_pass(build, name, lenient, required):
     assert outcome(build("passes", name), Policy(required=(Rule("*"),))) == required
 
 
-@pytest.mark.parametrize("names", [(), ("skips",), ("gives_up",), ("test_absent.py",)], ids=str)
+@pytest.mark.parametrize(
+    "names", [(), ("skips",), ("gives_up",), ("subtests_skip",), ("test_absent.py",)], ids=str
+)
 def test_a_build_on_which_nothing_ran_does_not_pass(build, names):
     run = gate.judge(Run([build("passes"), build(*names)]), Policy())
     assert run.verdict.result == "inconclusive"
@@ -174,7 +210,8 @@ def test_version_ranges(build, version, excused, required):
         ("fails", "wrong node", "fail, failed"),
         ("fails_and_crashes", None, "fail, failed"),
         ("hangs", None, "fail, failed"),
-        ("hangs", "Timeout", "pass, known to fail"),
+        ("hangs", "Timeout", "fail, failed"),
+        ("typo", "slrum", "inconclusive, broken"),
         ("unplugged", "no route", "inconclusive, broken"),
         ("skips_and_crashes", "crashed", "inconclusive, skipped"),
         ("xfails", None, "pass, known to fail"),
@@ -183,6 +220,24 @@ def test_version_ranges(build, version, excused, required):
 )
 def test_known_failures_even_if_required(build, name, symptom, expected):
     assert outcome(build(name), replace(known("*", symptom), required=(Rule("*"),))) == expected
+
+
+def test_a_mark_does_not_widen_a_known_failures_symptom(build):
+    assert outcome(build("xfails"), known("test_xfails", "wrong GPU")) == "fail, failed"
+
+
+def test_entries_that_did_nothing_are_named(build):
+    policy = Policy(
+        required=(Rule("test_passes", ">=26.11"),),
+        known_failures=(Rule("test_fials"),),
+        allowed_skips=(Rule("test_skps"),),
+    )
+    reasons = gate.judge(Run([build("passes")]), policy).verdict.reasons
+    assert [reason.removeprefix(": the ") for reason in reasons] == [
+        "requirement test_passes is for Slurm >=26.11, which was not tested.",
+        "known failure test_fials names no test of this run.",
+        "allowed skip test_skps names no test of this run.",
+    ]
 
 
 def test_a_policy_must_allow_each_skip(build):
@@ -239,6 +294,13 @@ def test_only_a_pass_makes_up_for_a_failure(build, first, second, expected):
     both = joined(as_test(build(first)), as_test(build(second)))
     assert outcome(both) == expected
     assert outcome(both, Policy(flaky="bad")).startswith("fail")
+
+
+@pytest.mark.parametrize(("first", "second"), [("messy", "passes"), ("unplugged", "skips")])
+def test_what_no_rerun_makes_up_for(build, first, second):
+    both = joined(as_test(build(first)), as_test(build(second)))
+    both.tests += build("passes").tests
+    assert outcome(both) == "inconclusive, broken"
 
 
 def test_a_rerun_that_died_does_not_pass(build):

@@ -34,14 +34,15 @@ def test_the_guides_example_and_its_bundle_elsewhere(project, tmp_path_factory, 
     assert [build["version"][:5] for build in versions["builds"]] == ["22.05", "24.11"]
     assert list(elsewhere.glob("b/evidence/**/slurm.conf"))
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    command = ["sh", "b/run.sh", "--format=json"]
+    command = ["sh", "b/run.sh", "--format=json", "--good", "26.05", "--atf-artifacts=out"]
     again = subprocess.check_output(command, cwd=elsewhere, env=os.environ | path, timeout=240)
     assert json.loads(again)["verdict"] == "reproduced"
+    assert json.loads(again)["builds"][1]["name"] == "good build 26.05"
 
 
 def test_a_bundle_in_the_project_is_not_collected_with_it(project):
-    project.write({"test_a.py": "def test_a(): pass"})
-    assert main(["repro", *BUILDS, "--bundle=ticket", "--", "test_a.py"]) == 1
+    project.write({"test_a.py": "def test_a(slurm): pass"})
+    assert main(["repro", *BUILDS, "-k", "test_a", "--bundle=ticket", "--", "test_a.py"]) == 1
     assert "\n    -- " not in (project.path / "ticket/run.sh").read_text()
     assert (project.path / "ticket/suite/test_a.py").is_file()
     assert main(["gate"]) == 0
@@ -84,6 +85,8 @@ def test_git_is_never_told_bad_by_mistake(project, option):
         (["--bad=22.05"], "Give both"),
         (["--bad=22.05", "--good=locl"], "Did you mean 'local'"),
         ([*BUILDS, "--atf-slurm=26.05"], "Leave out --atf-slurm"),
+        ([*BUILDS, "--bad=26.05"], "--bad takes one value"),
+        (["--bad=local", "--good=sandbox", "--atf-cluster=lab"], "Leave out --atf-cluster"),
         ([*BUILDS, "--expect=("], "not a regular expression"),
         ([*BUILDS, "--expect="], "would match every failure"),
         ([*BUILDS, "--bundle=pytest.ini"], "never overwritten"),

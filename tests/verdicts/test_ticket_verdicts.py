@@ -46,13 +46,18 @@ SUITE = {
         def test_marked_passes(): pass
         @pytest.mark.ticket(1, symptom=re.compile("WRONG gpu", re.IGNORECASE))
         def test_marked_with_flags(): assert 0, "wrong GPU"
+        def test_disk_full():
+            with open("/dev/full", "w") as file: file.write("x")
+        def test_gives_up(): pytest.xfail("not here")
+        def test_subtest_skips(subtests):
+            with subtests.test(): pytest.skip("no GPU")
     """
 }
 
 
 @pytest.fixture(scope="module")
 def cases(record_of):
-    return record_of(SUITE, "--runxfail")
+    return record_of(SUITE, "--runxfail", "--atf-selection=absent.json")
 
 
 @pytest.fixture
@@ -74,7 +79,10 @@ def run(cases):
     ("bad", "good", "expected"),
     [
         ("bug", "passes", "reproduced"),
-        ("other", "passes", "reproduced"),
+        ("other", "passes", "inconclusive"),
+        ("disk_full", "passes", "inconclusive"),
+        ("bug", "gives_up", "inconclusive"),
+        ("bug", "subtest_skips", "inconclusive"),
         ("xfail", "passes", "reproduced"),
         ("bug_teardown", "passes", "reproduced"),
         ("bug_teardown", "teardown", "reproduced"),
@@ -103,6 +111,8 @@ def test_what_is_neither_a_pass_nor_the_bug(run, name, expect):
         ("bug", "^AssertionError: wrong GPU", "bug present"),
         ("bug", "gpu == 1", "untestable"),  # The source is not the symptom.
         ("other", "wrong GPU", "untestable"),
+        ("other", "KeyError: 'key'", "bug present"),
+        ("disk_full", "No space", "untestable"),
         ("marked", None, "untestable"),
         ("marked", "GPU", "bug present"),
         ("marked_with_flags", None, "bug present"),

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from atf._backends.attached.exits import UNKNOWN_STATUS
 from atf._backends.base import SLURMCTLD, Exit
 from atf._cluster.daemons import upgrades
 from atf._errors import AtfError
@@ -88,7 +89,7 @@ def backtrace(cluster: Cluster, host: Host, path: str, core: CoreFile) -> list[s
 
 def post_mortem(cluster: Cluster, end: Exit) -> Sequence[str]:
     """What the core of a daemon that has just ended adds to the report. Never raises."""
-    if -end.status not in _DUMPING:
+    if -end.status not in _DUMPING and end.status != UNKNOWN_STATUS:
         return ()
     with suppress(AtfError, OSError):
         host = cluster._backend.host_of(end.daemon)

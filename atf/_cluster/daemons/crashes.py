@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import signal
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from atf._backends.attached.exits import UNKNOWN_STATUS
+from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMDBD, Daemon, Exit
-from atf._errors import SlurmError
+from atf._errors import AtfError, SlurmError
 from atf._wait import polls
 
 if TYPE_CHECKING:
@@ -21,6 +25,21 @@ _REAPING = 0.5
 _DELIBERATE = (-signal.SIGTERM, -signal.SIGKILL, -signal.SIGINT)
 #: While it shuts down, slurmdbd 26.05 may die of the signal with which it wakes its own threads.
 _SELF_INFLICTED = (SLURMDBD, -signal.SIGUSR1)
+#: However wrong its config or its arguments, a daemon that dies of these has a bug.
+_FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE)
+_HARMLESS = (signal.SIGHUP, signal.SIGUSR2, signal.SIGCONT, signal.SIGPIPE, signal.SIGSTOP)
+
+#: On a cluster with more nodes, only the controller and slurmdbd are looked at for each test.
+MOST_WATCHED = 32
+#: Seconds for a daemon that is handing over, or being restarted, to show up and log its start.
+_SETTLING = 1.0
+_STARTED = r"version \S+ started"
+#: A daemon that a reconfigure has made says so after its start.
+_RECONFIGURED = "child started successfully"
+_ENDED = "shutdown completing|Terminate signal|RPC: REQUEST_SHUTDOWN"
+#: A test's own command that ends a daemon, unless it does so by a signal that fakes a crash.
+_ENDING = re.compile(r"\b(p?kill|killall|stop|restart)\b(?!\s+(-s\s*|-)(0|HUP|USR2|CONT|STOP)\b)")
+_FAKING = re.compile(r"(SEGV|ABRT|BUS|ILL|FPE)\b(?<!KILL)|(-s\s*|-|=)(4|6|7|8|11)\b")
 
 
 @dataclass(frozen=True)
@@ -53,25 +72,81 @@ class Crashes:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         #: Positions in the backend's list of exits.
-        self._settled: set[int] = set()
+        self._settled = set(range(self.mark()))
         self._signalled: set[tuple[int, int]] = set()
+        #: The daemons whose hosts have let us in.
+        self._reached: set[Daemon] = set()
+        #: When the last two looks were taken. An end that is seen now came after the first.
+        self._looks = deque([cluster._clock.time()], maxlen=2)
         #: Programs that the test has launched by a command of its own since the last ``new``.
         #: It may be checking that they refuse to run, which they do only after detaching.
         self.self_launched: set[str] = set()
 
+    def look(self, out_of_reach: set[Daemon]) -> None:
+        """Have a backend that sees no exit by itself survey the daemons. Never raises."""
+        from atf._cluster.daemons.control import called_for
+
+        backend = self._cluster._backend
+        self._looks.append(self._cluster._clock.time())
+        with suppress(AtfError):
+            daemons = called_for(self._cluster.config._saved())
+            if sum(bool(daemon.node) for daemon in daemons) > MOST_WATCHED:
+                daemons = [daemon for daemon in daemons if not daemon.node]
+            chosen = set(daemons) - out_of_reach
+            seen = where_reachable(lambda daemon: backend.pids([daemon]), chosen)
+            self._reached |= seen.keys()
+            out_of_reach |= chosen - self._reached
+
     def new(self) -> list[Failure]:
         """The crashes that no earlier call has returned."""
         exits = self._cluster._backend.exits()
-        fresh = [end for position, end in enumerate(exits) if position not in self._settled]
-        self._settled.update(range(len(exits)))
+        fresh = [position for position in range(len(exits)) if position not in self._settled]
+        self._settled.update(fresh)
         may_refuse, self.self_launched = self.self_launched, set()
+        suspects = [position for position in fresh if self._is_suspect(exits[position], may_refuse)]
+        unknown = [exits[p].daemon for p in suspects if exits[p].status == UNKNOWN_STATUS]
+        if not unknown:
+            return [self._report(exits[position]) for position in suspects]
+        self._cluster._clock.sleep(_SETTLING)
+        pids = where_reachable(lambda daemon: self._cluster._backend.pids([daemon]), unknown)
+        running = {daemon for daemon, found in pids.items() if found.get(daemon)}
+        exits = self._cluster._backend.exits()
         return [
             self._report(end)
-            for end in fresh
-            if end.status not in _DELIBERATE and (end.pid, -end.status) not in self._signalled
-            if (end.daemon, end.status) != _SELF_INFLICTED
-            if end.status < 0 or end.daemon.program not in may_refuse
+            for end in (exits[position] for position in suspects)
+            if end.status and not self._is_ended_by_command(end)
+            if not self._is_orderly(end.daemon, is_back=end.daemon in running)
         ]
+
+    def _is_suspect(self, end: Exit, may_refuse: set[str]) -> bool:
+        if end.status == UNKNOWN_STATUS:
+            if any(pid == end.pid and number not in _HARMLESS for pid, number in self._signalled):
+                return False
+        elif end.status in (0, *_DELIBERATE) or (end.pid, -end.status) in self._signalled:
+            return False
+        is_refusal = end.status > 0 and end.daemon.program in may_refuse
+        return not is_refusal and (end.daemon, end.status) != _SELF_INFLICTED
+
+    def _is_ended_by_command(self, end: Exit) -> bool:
+        """Stands in for the status, which would show a plain ``kill``."""
+        target = re.compile(rf"\b({end.daemon.program}|{end.pid})\b")
+        return any(
+            _ENDING.search(text) and target.search(text) and not _FAKING.search(text)
+            for text in self._cluster._events.commands_since(self._looks[0])
+        )
+
+    def _is_orderly(self, daemon: Daemon, *, is_back: bool) -> bool:
+        """Whether its log tells of a shutdown or a reconfigure, as by an administrator."""
+        lines = self._cluster.logs._recent(daemon, f"{_STARTED}|{_RECONFIGURED}|{_ENDED}")
+        if not is_back:
+            return bool(lines and re.search(_ENDED, lines[-1]))
+        starts = [number for number, line in enumerate(lines) if re.search(_STARTED, line)]
+        if not starts:
+            return False
+        before, after = lines[: starts[-1]][-1:], lines[starts[-1] + 1 :]
+        return any(re.search(_ENDED, line) for line in before) or any(
+            re.search(_RECONFIGURED, line) for line in after
+        )
 
     def _report(self, end: Exit) -> Failure:
         from atf._cluster.daemons.cores import post_mortem
@@ -98,12 +173,12 @@ class Crashes:
                 return
 
     def excuse(self, mark: int, daemons: Iterable[Daemon] | None = None) -> None:
-        """No exit since ``mark``, of these daemons or of any, is a crash."""
+        """No exit of these daemons since ``mark`` is a crash. With none named, no refusal is."""
         chosen = None if daemons is None else set(daemons)
         for position, end in enumerate(self.since(mark), mark):
             # A slurmd that ends very early may not have been seen with its node's name.
             nameless = end.daemon == Daemon("slurmd")
-            if chosen is None or end.daemon in chosen or nameless:
+            if end.status not in _FAULTS if chosen is None else end.daemon in chosen or nameless:
                 self._settled.add(position)
 
     @contextmanager
@@ -118,6 +193,8 @@ class Crashes:
 
 
 def _describe(status: int) -> str:
+    if status == UNKNOWN_STATUS:
+        return "its process is gone"
     if status >= 0:
         return f"exit status {status}"
     names = {each.value: each.name for each in signal.Signals}

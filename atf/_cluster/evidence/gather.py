@@ -20,9 +20,10 @@ from atf._cluster.hooks.recorder import HookRecorder
 from atf._cluster.hooks.script import RUNS, SCRIPT
 from atf._cluster.hooks.undo import HookFilesAdded
 from atf._cluster.jobs.records import JobRecord
-from atf._cluster.nodes.nodes import Node, _parse
+from atf._cluster.read.node import Node, node_from
+from atf._cluster.read.queries import despite_hidden_nodes
 from atf._errors import SlurmError
-from atf._formats.output import parse_record, split_records
+from atf._formats.output import parse_record, parse_records, split_records
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -37,7 +38,7 @@ _MOST_HOOK_RUNS = 200
 _MOST_ACCOUNTED_JOBS = 200
 #: The config directory also holds keys.
 _CONFIG_SUFFIXES = (".conf", ".yaml", ".lua")
-_CLIENT_VARIABLES = {"SLURM_TIME_FORMAT": "%FT%T%z", "SLURM_BITSTR_LEN": "0"}
+_CLIENT_VARIABLES = {"SLURM_TIME_FORMAT": "%FT%T%z"}
 _SACCT_FIELDS = "JobID%16,State%24,ExitCode,Submit%24,Start%24,End%24,NodeList%24"
 
 
@@ -103,9 +104,10 @@ class _Inquiry:
         if self._is_down(server):
             raise SlurmError(f"{server} could not answer.")
         login, timeout = self._backend.login, _PATIENCE * self._cluster._clock.rate
-        user = login.admin if self._backend.throwaway else None
-        result = login.run(command, user=user, cwd="/", env=_CLIENT_VARIABLES, timeout=timeout)
-        return result.check().stdout
+        # Not through ``ask``, which would put our questions among the test's commands.
+        isolated = self._cluster._queries.isolated(command, _CLIENT_VARIABLES)
+        result = login.run(isolated, user=login.admin, cwd="/", timeout=timeout)
+        return despite_hidden_nodes(replace(result, command=shlex.join(command))).check().stdout
 
     def _is_down(self, server: Daemon) -> bool:
         """Whether it is known that asking would only use up time."""
@@ -124,7 +126,7 @@ class _Inquiry:
         texts = split_records(self._ask("scontrol", "--all", "--details", "show", "jobs"))
         if not self._backend.throwaway:  # Other people's jobs do not belong in a ticket.
             known = {e.subject for e in self._found.events if e.kind == "job"}
-            known |= set(map(str, self._cluster._trail.jobs))
+            known |= set(map(str, self._cluster._session.history.jobs))
             texts = [
                 text
                 for text in texts
@@ -150,7 +152,7 @@ class _Inquiry:
     def _read_nodes(self) -> None:
         text = self._ask("scontrol", "--all", "--future", "--details", "show", "nodes")
         self._found.files["nodes.txt"] = text
-        self._nodes = _parse(text)
+        self._nodes = [node_from(fields) for fields in parse_records(text, "NodeName")]
 
     def _read_daemons(self, daemons: list[Daemon]) -> None:
         running = self._cluster.daemons._control.running(daemons)
