@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.read.node import Node
 from atf._cluster.scripts import run_script
 from atf._errors import UsageError
-from atf._formats import hostlist
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 if TYPE_CHECKING:
@@ -57,9 +57,10 @@ class HookRecorder:
     def __repr__(self) -> str:
         return f"<HookRecorder of the {self._kind}>"
 
-    def runs(self, job: Job | int | None = None, node: str | None = None) -> list[HookRun]:
+    def runs(self, job: Job | int | None = None, node: str | Node | None = None) -> list[HookRun]:
         """The runs so far, oldest first: all of them, or those for a job, a node or both."""
         __tracebackhide__ = True
+        node = self._name(node)
         for host in dict.fromkeys(map(self._cluster._backend.host_of, self._runners(node))):
             self._fetch(host)
         # Only now, as a queued task has the id with which its array's last task will run.
@@ -74,11 +75,11 @@ class HookRecorder:
         ]
 
     def wait_for(
-        self, job: Job | int, node: str | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self, job: Job | int, node: str | Node | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> HookRun:
         """Return the job's first run, on that node or any, or raise ``WaitError``."""
         __tracebackhide__ = True
-        job_id = _id_of(job)
+        job_id, node = _id_of(job), self._name(node)
         runs = wait_until(
             self._cluster._clock,
             lambda: self.runs(job, node),
@@ -89,16 +90,13 @@ class HookRecorder:
         )
         return runs[0]
 
-    def _runners(self, node: str | None) -> Sequence[Daemon]:
-        __tracebackhide__ = True
-        if node is None:
-            return self._daemons
-        if SLURMCTLD in self._daemons:
+    def _name(self, node: str | Node | None) -> str | None:
+        if node is not None and SLURMCTLD in self._daemons:
             raise UsageError(f"The {self._kind} runs on the controller. Leave out the node.")
-        nodes = [daemon.node for daemon in self._daemons]
-        if node not in nodes and node not in self._cluster.config.read().nodes():
-            raise UsageError(f"There is no node {node!r}. Choose from: {hostlist.compress(nodes)}.")
-        return [Daemon("slurmd", node)]
+        return None if node is None else self._cluster._queries.node_name(node)
+
+    def _runners(self, node: str | None) -> Sequence[Daemon]:
+        return self._daemons if node is None else [Daemon("slurmd", node)]
 
     def _fetch(self, host: Host) -> None:
         separator = secrets.token_hex(16)

@@ -5,11 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from shlex import quote
 from textwrap import dedent
+from typing import TYPE_CHECKING
 
 from atf._errors import UsageError
 
+if TYPE_CHECKING:
+    from atf._cluster.jobs.registry import JobRegistry
+
 #: What a hook's directory holds.
-LAUNCHER, SCRIPT, RUNS, FAILURES = "launch", "script", "runs", "failures"
+LAUNCHER, SCRIPT, RUNS, FAILURES, USERS = "launch", "script", "runs", "failures", "users"
 
 # bash adds to the environment and drops from it, so the original is taken from the kernel and
 # handed on untouched. The launcher's own commands need a PATH, which Slurm does not give.
@@ -29,6 +33,19 @@ for ((i = ${{#matches[@]}} - 1; i >= 0; i--)); do
     [ ! -e "${{matches[i]}}" ] || run "${{matches[i]}}"
 done
 """
+# Slurm is asked only about the jobs of the users that the run submits as, and only if what it
+# has told the hook does not settle it.
+_ONLY_OURS = """\
+is_ours() {{
+    case $SLURM_JOB_WORK_DIR/ in {directories}) return ;; esac
+    [[ $SLURM_JOB_STDOUT$SLURM_JOB_NAME$SLURM_JOB_COMMENT != *{label}* ]] || return 0
+    [ -e {users}/"$SLURM_JOB_UID" ] || return
+    [[ $(PATH={clients}:$PATH timeout 10 squeue --all --noheader --states=all \\
+        --jobs="${{SLURM_HET_JOB_ID:-$SLURM_JOB_ID}}" \\
+        --Format=Command:0,Name:0,Comment:0,WCKey:0 2>/dev/null) = *{label}* ]]
+}}
+is_ours || exit "$status"
+"""
 # A name that starts with a dot is a draft. The others sort by time.
 _RECORD = """\
 runs={0} name=$(date +%s%N).$$.$SLURMD_NODENAME
@@ -41,14 +58,32 @@ marker={1}/$SLURMD_NODENAME.$$
 """
 
 
+def only_ours(directory: Path, registry: JobRegistry, clients: Path) -> str:
+    """Bash that ends the launcher unless the job is one of the run's own."""
+    patterns = [f"{quote(str(path))}/*" for path in sorted(registry.directories)]
+    return _ONLY_OURS.format(
+        directories="|".join([f"*{quote(registry.directory_mark)}*", *patterns]),
+        label=registry.label_prefix,
+        users=quote(str(directory / USERS)),
+        clients=quote(str(clients)),
+    )
+
+
 def launcher(
-    directory: Path, *, on_nodes: bool, earlier: Path | None, recording: bool, scripted: bool
+    directory: Path,
+    *,
+    on_nodes: bool,
+    earlier: Path | None,
+    recording: bool,
+    scripted: bool,
+    guard: str = "",
 ) -> str:
     """Bash that runs the hook which it displaced, records the run, and then runs the script."""
     script, runs, failures = (quote(str(directory / name)) for name in (SCRIPT, RUNS, FAILURES))
     parts = [_START, _STOP_AT_FAILURE if on_nodes else _KEEP_FIRST_FAILURE]
     if earlier:
         parts += [(_RUN_GLOB if on_nodes else _RUN).format(quote(str(earlier)))]
+    parts += [guard]
     if recording:
         parts += [_RECORD.format(runs)]
     if scripted:

@@ -172,6 +172,8 @@ class Jobs:
         return self._cluster._backend.scratch_dir
 
     def _label(self, user: str | None) -> str:
+        if user not in (None, self._cluster.user) and self._cluster._session.is_shared:
+            self._cluster.hooks._admit(self._registry.uid(user))
         return self._registry.label(user)
 
     def _handle(

@@ -121,6 +121,11 @@ class JobRegistry:
             self._uids[user] = int(result.stdout)
         return self._uids[user]
 
+    @property
+    def uids(self) -> set[int]:
+        """The test user, and the others that the run has submitted jobs as."""
+        return {self.uid(None), *self._uids.values()}
+
     def label(self, user: str | None) -> str:
         """Record a submission before it is made, so that no crash can lose the job."""
         label = self.label_prefix + secrets.token_hex(4)
