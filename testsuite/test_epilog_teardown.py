@@ -22,8 +22,6 @@ def test_a_slow_epilog_holds_the_node(slurm):
 
 
 def test_a_failing_epilog_drains_the_node(slurm):
-    # On a shared cluster, other people's jobs run this Epilog too.
-    fail_for_us = f'[ "$SLURM_JOB_USER" != {shlex.quote(slurm.user)} ]'
-    epilog = slurm.hooks.record("Epilog", fail_for_us)
+    epilog = slurm.hooks.record("Epilog", "exit 1")
     teardown = Teardown(calls=lambda job: len(epilog.runs(job)))
     check_drains_node(slurm, teardown, calls=1, reason="Epilog error")

@@ -18,7 +18,7 @@ def old_slurm(slurm):
 
 def slurmd_releases(slurm):
     """What the nodes told the controller when they registered."""
-    versions = slurm.run("sinfo --noheader --Node --format=%v").stdout.split()
+    versions = [node.record["Version"] for node in slurm.nodes]
     return {version.rpartition(".")[0] for version in versions}
 
 

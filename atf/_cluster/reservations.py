@@ -57,7 +57,7 @@ class Reservations:
             raise UsageError(f"{name!r} cannot name a reservation. Use letters, digits and _.+-")
         given = self._complete(fields)
         words = [f"{key}={text}" for key, text in given.items()]
-        self._cluster._require_consent(Consent.MODIFY, "Creating a reservation")
+        self._cluster._session.permit(Consent.MODIFY, "Creating a reservation")
         if name in self:
             raise UsageError(f"Reservation {name} exists, and is left as it is. Choose a new name.")
         if any(_MAGNETIC.match(word) for word in words):
@@ -71,7 +71,7 @@ class Reservations:
         __tracebackhide__ = True
         self[name]
         if ReservationCreated(name) not in self._cluster._undo.in_force.values():
-            self._cluster._require_consent(Consent.DISPOSABLE, f"Deleting reservation {name}")
+            self._cluster._session.permit(Consent.DISPOSABLE, f"Deleting reservation {name}")
         registry = self._cluster._registry
         registry.spare_others(f"Deleting reservation {name}", lambda job: name in job.reservations)
         self._delete(name).check()

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -78,6 +78,7 @@ class Launch:
     user: str | None
     cwd: Path
     input: str | None
+    env: Mapping[str, str]
 
     @classmethod
     def prepare(cls, command: Command, quiet: bool, options: LaunchOptions) -> Launch:
@@ -99,12 +100,12 @@ class Launch:
             user,
             cwd,
             options.get("input"),
+            current.module_variables(),
         )
 
     def spawn(self) -> Process:
         data = None if self.input is None else self.input.encode(errors="surrogateescape")
-        env = state.current().module_variables()
-        return self.host.spawn(self.command, user=self.user, cwd=self.cwd, env=env, input=data)
+        return self.host.spawn(self.command, user=self.user, cwd=self.cwd, env=self.env, input=data)
 
     def explain(self, result: Result) -> None:
         """Raise ``UsageError`` if it failed for want of its user or its directory."""
@@ -133,7 +134,8 @@ def query(words: Sequence[str], options: RunOptions, **overrides: Unpack[RunOpti
     merged["chdir"] = merged.get("chdir") or "/"
     launch = Launch.prepare(words, merged.get("quiet", False), merged)
     if not merged.get("env_vars"):
-        launch = replace(launch, command=cluster._queries.isolated(words, hidden_too))
+        command = cluster._queries.isolated(words, hidden_too)
+        launch = replace(launch, command=command, env=cluster._queries.token)
     return _finish(launch, merged, despite_hidden_nodes)
 
 
@@ -242,7 +244,7 @@ def make_bash_script(script_name: StrPath, script_contents: str) -> None:
 
 def _in_background(launch: Launch) -> ResultDict:
     launch.try_out()
-    env = state.current().module_variables()
+    env = dict(launch.env)
     process = backgrounds.popen(
         launch.host, launch.text, user=launch.user, cwd=launch.cwd, env=env, input=launch.input
     )

@@ -26,7 +26,7 @@ set -eo pipefail; umask 077; file=$1; shift
 draft=$(mktemp -- "$file.XXXXXX"); trap 'rm -f -- "$draft"' EXIT
 "$@" | gzip > "$draft"; mv -T -- "$draft" "$file"
 """
-_LOAD = 'set -eo pipefail; file=$1; shift; gzip -dc < "$file" | "$@"; rm -- "$file"'
+_LOAD = 'set -eo pipefail; file=$1; shift; gzip -dc < "$file" | "$@"'
 
 
 class Database:
@@ -66,9 +66,9 @@ class Database:
             self._run(["bash", "-c", _DUMP, "dump", fspath(file), *dump])
 
     def restore(self, file: StrPath) -> None:
-        """Drop the database. If the dump exists, reload that and delete it."""
+        """Drop the database. If the dump exists, reload that."""
         __tracebackhide__ = True
-        self._cluster._require_consent(Consent.DISPOSABLE, "Resetting the accounting database")
+        self._cluster._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
         name = "`{}`".format(self.name.replace("`", "``"))
         if saved := self._host.stat(file):  # A damaged dump must not cost the database.
             self._run(["gzip", "--test", "--", fspath(file)])
@@ -109,7 +109,7 @@ class DatabaseSaved(Change):
     def take(cls, cluster: Cluster) -> None:
         """Save the database, to be put back when the current scope ends."""
         __tracebackhide__ = True
-        cluster._require_consent(Consent.DISPOSABLE, "Changing the accounting database at will")
+        cluster._session.permit(Consent.DISPOSABLE, "Changing the accounting database at will")
         if any(isinstance(change, cls) for change in cluster._undo.current.changes):
             return
         host = cluster._backend.host_of(SLURMDBD)
@@ -128,5 +128,7 @@ class DatabaseSaved(Change):
         control.halt(running)
         try:
             Database(cluster, host).restore(file or cluster._backend.scratch_dir / "no-dump")
+            if file:
+                host.remove(file)
         finally:
             control.launch(running)

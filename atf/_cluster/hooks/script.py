@@ -60,7 +60,7 @@ marker={1}/$SLURMD_NODENAME.$$
 
 def only_ours(directory: Path, registry: JobRegistry, clients: Path) -> str:
     """Bash that ends the launcher unless the job is one of the run's own."""
-    patterns = [f"{quote(str(path))}/*" for path in sorted(registry.directories)]
+    patterns = [f"{quote(str(path))}/*" for path in (directory.parent, *registry.directories)]
     return _ONLY_OURS.format(
         directories="|".join([f"*{quote(registry.directory_mark)}*", *patterns]),
         label=registry.label_prefix,

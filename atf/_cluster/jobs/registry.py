@@ -11,7 +11,6 @@ import re
 import secrets
 import signal
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -266,19 +265,20 @@ class JobRegistry:
         """The jobs of a client whose label a submit filter may have overwritten."""
         if label not in self._unseen or not queue:
             return []
-        file, user = f"{self._session.backend.scratch_dir}/{label}.sid", self._clients[label].user
-        with suppress(ValueError):  # The client may be about to start.
-            host, sid, began = self._session.run(["cat", file], user=user, cwd="/").stdout.split()
-            return [
-                row
-                for row in queue
-                if row.origin.endswith(f":{sid}")
-                and (row.uid, row.requeued) == (self.uid(user), False)
-                and row.submitted >= int(began) - _SKEW
-                # The controller may know the host by another name.
-                and (row.origin == f"{host}:{sid}" or self._is_our_directory(row.directory))
-            ]
-        return []
+        scratch, user = str(self._session.backend.scratch_dir), self._clients[label].user
+        noted = self._session.run(["cat", f"{scratch}/{label}.sid"], user=user, cwd="/").stdout
+        if not noted.endswith("\n"):  # The client is about to start.
+            return []
+        host, sid, began = noted.split()
+        return [
+            row
+            for row in queue
+            if row.origin.endswith(f":{sid}")
+            and (row.uid, row.requeued) == (self.uid(user), False)
+            and row.submitted >= int(began) - _SKEW
+            # The controller names the host by its address: login-ib, or localhost for its own.
+            and (row.origin.startswith((host, "localhost:")) or row.directory == scratch)
+        ]
 
 
 def recorded(changes: Sequence[OurJob], queue: Sequence[QueueRow]) -> set[int]:

@@ -77,7 +77,7 @@ class Logs:
         daemon = _daemon(program, node)
         if how not in logs_rotation.METHODS:
             raise UsageError(f"how must be {' or '.join(logs_rotation.METHODS)}, not {how!r}.")
-        self._cluster._require_consent(Consent.MODIFY, f"Rotating the log of {daemon}")
+        self._cluster._session.permit(Consent.MODIFY, f"Rotating the log of {daemon}")
         path = self._path(daemon)
         return logs_rotation.rotate(self._cluster, self._writers(daemon), path, how)
 

@@ -122,7 +122,7 @@ class Nodes:
         When the scope ends, those that were out of service before it began are taken out again.
         """
         __tracebackhide__ = True
-        self._cluster._require_consent(Consent.MODIFY, "Resuming a node")
+        self._cluster._session.permit(Consent.MODIFY, "Resuming a node")
         out = [node for node in self._read(names_of(nodes)) if node._outage]
         self._spare_plans(out)
         self._remember(out)
@@ -150,7 +150,7 @@ class Nodes:
         __tracebackhide__ = True
         if not reason.strip():
             raise UsageError(f"Slurm needs a reason to set a node to {state}.")
-        self._cluster._require_consent(Consent.MODIFY, f"Setting a node to {state}")
+        self._cluster._session.permit(Consent.MODIFY, f"Setting a node to {state}")
         nodes = self._read(names)
         self._spare_plans(nodes)
         if state == "DOWN":

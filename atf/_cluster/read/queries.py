@@ -77,18 +77,28 @@ class Queries:
     ) -> Result:
         """As ``ask``, where it matters who asks."""
         self._session.announce(words)
-        process = self._backend.login.spawn(self.isolated(words, env), user=user, cwd=cwd)
+        command = self.isolated(words, env)
+        process = self._backend.login.spawn(command, user=user, cwd=cwd, env=self.token)
         result = replace(process.wait(timeout), command=command_line(words))
         self._session.events.ran(result, user)
         self._session.explain(result, host=None, user=user, cwd=cwd)
         return result
 
     def isolated(self, words: Sequence[str], env: Mapping[str, str] | None = None) -> list[str]:
-        """A command that runs a client on the login host with its default options and formats."""
+        """A command that runs a client on the login host with its default options and formats.
+
+        Start it with ``token`` among its variables.
+        """
         # Without this, a long list of array tasks is cut short.
         variables = {"SLURM_BITSTR_LEN": "0", **self._changed_since(), **(env or {})}
-        settings = (f"{name}={value}" for name, value in variables.items())
+        settings = (f"{name}={text}" for name, text in variables.items() if name not in self.token)
         return ["/bin/bash", "--norc", "-pc", _ISOLATE, "atf", *settings, *words]
+
+    @property
+    def token(self) -> dict[str, str]:
+        """The run's own token if a test has replaced it. It must be on no command line."""
+        token = self._changed_since().get("SLURM_JWT")
+        return {"SLURM_JWT": token} if token else {}
 
     def show(self, kind: Kind, name: object = None) -> list[dict[str, str]]:
         """The fields of each record of ``scontrol show``. An unknown name has none."""
