@@ -31,7 +31,7 @@ def active(slurm):
 
 
 def test_hidden_data_is_read(slurm):
-    job = slurm.jobs.submit("sleep infinity", ntasks=100, nodes=1).wait_for("RUNNING")
+    job = slurm.jobs.submit("sleep infinity", exclusive=True).wait_for("RUNNING")
     assert len(job.record["CPU_IDs"]) >= 127
     assert slurm.nodes[job.nodes[0]].state in ("MIXED", "ALLOCATED")
     assert atf.get_job_parameter(job.id, "JobState") == "RUNNING"

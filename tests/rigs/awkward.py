@@ -43,6 +43,7 @@ VARIABLES = {
 #: Every other one of 256 CPUs is Slurm's own, so that a job's list of them is very long.
 LARGE_NODE = {
     "CPUs": 256,
+    "RealMemory": 1_000_000,
     "Sockets": 1,
     "CoresPerSocket": 256,
     "ThreadsPerCore": 1,
@@ -65,10 +66,10 @@ def make_awkward(slurm):
 @pytest.fixture(scope="module", autouse=True)
 def awkward_site(slurm):
     make_awkward(slurm)
-    slurm.jobs.submit("true", array="0-149999", hold=True)
 
 
 @pytest.fixture(autouse=True)
-def stray_variables(monkeypatch):
+def awkward_test(slurm, monkeypatch):
+    slurm.jobs.submit("true", array="0-149999", hold=True)
     for name, value in VARIABLES.items():
         monkeypatch.setenv(name, value)
