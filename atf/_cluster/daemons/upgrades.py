@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Daemon
+from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._cluster.accounting import setup as accounting_setup
+from atf._cluster.health.catalog import Catalog, Snapshot
 from atf._cluster.undo import Change, Stage
 from atf._errors import Unavailable, UsageError
 from atf._wait import wait_until
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 #: In the order in which Slurm must be upgraded.
 PARTS = ("slurmdbd", "slurmctld", "slurmd", "clients")
+#: A record that is made again may bring others along, which the next round takes away.
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,24 @@ class ProgramsReplaced(Change):
     before: Mapping[str, Runtime]
     #: The daemons that are stopped for it, and may then fail to start.
     stopped: Sequence[Daemon]
+    #: Going back discards all state. This is what wider scopes must find again afterwards.
+    records: Snapshot = Snapshot()
+    #: Those of the scope's own changes that ``records`` has in it.
+    earlier: Sequence[Change] = ()
 
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[ProgramsReplaced]) -> None:
         stopped = {daemon for change in changes for daemon in change.stopped}
-        reinstall(cluster, changes[-1].before, stopped - cluster.daemons._control.stopped)
+        first = changes[-1]
+        reinstall(cluster, first.before, stopped - cluster.daemons._control.stopped, is_undo=True)
+        catalog = _catalog(cluster)
+        for _ in range(_ROUNDS if first.records != Snapshot() else 0):
+            if lost := catalog.differences(first.records, _snapshot(cluster)):
+                catalog.put_back(lost)
+            else:
+                break
+        for change in reversed(first.earlier):
+            change.undo(cluster, [change])
 
 
 def builds_of(cluster: Cluster) -> Builds:
@@ -101,14 +117,18 @@ def swap(
     __tracebackhide__ = True
     control = cluster.daemons._control
     running = control.running(daemons)
-    cluster._undo.record(ProgramsReplaced(builds_of(cluster).sources, running))
+    _note_replacement(cluster, running)
     control.halt(running)
     builds_of(cluster).use(dict.fromkeys(programs, runtime))
     control.launch(running)
 
 
 def reinstall(
-    cluster: Cluster, sources: Mapping[str, Runtime], revive: Collection[Daemon] = ()
+    cluster: Cluster,
+    sources: Mapping[str, Runtime],
+    revive: Collection[Daemon] = (),
+    *,
+    is_undo: bool = False,
 ) -> None:
     """Replace programs and discard all saved state, which an older Slurm could not read."""
     __tracebackhide__ = True
@@ -117,13 +137,33 @@ def reinstall(
         return
     daemons = cluster.daemons._select(None, None)
     running = control.running(daemons)
-    cluster._undo.record(ProgramsReplaced(builds.sources, running))
+    if not is_undo:
+        _note_replacement(cluster, running)
     if SLURMCTLD in running:
         _end_all_jobs(cluster)
     control.halt(running)
     _discard_state(cluster)
     builds.use(sources)
     control.launch([d for d in daemons if d in running or d in revive], clean=True)
+
+
+def _note_replacement(cluster: Cluster, running: Sequence[Daemon]) -> None:
+    change, undo = ProgramsReplaced(builds_of(cluster).sources, running), cluster._undo
+    is_first = not any(isinstance(each, ProgramsReplaced) for each in undo.current.changes)
+    if is_first and undo.current is not undo.outermost:
+        stages = (Stage.RESERVATIONS, Stage.ACCOUNTING)
+        earlier = [each for each in undo.current.changes if each.stage in stages]
+        change = replace(change, records=_snapshot(cluster), earlier=earlier)
+    undo.record(change)
+
+
+def _catalog(cluster: Cluster) -> Catalog:
+    return Catalog(cluster._session, cluster._queries, cluster.config.read)
+
+
+def _snapshot(cluster: Cluster) -> Snapshot:
+    running = cluster.daemons._control.running([SLURMCTLD, SLURMDBD])
+    return _catalog(cluster).snapshot(controller=SLURMCTLD in running, database=SLURMDBD in running)
 
 
 def _part_of(program: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -89,16 +88,23 @@ class AccountingRecords:
         self._dbd_config = dbd_config
         self._version = ""
         self._asked_at = session.clock.now()
-        self._records: Records | None = None
+        self._is_too_large = False
+        self.last_read: Records | None = None
 
     def read(self) -> Records | None:
         """``None`` if slurmdbd does not tell. They are listed anew only after a transaction."""
-        known, self._records = self._records, None
-        with suppress(CommandError):
+        version = None
+        try:
+            if self._is_too_large:
+                return None
             version = self._last_transaction()
-            self._records = known if known and version == self._version else self._list_all()
-            self._version = version
-        return self._records
+            if self.last_read is None or version != self._version:
+                self.last_read, self._version = self._list_all(), version
+        except CommandError as error:
+            is_sites = not self._session.backend.throwaway
+            self._is_too_large = is_sites and version is not None and error.result.timed_out
+            return None
+        return self.last_read
 
     def put_back(self, differences: Sequence[Difference]) -> None:
         """Raises ``CommandError`` for the first step that failed, once all have been tried."""
@@ -109,8 +115,8 @@ class AccountingRecords:
         for each in ordered:
             now = present.get(each.key, each.now)
             if each.was is not None and now is not None:
-                names = each.changed or {**each.was, **now}
-                names = [name for name in names if each.was.get(name) != now.get(name)]
+                candidates = each.changed or (*{**each.was, **now},)
+                names = [name for name in candidates if each.was.get(name) != now.get(name)]
                 failed |= self._run(_modifying(each.key, each.was, now, names))
         new = [each.key for each in reversed(ordered) if each.was is None]
         new = [key for key in new if key[:3] != _OF_CLUSTER]
