@@ -88,6 +88,7 @@ def test_crash(slurm):
     end(slurm, "SEGV", "box")
     log.wait_for("slurmd started on")
     slurm.daemons.reconfigure()
+    slurm.daemons.restart("slurmd")
 def test_own_restart(slurm): slurm.run("systemctl restart slurmd", user="root")
 """
     entry = {"backend": "container", "engine": ENGINE, "containers": [systemd_box.name]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from threading import Lock
 
 from atf._backends.attached.processes import Running
@@ -15,12 +15,22 @@ UNKNOWN_STATUS = 256
 _DETACHING = 50
 
 
+@dataclass(frozen=True)
+class Vanished(Exit):
+    """An end that only the daemon's log can explain, with what is needed to find it there."""
+
+    #: How many new processes of the daemon have been seen since.
+    later_starts: int = 0
+    #: Whether those may have come from a reconfigure, as their environment was hidden.
+    may_be_reconfigured: bool = False
+
+
 class ExitWatch:
     """Notes each daemon whose process is gone, or has been replaced, without our asking."""
 
     def __init__(self) -> None:
         #: Oldest first. An entry never moves.
-        self.exits: list[Exit] = []
+        self.exits: list[Vanished] = []
         self._last: dict[Daemon, Running] = {}
         #: The position in ``exits`` of each daemon that has not been seen since.
         self._missing: dict[Daemon, int] = {}
@@ -48,11 +58,19 @@ class ExitWatch:
         if any(_carries_on(before, process) for process in now):
             if position is not None:  # One survey can miss a daemon that is handing over.
                 self.exits[position] = replace(self.exits[position], status=0)
-        elif position is None and (daemon, before.pid, before.began) not in self._dismissed:
+            return
+        if position is None and (daemon, before.pid, before.began) not in self._dismissed:
             self._missing[daemon] = len(self.exits)
-            self.exits.append(Exit(daemon, before.pid, UNKNOWN_STATUS))
+            self.exits.append(Vanished(daemon, before.pid, UNKNOWN_STATUS))
+        for each, end in enumerate(self.exits if now else ()):
+            if end.daemon == daemon:
+                self.exits[each] = replace(
+                    end,
+                    later_starts=end.later_starts + 1,
+                    may_be_reconfigured=now[0].is_successor is None,
+                )
 
 
 def _carries_on(before: Running, now: Running) -> bool:
-    is_heir = now.is_successor or abs(now.began - before.began) <= _DETACHING
+    is_heir = bool(now.is_successor) or abs(now.began - before.began) <= _DETACHING
     return is_heir and now.invocation == before.invocation

@@ -81,8 +81,8 @@ class Running:
     launch: Launch
     #: In clock ticks since the host's boot. It tells apart two lives of a container's process 1.
     began: int = 0
-    #: Whether a reconfigure made it. Unknown, and so false, if we may not read its environment.
-    is_successor: bool = False
+    #: Whether a reconfigure made it. ``None`` if we may not read its environment.
+    is_successor: bool | None = None
     #: systemd's name for this run of the unit, which a reconfigure keeps and a restart does not.
     invocation: str | None = None
 
@@ -189,7 +189,7 @@ def _describe(
         executable=executable,
         launch=launch,
         began=int(files["stat"][0].rpartition(")")[2].split()[_START_TIME]),
-        is_successor=f"{program.upper()}_RECONF" in variables,
+        is_successor=f"{program.upper()}_RECONF" in variables if variables else None,
         invocation=variables.get("INVOCATION_ID"),
     )
 

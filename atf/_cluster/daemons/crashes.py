@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from atf._backends.attached.exits import UNKNOWN_STATUS
+from atf._backends.attached.exits import UNKNOWN_STATUS, Vanished
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMDBD, Daemon, Exit
 from atf._errors import AtfError, SlurmError
@@ -33,6 +33,7 @@ _HARMLESS = (signal.SIGHUP, signal.SIGUSR2, signal.SIGCONT, signal.SIGPIPE, sign
 MOST_WATCHED = 32
 #: Seconds for a daemon that is handing over, or being restarted, to show up and log its start.
 _SETTLING = 1.0
+_LIFE_LINES = 100
 _STARTED = r"version \S+ started"
 #: A daemon that a reconfigure has made says so after its start.
 _RECONFIGURED = "child started successfully"
@@ -104,19 +105,17 @@ class Crashes:
         self._settled.update(fresh)
         may_refuse, self.self_launched = self.self_launched, set()
         suspects = [position for position in fresh if self._is_suspect(exits[position], may_refuse)]
-        unknown = [exits[p].daemon for p in suspects if exits[p].status == UNKNOWN_STATUS]
-        if not unknown:
-            return [self._report(exits[position]) for position in suspects]
-        self._cluster._clock.sleep(_SETTLING)
-        pids = where_reachable(lambda daemon: self._cluster._backend.pids([daemon]), unknown)
-        running = {daemon for daemon, found in pids.items() if found.get(daemon)}
-        exits = self._cluster._backend.exits()
-        return [
-            self._report(end)
-            for end in (exits[position] for position in suspects)
-            if end.status and not self._is_ended_by_command(end)
-            if not self._is_orderly(end.daemon, is_back=end.daemon in running)
-        ]
+        if unknown := [exits[p].daemon for p in suspects if isinstance(exits[p], Vanished)]:
+            self._cluster._clock.sleep(_SETTLING)
+            where_reachable(lambda daemon: self._cluster._backend.pids([daemon]), unknown)
+            exits = self._cluster._backend.exits()
+        ends = (exits[position] for position in suspects)
+        return [self._report(end) for end in ends if not self._is_explained(end)]
+
+    def _is_explained(self, end: Exit) -> bool:
+        if not isinstance(end, Vanished):
+            return False
+        return end.status == 0 or self._is_ended_by_command(end) or self._is_orderly(end)
 
     def _is_suspect(self, end: Exit, may_refuse: set[str]) -> bool:
         if end.status == UNKNOWN_STATUS:
@@ -135,18 +134,21 @@ class Crashes:
             for text in self._cluster._events.commands_since(self._looks[0])
         )
 
-    def _is_orderly(self, daemon: Daemon, *, is_back: bool) -> bool:
+    def _is_orderly(self, end: Vanished) -> bool:
         """Whether its log tells of a shutdown or a reconfigure, as by an administrator."""
-        lines = self._cluster.logs._recent(daemon, f"{_STARTED}|{_RECONFIGURED}|{_ENDED}")
-        if not is_back:
-            return bool(lines and re.search(_ENDED, lines[-1]))
-        starts = [number for number, line in enumerate(lines) if re.search(_STARTED, line)]
-        if not starts:
+        pattern = f"{_STARTED}|{_RECONFIGURED}|{_ENDED}"
+        lines = ["", *self._cluster.logs._recent(end.daemon, pattern, _LIFE_LINES), ""]
+        starts = [
+            number
+            for number, line in enumerate(lines)
+            if re.search(_STARTED, line)
+            if end.may_be_reconfigured or _RECONFIGURED not in lines[number + 1]
+        ]
+        if end.later_starts > len(starts):
             return False
-        before, after = lines[: starts[-1]][-1:], lines[starts[-1] + 1 :]
-        return any(re.search(_ENDED, line) for line in before) or any(
-            re.search(_RECONFIGURED, line) for line in after
-        )
+        following = starts[-end.later_starts] if end.later_starts else len(lines) - 1
+        is_handover = end.later_starts > 0 and _RECONFIGURED in lines[following + 1]
+        return is_handover or bool(re.search(_ENDED, lines[following - 1]))
 
     def _report(self, end: Exit) -> Failure:
         from atf._cluster.daemons.cores import post_mortem
