@@ -14,7 +14,7 @@ from atf._backends.runtimes import Runtime
 from atf._backends.runtimes.build_tree import read_macros
 from atf._cluster.daemons import upgrades
 from atf._compat import state
-from atf._compat.commands import RunOptions, execute, judge, query
+from atf._compat.commands import RunOptions, execute, judge
 from atf._compat.outcomes import flat
 from atf._compat.requirements import require_tool
 from atf._errors import Unavailable, UsageError
@@ -110,7 +110,8 @@ class Trees:
             *(f"-L{library[0]}", f"-l{library[1]}", "-lresolv", *self.link_flags),
         ]
         text = f"LC_ALL=C {shlex.join(command)} {extra}"
-        result = query(text, options, fatal=False, xfail=False, quiet=True)
+        unjudged: RunOptions = {**options, "fatal": False, "xfail": False, "quiet": True}
+        result = execute(text, **unjudged)
         if header := _PUBLIC_HEADER.search(result.stderr):
             raise Unavailable(f"Needs {header[1]}. Install Slurm's development package.")
         if header := _INTERNAL_HEADER.search(result.stderr):

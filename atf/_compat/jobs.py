@@ -37,6 +37,8 @@ def get_jobs(
     one = [] if job_id is None else [str(job_id)]
     if dbd:
         command = ["sacct", "--json", "-X", *(f"--jobs={each}" for each in one)]
+        if not (one or run_command_kwargs.get("user")):  # To root, sacct would show everyone's.
+            command += [f"--user={state.current().properties['test-user']}"]
     elif use_json:
         command = ["scontrol", "--json", "-d", "-a", "show", "jobs", *one]
     else:

@@ -63,6 +63,42 @@ def test_a_fixtures_cluster_keeps_the_jobs_of_module_fixtures(run):
     run(source).assert_outcomes(passed=2)
 
 
+def test_a_flat_job_ends_with_its_test_whoever_started_the_cluster(run):
+    source = """
+        import atf, pytest
+
+        @pytest.mark.parametrize("stopped", [None, "slurmctld", "slurmd", None])
+        def test_queue(slurm, stopped):
+            assert atf.run_command_output("squeue -h") == ""
+            job = atf.submit_job_sbatch("--wrap 'sleep infinity'", fatal=True)
+            atf.wait_for_step(job, "batch", fatal=True)
+            if stopped:
+                slurm.daemons.stop(stopped)
+    """
+    run(source, "--atf-warp=10").assert_outcomes(passed=4)
+
+
+def test_the_flat_clean_up_leaves_a_module_fixture_its_job(run):
+    source = """
+        import atf, pytest
+
+        @pytest.fixture(scope="module", autouse=True)
+        def started():
+            atf.require_slurm_running()
+
+        @pytest.fixture(scope="module")
+        def lasting(slurm):
+            return slurm.jobs.submit("true", hold=True)
+
+        @pytest.mark.parametrize("_", range(2))
+        def test_queue(lasting, _):
+            assert atf.run_command_output("squeue -h -o %i") == f"{lasting}\\n"
+            assert atf.submit_job_sbatch("--hold --wrap true")
+            atf.run_command("sbatch --hold --wrap true", fatal=True)
+    """
+    run(source).assert_outcomes(passed=2)
+
+
 def test_local_config_changes_nothing_and_cancels_only_recorded_jobs(run):
     source = """
         import atf, pytest

@@ -1,6 +1,7 @@
 """The database starts only when it is asked for, and from nothing in each sandbox."""
 
 import gzip
+import inspect
 import multiprocessing
 import os
 
@@ -13,6 +14,7 @@ from atf._backends.runtimes import derived
 @pytest.mark.parametrize("version", ["22.05", "24.11", "26.05"])
 def test_first_use_starts_a_fresh_database_for_good(version):
     with atf.Cluster.open(slurm=version, nodes=1) as slurm:
+        inspect.getmembers(slurm.accounting)
         assert not slurm.run("pgrep -x 'mariadbd|slurmdbd'", check=False).stdout
         with slurm.scope():
             assert slurm.accounting.accounts() == ["root"]
@@ -28,6 +30,9 @@ def test_a_cluster_without_a_database_is_unavailable(monkeypatch):
         monkeypatch.setattr(slurm._backend, "supplies_database", False)
         with pytest.raises(atf.Unavailable, match="has no AccountingStorageType"):
             slurm.require(accounting=True)
+        assert hasattr(slurm, "accounting")
+        with pytest.raises(atf.Unavailable, match="has no AccountingStorageType"):
+            slurm.accounting.add_account("physics")
         assert slurm.config.get("AccountingStorageType") is None
 
 

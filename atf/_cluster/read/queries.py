@@ -119,7 +119,8 @@ class Queries:
         self, *, ids: Iterable[object] = (), uids: Iterable[int] = (), active: bool = False
     ) -> list[QueueRow]:
         """The jobs with these ids, of these users, or all. With ``active``, none that has ended."""
-        command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={FORMAT}"]
+        command = ["squeue", "--all", "--noheader", f"--Format={FORMAT}"]
+        command += [] if active else ["--states=all"]
         command += [f"--user={users}"] if (users := ",".join(map(str, uids))) else []
         rows = []
         for choice in [[f"--jobs={','.join(some)}"] for some in id_batches(ids)] or [[]]:
