@@ -61,9 +61,9 @@ def _imports_flat_interface(source: bytes) -> bool:
 def _has_flat_name(names: set[str]) -> bool:
     if not names:
         return False
-    from atf._api import __all__ as standalone
+    from atf._api import CLASSES
 
-    return any(n not in _PURE and n not in standalone and n[0] != "_" for n in names)
+    return any(n not in _PURE and n not in CLASSES and n[0] != "_" for n in names)
 
 
 def likely_modules(paths: Iterable[Path]) -> list[Path]:

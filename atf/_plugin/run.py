@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from atf import _lazy
+from atf import _api
 from atf._backends.base import Backend, Consent, Daemon
 from atf._backends.choice import SANDBOX, open_backend
 from atf._backends.runtimes import Runtime, resolve
@@ -142,8 +142,7 @@ class Run:
         if items:
             self.prepare(session)
         if self.delegates and len({item.path for item in items}) > 1:
-            _lazy.load_all("atf._api")  # Once, and not in each tenant.
-            _lazy.load_all("atf._compat")
+            _api.load_all()  # Once, and not in each tenant.
         parallel.announce(self.config, self.modules, session.items)
         if target := self.config.getoption("collect_file", None):
             _write_module_list(items, self.config.invocation_params.dir / target)
