@@ -1,3 +1,4 @@
+# ruff: noqa: I001 (it would give each name a statement of its own)
 from pathlib import Path
 from typing import Any
 
