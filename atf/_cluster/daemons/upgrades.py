@@ -37,7 +37,7 @@ class ProgramsReplaced(Change):
     #: The daemons that are stopped for it, and may then fail to start.
     stopped: Sequence[Daemon]
     #: Going back discards all state. This is what wider scopes must find again afterwards.
-    records: Snapshot = Snapshot()
+    records: Snapshot | None = None
     #: Those of the scope's own changes that ``records`` has in it.
     earlier: Sequence[Change] = ()
 
@@ -47,8 +47,8 @@ class ProgramsReplaced(Change):
         first = changes[-1]
         reinstall(cluster, first.before, stopped - cluster.daemons._control.stopped, is_undo=True)
         catalog = _catalog(cluster)
-        for _ in range(_ROUNDS if first.records != Snapshot() else 0):
-            if lost := catalog.differences(first.records, _snapshot(cluster)):
+        for _ in range(_ROUNDS):
+            if lost := first.records and catalog.differences(first.records, _snapshot(cluster)):
                 catalog.put_back(lost)
             else:
                 break

@@ -69,7 +69,7 @@ class Catalog:
             return Snapshot(reservations)
 
     def differences(self, was: Snapshot, now: Snapshot) -> list[Difference]:
-        found = []
+        found: list[Difference] = []
         if was.reservations is not None and now.reservations is not None:
             found += self._reservations.differences(was.reservations, now.reservations)
         if was.accounting is not None and now.accounting is not None:

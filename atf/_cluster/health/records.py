@@ -10,12 +10,9 @@ from typing import NamedTuple
 #: A record's settings, less those that have their default.
 Fields = Mapping[str, str]
 
-#: As far as scontrol and sacctmgr let them be shortened in practice.
-_VERBS = {
-    "new": re.compile(r"\b(add|cre\w*|load)\b"),
-    "gone": re.compile(r"\b(del\w*|rem\w*|load)\b"),
-    "changed": re.compile(r"\b(mod\w*|upd\w*)\b"),
-}
+#: A verb of scontrol or sacctmgr, as far as it is shortened in practice, and what follows it.
+_ORDER = re.compile(r"\b(?P<verb>add|cre\w*|del\w*|rem\w*|mod\w*|upd\w*)\s+(?P<rest>.*)")
+_EFFECTS = {"add": "new", "cre": "new", "del": "gone", "rem": "gone"}
 _SEPARATOR = re.compile(r"[;&|\n]+")
 _WORD = re.compile(r"[\w.@-]+")
 _SETTING = re.compile(r"(\w{3,})[+-]?=")
@@ -71,6 +68,7 @@ class Difference:
         if not self.changed:
             return (self, None) if fitting else (None, self)
         given = {_plain(word) for line in fitting for word in _SETTING.findall(line)}
+        given |= {"coordinators" for line in fitting if " coord" in line}
         ours = tuple(name for name in self.changed if _is_among(_plain(name), given))
         rest = tuple(name for name in self.changed if name not in ours)
         return self._with(ours), self._with(rest)
@@ -83,17 +81,36 @@ class Difference:
         return Difference(self.key, self.was, self.now, changed) if changed else None
 
     def _is_aim_of(self, line: str) -> bool:
-        key, words = self.key, set(_WORD.findall(line))
-        # Adding an association is also how its user gets another default account.
-        adds = key.kind == "user" and self.changed and _VERBS["new"].search(line)
-        if not (adds or _VERBS[self._what].search(line)):
+        if not (order := _ORDER.search(line)):
             return False
-        if not key.user:
-            return key.name.lower() in words
-        if self.now is None and "user" not in words:  # Users go with their account.
-            return key.name.lower() in words
-        names_account = re.search(r"\bacc\w*=", line)
-        return key.user.lower() in words and (key.name.lower() in words or not names_account)
+        effect = _EFFECTS.get(order["verb"][:3], "changed")
+        entity, names, accounts = _targets(order["rest"])
+        key, name = self.key, self.key.name.lower()
+        if entity == "coo":
+            return "Coordinators" in self.changed and name in accounts
+        # Adding an association is also how its user gets another default account.
+        if effect != self._what and not (key.kind == "user" and self.changed and effect == "new"):
+            return False
+        if key.user and entity == "use":
+            return key.user.lower() in names and (name in accounts or not accounts)
+        if key.user and effect != "gone":  # Users go with their account.
+            return False
+        kind = {"association": "account", "share": "resource"}.get(key.kind, key.kind)
+        return kind.startswith(entity) and name in names
+
+
+def _targets(text: str) -> tuple[str, set[str], set[str]]:
+    """The start of the kind of record that an order is for, their names, and any accounts."""
+    first, *words = re.sub(r"[\"']", "", text.partition(" set ")[0]).split() or [""]
+    entity, _, own = first.partition("=")
+    names, accounts = set(_WORD.findall(own)), set()
+    for word in words:
+        setting, equals, value = word.rpartition("=")
+        if not equals or setting.startswith(("name", "reserv", entity[:3])):
+            names.update(_WORD.findall(value))
+        if setting.startswith(("acc", "defaultacc")):
+            accounts.update(_WORD.findall(value))
+    return entity[:3] or "none", names, accounts
 
 
 def compare(was: Records, now: Records) -> Iterator[Difference]:
