@@ -9,7 +9,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from atf._errors import UsageError
-from atf._report import renderings, storage
+from atf._report import html, renderings, storage
 from atf._report.record import Run, Verdict
 from atf._report.redaction import redact
 
@@ -41,7 +41,7 @@ class Artifacts:
         with self._explaining():
             for name, render in renderings.FILES.values():
                 storage.replace_file(self.directory / name, render(run))
-            storage.write(run, self.directory)
+            html.write(run, self.directory)
             if self._junit_file:
                 self._junit_file.parent.mkdir(parents=True, exist_ok=True)
                 self._junit_file.write_text(renderings.junit(run), encoding="utf-8")
@@ -70,7 +70,7 @@ class Artifacts:
                 if self.directory / name in files:
                     storage.replace_file(self.directory / name, render(run))
             if files and not (spared or storage.stranger_in(self.directory)):
-                storage.write(run, self.directory)
+                html.write(run, self.directory)
 
     def keep(self, run: Run, folder: str) -> None:
         """Put a copy of the record, which may become a baseline, where no later run replaces it."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from atf._checkout import find_suite
 from atf._cli.series import Series
 from atf._errors import EnvironmentFailure, UsageError
-from atf._report import renderings, sources, storage
+from atf._report import html, renderings, sources, storage
 
 FORMAT = 1
 MOST_FILES, MOST_BYTES = 2000, 50 << 20
@@ -199,7 +199,7 @@ def _write_script(suite: _Suite, options: argparse.Namespace, script: Path) -> N
 
 def _copy_evidence(series: Series, artifacts: Path, folder: Path) -> None:
     shutil.copytree(artifacts / series.folder, folder / series.folder)
-    storage.write(series.run, folder)
+    html.write(series.run, folder)
 
 
 def _write_notes(series: Series, folder: Path) -> None:

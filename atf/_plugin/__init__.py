@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import pytest
 
 import atf._plugin.plain_imports  # noqa: F401 (it must precede our other modules)
-from atf._plugin import checkout, detection, options, parallel, repeats, restart
+from atf._plugin import checkout, detection, fixtures, options, parallel, repeats, restart
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403
 from atf._plugin.summary import Summary
 from atf._providers import PROVIDERS
 
 if TYPE_CHECKING:
-    from atf._plugin.run import Run
+    from atf._plugin.engaged import Engaged
 
 _MARKS = (
     "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=, accounting=): "
@@ -40,7 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
-    PROVIDERS.append(lambda: _run_of(early_config).context())
+    PROVIDERS.append(lambda: _engage(early_config).run.context())  # noqa: PLW0108 (not yet)
     early_config.add_cleanup(PROVIDERS.pop)  # type: ignore[arg-type]
     if not restart.arrange(early_config, args):
         checkout.prepare(early_config)
@@ -64,15 +64,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
-    return parallel.worker_count(config)
+    return parallel.worker_count(config, fixtures.__all__)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     option = session.config.option
     if options.Settings(session.config).artifacts:  # The record tells of every test's failure.
-        _run_of(session.config)
+        _engage(session.config)
     if option.atf_slurm and not option.atf_cluster:  # Download it once, ahead of xdist's workers.
-        _run_of(session.config).prepare(session)
+        _engage(session.config).run.prepare(session)
     cluster = options.Settings(session.config).cluster
     if cluster != "sandbox" and session.config.pluginmanager.hasplugin("dsession"):
         from atf._plugin.exclusive import refuse_workers
@@ -91,7 +91,7 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
     # pytest also makes a node for each neighbour of a file that is named, only to drop it.
     paths = (module_path, *(folder.path for folder in parent.listchain()))
     if any(map(parent.session.isinitpath, paths)) and detection.imports_flat_interface(module_path):
-        return _run_of(parent.config).make_module(module_path, parent)
+        return _engage(parent.config).make_module(module_path, parent)
     return None
 
 
@@ -100,7 +100,7 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None]:
     if modules := detection.modules_using_cluster(items):
-        _run_of(config).adopt(modules)
+        _engage(config).run.adopt(modules)
     run = config.pluginmanager.getplugin("atf-run")
     detection.warn_of_idle_marks(item for item in items if not (run and item.path in run.modules))
     yield
@@ -108,7 +108,7 @@ def pytest_collection_modifyitems(
         parallel.keep_shard(config, items, *shard)
 
 
-def _run_of(config: pytest.Config) -> Run:
-    from atf._plugin.run import Run
+def _engage(config: pytest.Config) -> Engaged:
+    from atf._plugin.engaged import Engaged
 
-    return Run.of(config)
+    return Engaged.of(config)

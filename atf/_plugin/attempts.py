@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from atf._plugin.failures import describe, phase_of
-from atf._plugin.summary import Notes, Report
+from atf._plugin.notes import Notes, Report
 from atf._report.record import Attempt, Case, Failure, Outcome, Ticket
 from atf._report.redaction import redact
 

@@ -14,7 +14,6 @@ from types import FunctionType, ModuleType
 import pytest
 
 import atf
-from atf._plugin import fixtures
 
 #: The fixture on which all of ours depend.
 _BASE_FIXTURE = "_atf_module"
@@ -28,8 +27,6 @@ _IMPORT = re.compile(
     rb"|[ \t]*from[ \t]+atf[ \t]+import\b)",
     re.MULTILINE,
 )
-_FIXTURES = "|".join(name for name in fixtures.__all__ if name.startswith("slurm"))
-_FIXTURE_ARGUMENT = re.compile(rf"def \w+\([^)]*\b({_FIXTURES})\b".encode())
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _NO_TESTS = re.compile(r"\..*|__pycache__|node_modules|build|dist")
 #: A suite whose first test files, this many, do not use a cluster is not searched further.
@@ -66,15 +63,17 @@ def _has_flat_name(names: set[str]) -> bool:
     return any(n not in _PURE and n not in CLASSES and n[0] != "_" for n in names)
 
 
-def likely_modules(paths: Iterable[Path]) -> list[Path]:
+def likely_modules(paths: Iterable[Path], fixtures: Iterable[str]) -> list[Path]:
     """The test files that seem to use a cluster, for decisions that precede collection."""
+    names = "|".join(name for name in fixtures if name.startswith("slurm"))
+    as_argument = re.compile(rf"def \w+\([^)]*\b({names})\b".encode())
     found: list[Path] = []
     for count, file in enumerate(_test_files(paths)):
         if count == _PATIENCE and not found:
             break
         with suppress(OSError):
             source = file.read_bytes()
-            if _IMPORT.search(source) or _FIXTURE_ARGUMENT.search(source):
+            if _IMPORT.search(source) or as_argument.search(source):
                 found.append(file)
     return found
 

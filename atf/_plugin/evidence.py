@@ -14,7 +14,7 @@ import pytest
 
 from atf._cluster.evidence.window import Window
 from atf._errors import Unavailable
-from atf._plugin.summary import Report, notes_of
+from atf._plugin.notes import Report, notes_of
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster

@@ -11,7 +11,7 @@ from textwrap import dedent
 import pytest
 
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
-from atf._plugin.summary import Report, notes_of
+from atf._plugin.notes import Report, notes_of
 from atf._report.record import Cause, Failure, Phase
 
 _LONGEST_MESSAGE = 4000

@@ -46,9 +46,9 @@ __all__ = [
 def _atf_module(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[ModuleRun]:
-    from atf._plugin.run import Run
+    from atf._plugin.engaged import Engaged
 
-    module = Run.of(request.config).lifecycle.module_run(request.node)
+    module = Engaged.of(request.config).lifecycle.module_run(request.node)
     with module.around_module(tmp_path_factory):
         yield module
 

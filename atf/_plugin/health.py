@@ -14,7 +14,7 @@ from atf._cluster.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
 from atf._plugin import detection
-from atf._plugin.summary import PROBLEMS, notes_of
+from atf._plugin.notes import PROBLEMS, notes_of
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
@@ -122,17 +122,13 @@ class Ward:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._notes: list[str] = []
+        #: That of the module which is running.
+        self.module: ModuleHealth | None = None
         self.has_given_up = False
 
     def note(self, line: str) -> None:
         """Add a line to the summary."""
-        self._notes.append(line)
-
-    @property
-    def unreported(self) -> list[str]:
-        """The lines that no report was left to carry."""
-        return self._notes
+        self.run.notes.append(line)
 
     def give_up(self, culprit: str, failures: Iterable[str]) -> None:
         """Run no more tests on this cluster. Unless it can be replaced, that is an error."""
@@ -166,9 +162,8 @@ class Ward:
         try:
             return (yield)
         except (EnvironmentFailure, DaemonError):
-            module = self.run.lifecycle.current
-            if module and self.run.custody and not self.has_given_up:
-                module.health.require_controller(f"the set-up of {item.nodeid}")
+            if self.module and self.run.custody and not self.has_given_up:
+                self.module.require_controller(f"the set-up of {item.nodeid}")
             raise
 
     @pytest.hookimpl(wrapper=True)
@@ -180,9 +175,8 @@ class Ward:
             self.pytest_fixture_post_finalizer(fixturedef)
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
-        module = self.run.lifecycle.current
-        if module and fixturedef.scope != "function" and fixturedef.argname != "_atf_class":
-            module.health.note_wider_fixture()
+        if self.module and fixturedef.scope != "function" and fixturedef.argname != "_atf_class":
+            self.module.note_wider_fixture()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
@@ -200,9 +194,9 @@ class Ward:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if self._notes:
-            notes_of(report).setdefault("lines", []).extend(self._notes)
-            self._notes.clear()
+        if self.run.notes:
+            notes_of(report).setdefault("lines", []).extend(self.run.notes)
+            self.run.notes.clear()
         if self.has_given_up and self.run.inside:
             notes_of(report)["sandbox_is_spent"] = True
         return report
@@ -216,10 +210,10 @@ class Ward:
             self.note(str(error))
         if self.has_given_up:
             session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
-            getattr(session.config, "workeroutput", {})[PROBLEMS] = self.unreported
+            getattr(session.config, "workeroutput", {})[PROBLEMS] = self.run.notes
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        for line in self.unreported:
+        for line in self.run.notes:
             terminalreporter.write_line(f"slurm-atf: {line}")
 
 

@@ -20,7 +20,7 @@ from atf._backends.sandbox.machine import REMAINS, WORKSPACE, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._plugin.evidence import attach_remains
 from atf._plugin.link import Link
-from atf._plugin.summary import notes_of
+from atf._plugin.notes import notes_of
 from atf._plugin.tenant import Tenant
 
 if TYPE_CHECKING:

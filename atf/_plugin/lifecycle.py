@@ -23,8 +23,8 @@ from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
 from atf._plugin import detection, marks
 from atf._plugin.evidence import Witness
-from atf._plugin.health import ModuleHealth
-from atf._plugin.summary import notes_of
+from atf._plugin.health import ModuleHealth, Ward
+from atf._plugin.notes import notes_of
 from atf._plugin.versions import Versions
 
 if TYPE_CHECKING:
@@ -40,12 +40,12 @@ _OWN_FIXTURES = {"module": "_atf_module", "class": "_atf_class", "function": "_a
 class ModuleRun:
     """One test module on its cluster."""
 
-    def __init__(self, node: pytest.Module, context: Context, run: Run) -> None:
+    def __init__(self, node: pytest.Module, context: Context, run: Run, ward: Ward) -> None:
         self._run = run
         self.node = node
         self.context = context
         self.cluster = context.cluster
-        self.health = ModuleHealth(run.ward, self.cluster, node)
+        self.health = ModuleHealth(ward, self.cluster, node)
         self.versions = Versions(self.cluster)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
@@ -135,8 +135,9 @@ class ModuleRun:
 class Lifecycle:
     """The hooks for tests that use a cluster."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, ward: Ward) -> None:
         self._run = run
+        self._ward = ward
         self.current: ModuleRun | None = None
         self.witness = Witness()
         self._expectations: marks.Expectations | None = None
@@ -148,8 +149,14 @@ class Lifecycle:
                 "Name the fixture as an argument, or in pytest.mark.usefixtures."
             )
         if self.current is None or self.current.node is not node:
-            self.current = ModuleRun(node, self._run.new_context(node.path), self._run)
+            self._turn_to(ModuleRun(node, self._run.new_context(node.path), self._run, self._ward))
+        assert self.current
         return self.current
+
+    def _turn_to(self, module: ModuleRun | None) -> None:
+        self.current = module
+        self._run.module_context = module.context if module else None
+        self._ward.module = module.health if module else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -157,7 +164,7 @@ class Lifecycle:
         self._expectations = marks.Expectations(item)
         node = item.getparent(pytest.Module)
         if not (node and isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
-            self.current = None
+            self._turn_to(None)
             self.witness.begin(None)
             return
         _add_own_fixtures(item)

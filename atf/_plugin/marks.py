@@ -13,7 +13,7 @@ from _pytest.skipping import xfailed_key
 from atf._cluster.requirements import requirements
 from atf._errors import UsageError
 from atf._formats.version import Version
-from atf._plugin.summary import notes_of
+from atf._plugin.notes import notes_of
 
 if TYPE_CHECKING:
     from _pytest.nodes import Node

@@ -11,8 +11,8 @@ from typing import Any
 import pytest
 
 from atf._plugin import detection
+from atf._plugin.notes import DURATIONS, module_of
 from atf._plugin.options import Settings
-from atf._plugin.summary import DURATIONS
 
 #: Tests mostly wait, so one core serves several. A warped clock leaves less time to wait in.
 _WORKERS_PER_CORE = 6
@@ -24,13 +24,14 @@ _SLOW_GUESS_SECONDS = 60
 _CHANNEL = "atf_channel"
 
 
-def worker_count(config: pytest.Config) -> int | None:
+def worker_count(config: pytest.Config, fixtures: Iterable[str]) -> int | None:
     """What ``-n auto`` means for a suite that runs in sandboxes. ``None`` for any other."""
     settings = Settings(config)
     if settings.cluster != "sandbox" or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return None
     folder = config.invocation_params.dir
-    modules = detection.likely_modules(folder / word.partition("::")[0] for word in config.args)
+    targets = (folder / word.partition("::")[0] for word in config.args)
+    modules = detection.likely_modules(targets, fixtures)
     if not modules:
         return None
     per_core = _WORKERS_PER_CORE if settings.warp == 1 else _WARPED_WORKERS_PER_CORE
@@ -65,10 +66,6 @@ def guesses(items: Iterable[pytest.Item]) -> dict[str, float]:
             slow.add((module_of(item.nodeid), marked[0]))
     marks = Counter(module for module, _ in slow)
     return {m: n * _GUESS_SECONDS + marks[m] * _SLOW_GUESS_SECONDS for m, n in tests.items()}
-
-
-def module_of(nodeid: str) -> str:
-    return nodeid.partition("::")[0]
 
 
 def announce(config: pytest.Config, modules: set[Path], items: list[pytest.Item]) -> None:

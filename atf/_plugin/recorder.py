@@ -17,9 +17,9 @@ import pytest
 
 from atf._errors import UsageError
 from atf._plugin import attempts, marks, terminal
+from atf._plugin.notes import Course, Notes, Report
 from atf._plugin.options import Settings
 from atf._plugin.rerun import rerun_command
-from atf._plugin.summary import Course, Notes, Report
 from atf._report import storage
 from atf._report.folders import RERUN, SUMMARY, RunFolder, summary_of
 from atf._report.record import Attempt, Build, Case, Run, Ticket
@@ -76,6 +76,8 @@ class Recorder:
                 storage.write_record(self._record(interrupted=True), self._folder.path)
 
     def close(self, *, interrupted: bool = False) -> None:
+        from atf._report import html  # Jinja is slow to import.
+
         if signal.getsignal(signal.SIGTERM) == self._terminated:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.catch_up()
@@ -83,7 +85,7 @@ class Recorder:
         folder = self.path
         if self._folder:
             try:
-                storage.write(record, self._folder.path)
+                html.write(record, self._folder.path)
             except Exception as error:
                 self._complaints[f"the report was not written: {error}"] = None
                 folder = None
@@ -183,7 +185,7 @@ class Recorder:
         # Its subclasses are for pytest's and xdist's own reasons to stop, such as -x.
         interrupted = type(ending) is KeyboardInterrupt or "keyboard-interrupt" in stop
         record = self._record(interrupted=interrupted)
-        problems = [stop.partition(_STOPPED_BY_US)[2], *(run.ward.unreported if run else ())]
+        problems = [stop.partition(_STOPPED_BY_US)[2], *(run.notes if run else ())]
         problems += self._course.problems
         if isinstance(ending, pytest.exit.Exception):
             problems.append(ending.msg.removeprefix(_STOPPED_BY_US))

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadScopeScheduling
 
-from atf._plugin.parallel import module_of
+from atf._plugin.notes import module_of
 
 #: Seconds. No long module should queue behind a test that may take more.
 _LONG_TEST = 5

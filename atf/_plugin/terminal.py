@@ -13,7 +13,7 @@ import pytest
 from atf._formats.text import span
 
 if TYPE_CHECKING:
-    from atf._plugin.summary import Course
+    from atf._plugin.notes import Course
     from atf._report.record import Run
 
 

@@ -8,9 +8,15 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from atf._formats.text import span, visible
-from atf._report import matrix, picture
+from atf._report import matrix, picture, storage
 from atf._report.exhibits import Exhibits
 from atf._report.record import Run
+
+
+def write(run: Run, directory: Path) -> None:
+    """Write ``run.json`` and ``report.html``. Raises ``OSError`` if the folder cannot take them."""
+    storage.write_record(run, directory)
+    storage.replace_file(directory / storage.REPORT, render(run, directory))
 
 
 def render(run: Run, directory: Path) -> str:

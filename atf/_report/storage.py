@@ -40,14 +40,6 @@ _NAMES = {
 }
 
 
-def write(run: Run, directory: Path) -> None:
-    """Write ``run.json`` and ``report.html``. Raises ``OSError`` if the folder cannot take them."""
-    from atf._report.html import render
-
-    write_record(run, directory)
-    replace_file(directory / REPORT, render(run, directory))
-
-
 def write_record(run: Run, directory: Path) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     replace_file(directory / RECORD, dumps(run))

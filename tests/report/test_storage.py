@@ -5,7 +5,7 @@ import json
 import pytest
 
 from atf import FormatError, UsageError
-from atf._report import storage
+from atf._report import html, storage
 from atf._report.folders import SUMMARY, RunFolder
 from atf._report.record import Attempt, Build, Case, Failure, Judgement, Run, Ticket, Verdict
 
@@ -67,7 +67,7 @@ def test_a_new_run_keeps_the_last_one_and_all_that_is_not_ours(tmp_path):
         root = RunFolder(tmp_path)
         folder = root.new_folder("a.py::t")
         root.save(folder, {SUMMARY: str(number), "../escape": ""})
-        storage.write(sample(folder), tmp_path)
+        html.write(sample(folder), tmp_path)
     assert (tmp_path / "a.py_t" / SUMMARY).read_text() == "2"
     assert (tmp_path / "previous/a.py_t" / SUMMARY).read_text() == "1"
     assert json.loads((tmp_path / "previous/run.json").read_text())["format"] == 1
@@ -89,7 +89,7 @@ def test_a_file_of_the_users_is_never_replaced(tmp_path, name):
         (folder / name).write_text("mine")
     with pytest.raises(OSError, match=f"its {name} is not from an earlier run"):
         RunFolder(tmp_path / "out")
-    storage.write(sample(), tmp_path)
+    html.write(sample(), tmp_path)
     RunFolder(tmp_path)
     assert (tmp_path / "previous" / name).read_text() == "mine"
 
