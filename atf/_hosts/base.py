@@ -40,7 +40,8 @@ _READ = (
 _STAT = _REQUIRE_FILE + 'exec stat -L -c "%d:%i:%s:%f:%u:%g:%U:%G:%.9Y" -- "$1"'
 _LIST = _REQUIRE_FILE + 'exec find -H "$1" -mindepth 1 -maxdepth 1 -printf "%f\\0"'
 # A draft takes the file's place in one step. Where it cannot be all that the file was (a mount of
-# its own, one of several hard links, attributes that cannot be copied), the file is overwritten.
+# its own, one of several hard links, attributes or ACLs that cp cannot copy), the file is
+# overwritten.
 _WRITE = """
 set -e
 target=$(realpath -m -- "$1") mode=$2 owner=$3 modified=$5
@@ -60,7 +61,8 @@ if [ ! -e "$target" ]; then
     trap - EXIT
     exit
 fi
-if [ "$(stat -c %h -- "$target")" = 1 ] &&
+case $(stat -f -c %T -- "$target") in nfs* | gpfs) own_acls=yes ;; *) own_acls= ;; esac
+if [ "$(stat -c %h -- "$target")" = 1 ] && [ -z "$own_acls" ] &&
     cp --attributes-only --preserve=mode,ownership,xattr -- "$target" "$draft" 2>/dev/null &&
     [ "$(stat -c %u:%g -- "$target")" = "$(stat -c %u:%g -- "$draft")" ]
 then

@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -52,7 +53,8 @@ class Route:
     #: ssh's options. Of two that set the same, the first holds.
     options: Sequence[str]
     destination: str
-    #: What ssh makes of the user's config and the options. Keywords are in lower case.
+    #: What ssh makes of the user's config and the options. Keywords are in lower case, and the
+    #: values of one that is repeated are lines.
     settings: dict[str, str]
 
     @property
@@ -74,30 +76,40 @@ class Route:
         return _as_options([f"ProxyCommand=ssh -W '[%h]:%p' {rest}", "ProxyUseFdpass=no"])
 
 
-def trust_options(
-    config: StrPath | None,
-    identity_file: StrPath | None,
-    known_hosts: StrPath | None,
-    check_host_keys: bool,
-) -> list[str]:
-    """The options that hold for jump hosts too."""
-    settings = [] if check_host_keys else ["StrictHostKeyChecking=no"]
-    if not check_host_keys:
-        settings += [f"{whose}KnownHostsFile={os.devnull}" for whose in ("User", "Global")]
-    if identity_file:
-        settings.append(f"IdentityFile={_existing(identity_file, 'identity file')}")
-    if known_hosts:
-        settings.append(f"UserKnownHostsFile={_existing(known_hosts, 'known_hosts file')}")
-    # Without a terminal, ssh would otherwise try empty passwords, for which sites ban.
-    if os.environ.get("SSH_ASKPASS_REQUIRE") not in ("force", "prefer"):
-        settings.append("BatchMode=yes")
-    return (["-F", os.path.expanduser(config)] if config else []) + _as_options(settings)
+@dataclass(frozen=True)
+class Trust:
+    """What overrides the user's ssh config, for jump hosts too."""
+
+    config: StrPath | None = None
+    identity_file: StrPath | None = None
+    known_hosts: StrPath | None = None
+    check_host_keys: bool = True
+
+    def options(self) -> list[str]:
+        settings = []
+        if not self.check_host_keys:
+            settings += [f"{whose}KnownHostsFile={os.devnull}" for whose in ("User", "Global")]
+            settings += ["StrictHostKeyChecking=no"]
+        if self.known_hosts:
+            settings += [f"UserKnownHostsFile={_existing(self.known_hosts, 'known_hosts file')}"]
+        # Without a terminal, ssh would otherwise try empty passwords, for which sites ban.
+        if os.environ.get("SSH_ASKPASS_REQUIRE") not in ("force", "prefer"):
+            settings += ["BatchMode=yes"]
+        config = ["-F", os.path.expanduser(self.config)] if self.config else []
+        return config + _as_options(settings)
+
+    def identities(self, usual: Sequence[str]) -> list[str]:
+        """Ours comes first. The usual ones are repeated, since naming any drops ssh's defaults."""
+        if not self.identity_file:
+            return []
+        files = [_existing(self.identity_file, "identity file"), *map(_quoted, usual)]
+        return _as_options([f"IdentityFile={file}" for file in files])
 
 
 def route(
-    destination: str, own: Sequence[str], shared: Sequence[str], timeout: float, depth: int = 0
+    destination: str, own: Sequence[str], trust: Trust, timeout: float, depth: int = 0
 ) -> Route:
-    """``own`` are ssh's options for the destination, and ``shared`` those for jump hosts too."""
+    """``own`` are ssh's options for the destination alone."""
     if depth > _MAX_JUMPS:
         raise UsageError(
             f"{destination} lies behind more than {_MAX_JUMPS} jump hosts. If a ProxyJump line "
@@ -106,8 +118,9 @@ def route(
     # ssh takes HOST:PORT in a ProxyJump line, but on its command line only as a URI.
     if "://" not in destination and re.fullmatch(r"[^:]+:\d+|(.*@)?\[.*\](:\d+)?", destination):
         destination = f"ssh://{destination}"
-    settings = _settings(destination, [*own, *shared])
-    options = ["-T", "-a", "-x", *own, *shared]
+    options = ["-T", "-a", "-x", *own, *trust.options()]
+    settings = _settings(destination, options)
+    options += trust.identities(settings.get("identityfile", "").splitlines())
     options += _as_options([f"{k}={value}" for k, value in _OVERRULED.items() if k in settings])
     if not int(settings["connecttimeout"] or 0):
         options += ["-o", f"ConnectTimeout={timeout:.0f}"]
@@ -116,7 +129,7 @@ def route(
         jumps = re.sub("%(.)", lambda m: settings.get(tokens.get(m[1], ""), m[1]), jumps)
         earlier, _, last = jumps.rpartition(",")
         before = ["-o", f"ProxyJump={earlier}"] if earlier else []
-        options = route(last, before, shared, timeout, depth + 1).proxy_options() + options
+        options = route(last, before, trust, timeout, depth + 1).proxy_options() + options
     return Route(options, destination, settings)
 
 
@@ -228,8 +241,10 @@ def _settings(destination: str, options: Sequence[str]) -> dict[str, str]:
         if cause.startswith("usage:"):
             cause = "it is not of the form [USER@]HOST[:PORT]"
         raise UsageError(f"ssh rejects {destination!r} or its configuration: {cause}")
-    pairs = (line.partition(" ") for line in answer.stdout.splitlines())
-    return {keyword.lower(): "" if value == "none" else value for keyword, _, value in pairs}
+    values = defaultdict(list)
+    for keyword, _, value in (line.partition(" ") for line in answer.stdout.splitlines()):
+        values[keyword.lower()].append("" if value == "none" else value)
+    return {keyword: "\n".join(filter(None, lines)) for keyword, lines in values.items()}
 
 
 def _ask(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
@@ -257,4 +272,8 @@ def _existing(path: StrPath, what: str) -> str:
     absolute = os.path.abspath(os.path.expanduser(path))
     if not os.path.exists(absolute):
         raise UsageError(f"The {what} {absolute} does not exist.")
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", absolute).replace("%", "%%") + '"'
+    return _quoted(absolute.replace("%", "%%"))
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'

@@ -52,6 +52,15 @@ class ShellHost(Host):
     def _open(self, user: str | None) -> tuple[Channel, str]:
         """A new channel, and any bash text that it needs in order to become ``user``."""
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a command is running."""
+        with self._pool_lock:
+            return any(not each.lost for each in self._shells - {shell for _, shell in self._idle})
+
+    def _on_use(self) -> None:
+        """Called before each command."""
+
     def _refusal(self, user: str | None, said: str) -> AtfError:
         """The error for a new shell that did not come up."""
         whose = f" for user {user}" if user else ""
@@ -74,6 +83,7 @@ class ShellHost(Host):
                 "Put larger data in a shared directory."
             )
         script = _script(command, cwd, self.environment, env or {})
+        self._on_use()
         shell = self._reuse(user) or self._create(user)
         process = ShellProcess(
             shell, command_line(command), timeout, on_end=lambda: self._put_back(user, shell)

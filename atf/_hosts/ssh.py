@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from threading import Lock
+from weakref import WeakKeyDictionary
 
 from atf._errors import AtfError, Unavailable
 from atf._hosts import openssh
@@ -16,6 +17,11 @@ from atf._hosts.shell_host import ShellHost, quote
 
 #: Real seconds from the start of a new attempt at an unreachable host that commands wait for it.
 _GLANCE = 2.0
+#: Each connection holds several processes and descriptors, of which we may have 1,024.
+_MOST_CONNECTED = 48
+#: The hosts that have been used, the most recent last.
+_recent: WeakKeyDictionary[SshHost, None] = WeakKeyDictionary()
+_recent_lock = Lock()
 
 #: Printed before a change of user, to tell that step's errors from what the login printed.
 _SWITCHING = "atf: changing user"
@@ -63,9 +69,10 @@ class SshHost(ShellHost):
         self._options += [] if port is None else ["-p", str(port)]
         self._options += [] if jump is None else ["-o", f"ProxyJump={jump}"]
         self._options += ["-o", "ProxyJump=none"] if via else []
-        self._trust = (ssh_config, identity_file, known_hosts, check_host_keys)
+        self._trust = openssh.Trust(ssh_config, identity_file, known_hosts, check_host_keys)
         self._via = via
         self._sudo = sudo
+        self._is_door = False
         self._login_lock = Lock()
         self._login: openssh.Login | None = None
         #: Why the attempt before that one failed, if it did.
@@ -83,8 +90,7 @@ class SshHost(ShellHost):
     @cached_property
     def route(self) -> openssh.Route:
         """What ssh makes of the arguments and the user's config, with ``via`` left out."""
-        shared = openssh.trust_options(*self._trust)
-        return openssh.route(self.name, self._options, shared, self._link_timeout)
+        return openssh.route(self.name, self._options, self._trust, self._link_timeout)
 
     def retry(self) -> None:
         with self._login_lock:
@@ -104,7 +110,19 @@ class SshHost(ShellHost):
 
     def proxy_options(self) -> list[str]:
         """The options with which another ssh goes through this host's login."""
+        self._is_door = True
         return self._log_in().route.proxy_options()
+
+    def _on_use(self) -> None:
+        """Hang up on the hosts that have been idle the longest."""
+        with _recent_lock:
+            _recent.pop(self, None)
+            _recent[self] = None
+            for host in list(_recent)[:-_MOST_CONNECTED]:
+                if not (host._is_door or host.is_busy):
+                    del _recent[host]
+                    if host._login and host._login.wait(0):  # A failure is worth remembering.
+                        host.close()
 
     def _open(self, user: str | None) -> tuple[Channel, str]:
         login = self._log_in()

@@ -12,6 +12,7 @@ from rigs.runs import eventually
 from rigs.ssh import SSHD_LOG, put
 
 from atf._errors import EnvironmentFailure, Unavailable, UsageError
+from atf._hosts import openssh, ssh
 from atf._hosts.base import HostUnreachable
 
 
@@ -228,6 +229,24 @@ def test_hosts_behind_the_login_host_share_its_login(rig, connect):
         "atf@innermost",
     ]
     assert rig.logins("jump") == before + 1
+
+
+def test_only_so_many_idle_hosts_stay_connected(rig, connect, monkeypatch):
+    monkeypatch.setattr(ssh, "_MOST_CONNECTED", 1)
+    idle, busy, before = connect("login"), connect("jump"), rig.logins("login")
+    sleeper = busy.spawn("sleep 600")
+    for host in (idle, connect("scratch"), idle):
+        host.run("true").check()
+    assert rig.logins("login") == before + 2
+    assert sleeper.poll() is None
+
+
+def test_an_identity_file_is_tried_before_the_usual_ones_and_not_instead(rig):
+    trust = openssh.Trust("/dev/null", identity_file=rig.key)
+    command = openssh.route("login", [], trust, 1).command("-G")
+    files = re.findall("^identityfile (.*)", subprocess.check_output(command, text=True), re.M)
+    assert files[0] == str(rig.key)
+    assert "~/.ssh/id_rsa" in files
 
 
 def test_agent_keys_and_the_account_of_a_refusal(rig, connect, config, scratch, agent, tmp_path):
