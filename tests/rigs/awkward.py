@@ -56,7 +56,7 @@ def make_awkward(slurm):
         slurm.config.write("job_submit.lua", JOB_SUBMIT)
         slurm.config.write("cli_filter.lua", CLI_FILTER)
         slurm.config.update({"JobSubmitPlugins": "lua", "CliFilterPlugins": "lua"})
-        slurm.config.update({"MaxArraySize": 4_000_001, "MaxJobCount": 1_000_000})
+        slurm.config.update({"MaxArraySize": 4_000_001, "MaxJobCount": 3_000_000})
         slurm.config.update({"PrivateData": PRIVATE_DATA, "FirstJobId": 60_000_000})
         slurm.config.set_partition("primary", Hidden="YES")
         for node in slurm.nodes.names:
@@ -70,6 +70,6 @@ def awkward_site(slurm):
 
 @pytest.fixture(autouse=True)
 def awkward_test(slurm, monkeypatch):
-    slurm.jobs.submit("true", array="0-149999", hold=True)
+    slurm.jobs.submit("true", array="0-109999", hold=True)
     for name, value in VARIABLES.items():
         monkeypatch.setenv(name, value)
