@@ -198,11 +198,16 @@ def cancel_all_jobs(
 ) -> bool:
     """``cancel_jobs`` for everyone's jobs, or only for our own unless the cluster is disposable."""
     __tracebackhide__ = True
-    return cancel_all(timeout=timeout, fatal=fatal, quiet=quiet)
+    return cancel_all(timeout=timeout, interval=poll_interval, fatal=fatal, quiet=quiet)
 
 
 def cancel_all(
-    *, timeout: float = default_polling_timeout, fatal: bool, quiet: bool, held: bool = True
+    *,
+    timeout: float = default_polling_timeout,
+    interval: float | None = None,
+    fatal: bool,
+    quiet: bool,
+    held: bool = True,
 ) -> bool:
     """Without ``held``, leave the jobs that were submitted through ``slurm`` to their scopes."""
     current = state.current()
@@ -217,7 +222,7 @@ def cancel_all(
         if cluster._session.is_shared:
             ids &= registry.own(queue) | set(map(int, current.own_jobs()))
         spared = set() if held else registry.held(queue) - current.known_jobs
-        return registry.cancel(sorted(ids - spared), timeout=timeout)
+        return registry.cancel(sorted(ids - spared), timeout=timeout, interval=interval)
 
     return _all_ended(cancel, fatal=fatal, quiet=quiet)
 

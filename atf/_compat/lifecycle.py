@@ -19,7 +19,7 @@ from atf._compat import state
 from atf._compat.context import Context
 from atf._compat.coredumps import dumping_allowed, judge_cores
 from atf._compat.daemons import is_slurmctld_running, stop_slurm
-from atf._compat.jobs import cancel_all, cancel_all_jobs, cancel_jobs, privileged_user
+from atf._compat.jobs import cancel_all, cancel_jobs, privileged_user
 from atf._compat.logger import log
 from atf._compat.programs import spank_tmp_emptied
 from atf._compat.teardown import Verdict
@@ -116,7 +116,7 @@ def _end_module(current: state.State, verdict: Verdict) -> None:
     started, throwaway = current.properties["slurm-started"], current.cluster._backend.throwaway
     with verdict.step("Not all jobs were successfully cancelled"):
         if started:
-            cancel_all_jobs(fatal=True, quiet=True)
+            cancel_all(fatal=True, quiet=True)
         elif not throwaway:
             _cancel_own(current, current.own_jobs(), fatal=True)
     # Other clusters go back to how they were when the module's changes are undone.

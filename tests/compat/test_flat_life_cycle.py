@@ -154,7 +154,7 @@ def test_a_job_that_outlasts_the_module_fails_its_teardown(run, condition, outco
         import functools, atf, pytest
         from atf._compat import lifecycle
 
-        lifecycle.cancel_all_jobs = functools.partial(atf.cancel_all_jobs, timeout=0.1)
+        lifecycle.cancel_all = functools.partial(lifecycle.cancel_all, timeout=0.1)
         pytestmark = pytest.mark.xfail_teardown(
             reason="Known", known_fail_msg="Not all jobs", condition={condition}
         )

@@ -208,11 +208,17 @@ class JobRegistry:
                 f"{describe_jobs(left)}."
             )
 
-    def cancel(self, ids: Collection[object], *, timeout: float = END_TIMEOUT) -> Mapping[int, str]:
+    def cancel(
+        self,
+        ids: Collection[object],
+        *,
+        timeout: float = END_TIMEOUT,
+        interval: float | None = None,
+    ) -> Mapping[int, str]:
         """Cancel jobs, whoever's they are, and then do as ``await_end``."""
         for some in id_batches(ids):  # One that has just ended makes scancel fail.
             self._queries.ask("scancel", *some)
-        return self.await_end(ids, timeout=timeout)
+        return self.await_end(ids, timeout=timeout, interval=interval)
 
     def await_end(
         self, ids: Collection[object], *, timeout: float, interval: float | None = None
