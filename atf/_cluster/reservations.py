@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.jobs.commands import OptionValue, as_text
+from atf._cluster.read.mistakes import name_mistake
 from atf._cluster.undo import Change, Disputed, Stage
 from atf._errors import UsageError
 from atf._wait import wait_until
@@ -63,7 +64,11 @@ class Reservations:
         if any(_MAGNETIC.match(word) for word in words):
             self._spare_attracted(given)
         self._cluster._undo.record(ReservationCreated(name))
-        self._cluster._queries.ask("scontrol", "create", f"ReservationName={name}", *words).check()
+        queries = self._cluster._queries
+        result = queries.ask("scontrol", "create", f"ReservationName={name}", *words)
+        if "Invalid node name" in result.stderr and "nodes" in given:
+            queries.node_names(given["nodes"])
+        name_mistake(result, fields).check()
         return name
 
     def delete(self, name: str) -> None:

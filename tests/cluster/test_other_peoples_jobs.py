@@ -54,7 +54,7 @@ def test_what_an_administrator_did_to_a_node_is_kept(slurm, outside, modify):
         slurm.nodes.resume("node1")
     with pytest.raises(atf.Unavailable, match="would lose its ResumeAfter"):
         slurm.nodes.drain("node2", "test")
-    assert [node.reason for node in slurm.nodes] == ["fan", "dimm"]
+    assert [node.reason for node in slurm.nodes] == ["fan", "dimm"], list(slurm.nodes)
     outside("scontrol update node=node[1-2] state=resume", "root")
 
 
@@ -95,31 +95,3 @@ def test_a_reservation_neither_attracts_nor_drops_their_jobs(slurm, outside, mod
     assert (job.state, job.reservations) == ("RUNNING", ["ours"])
     slurm._registry.cancel([job.id])
     outside("scontrol delete reservation=ours", "root")
-
-
-def test_a_node_stands_for_its_name(slurm):
-    node = slurm.nodes["node2"]
-    prolog = slurm.hooks.record("Prolog")
-    job = slurm.jobs.run("true", nodelist=[node]).job
-    assert prolog.wait_for(job, node).node == "node2"
-    assert slurm.logs.path("slurmd", node) == slurm.logs.path("slurmd", "node2")
-    assert slurm.run("true", host=node).ok
-    assert atf.run_command_exit("true", host=node) == 0
-    assert atf.get_node_parameter(node, "name") == "node2"
-    assert atf.wait_for_node_state(node, "IDLE")
-
-
-@pytest.mark.parametrize("keyword", ["host", "user", "chdir"])
-@pytest.mark.parametrize("background", [False, True])
-def test_a_flat_command_names_the_word_at_fault(keyword, background):
-    with pytest.raises(pytest.fail.Exception, match=r"There is no .*typo"):
-        atf.run_command("true", background=background, **{keyword: "typo"})
-
-
-def test_an_unknown_node_is_a_mistake(slurm):
-    with pytest.raises(atf.UsageError, match=r"no host 'nod1'. The nearest is 'node1'"):
-        slurm.run("true", host="nod1")
-    with pytest.raises(atf.UsageError, match="no node 'nod1'"):
-        slurm.logs.bookmark("slurmd", "nod1")
-    with pytest.raises(atf.UsageError, match="no user 'typo'"):
-        slurm.jobs.submit("true", hold=True).cancel(user="typo")

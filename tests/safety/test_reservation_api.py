@@ -37,7 +37,7 @@ def test_wrong_input(slurm):
     for name, fields in (("a,b", {}), ("", {}), ("a", {"reservation_name": "b"})):
         with pytest.raises(atf.UsageError):
             slurm.reservations.create(name, **fields)
-    with pytest.raises(atf.CommandError, match="node"):
+    with pytest.raises(atf.UsageError, match="no node 'absent'"):
         slurm.reservations.create(nodes="absent")
     with pytest.raises(atf.UsageError, match="no reservation 'absent'"):
         slurm.reservations.delete("absent")

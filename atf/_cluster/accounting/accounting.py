@@ -12,6 +12,7 @@ from atf._cluster.accounting.clients import Record, Value
 from atf._cluster.accounting.progress import Progress
 from atf._cluster.accounting.undo import EntityAdded
 from atf._cluster.jobs.records import ENDED, PURGED, read_records
+from atf._cluster.read.mistakes import name_mistake
 from atf._errors import UsageError
 from atf._formats.array_tasks import TaskIds
 from atf._wait import DEFAULT_TIMEOUT, wait_until
@@ -179,7 +180,8 @@ class Accounting:
     def _add(self, change: EntityAdded, words: Sequence[str]) -> None:
         __tracebackhide__ = True
         self._cluster._undo.record(change)
-        clients.sacctmgr(self._cluster, "add", change.entity, *change.selector(), *words).check()
+        result = clients.sacctmgr(self._cluster, "add", change.entity, *change.selector(), *words)
+        name_mistake(result, [change.account, *(word.partition("=")[0] for word in words)]).check()
 
     def _await_controller(self, entry: str, *selector: str) -> None:
         """slurmdbd tells the controller in its own time, and a job that came first would fail."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from atf._cluster.read.mistakes import name_mistake
 from atf._errors import SlurmError, UsageError
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ def show(
     if not fields:
         raise UsageError(f'Name the fields to show, as in show("{entity}", "Name").')
     columns = f"format={','.join(map(_keyword, fields))}"
-    result = sacctmgr(cluster, "-np", "show", _keyword(entity), *conditions, columns).check()
+    result = sacctmgr(cluster, "-np", "show", _keyword(entity), *conditions, columns)
+    name_mistake(result, [*fields, *(each.partition("=")[0] for each in conditions)]).check()
     # sacctmgr has no other delimiter, so only the last field can safely hold a bar.
     lines = (line[:-1] for line in result.stdout.splitlines() if line.endswith("|"))
     rows = [line.split("|", len(fields) - 1) for line in lines]
@@ -78,7 +80,8 @@ def sacct(cluster: Cluster, job: str, fields: Sequence[str], *options: str) -> l
     __tracebackhide__ = True
     fields = list(dict.fromkeys(map(_keyword, fields)))
     layout = ["--parsable", f"--delimiter={_DELIMITER}", f"--format={','.join(fields)}"]
-    result = cluster._queries.ask("sacct", *layout, "--allusers", f"--jobs={job}", *options).check()
+    result = cluster._queries.ask("sacct", *layout, "--allusers", f"--jobs={job}", *options)
+    name_mistake(result, fields).check()
     # The header comes first, and takes with it whatever a site prints before.
     rows = [row.split(_DELIMITER) for row in result.stdout.split(f"{_DELIMITER}\n")[1:-1]]
     if any(len(row) != len(fields) for row in rows):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from atf._cluster.jobs.commands import OptionValue, arguments, as_text, program
@@ -11,6 +11,7 @@ from atf._cluster.jobs.output import read_output
 from atf._cluster.jobs.records import ENDED, PURGED, JobRecord, merge, read_records
 from atf._cluster.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.jobs.waits import Goal, explain, summarize
+from atf._cluster.read.mistakes import name_mistake
 from atf._errors import SlurmError, UsageError
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
@@ -197,7 +198,10 @@ class Job:
     ) -> re.Match[str]:
         """Wait until a regular expression is found in its output, and return the match."""
         __tracebackhide__ = True
-        regex = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+        try:
+            regex = re.compile(pattern, re.MULTILINE) if isinstance(pattern, str) else pattern
+        except re.error as error:
+            raise UsageError(f"{pattern!r} is not a regular expression: {error}.") from None
         _, output = wait_until(
             self._cluster._clock,
             lambda: (self._is_over(), self.output),  # In this order, or the last words are lost.
@@ -244,9 +248,11 @@ class Job:
         __tracebackhide__ = True
         srun = self._srun([*arguments(options, srun_options), *program(command)])
         cwd = self._cluster._backend.scratch_dir
-        return self._cluster.run(
-            srun, user=self._user, cwd=cwd, env=env, timeout=timeout, check=check
+        result = self._cluster.run(
+            srun, user=self._user, cwd=cwd, env=env, timeout=timeout, check=False
         )
+        name_mistake(result, srun_options)
+        return result.check() if check else result
 
     def start(
         self,
@@ -293,7 +299,7 @@ class Job:
             f"{name.replace('_', '')}={'' if value is None else as_text(value)}"
             for name, value in fields.items()
         ]
-        self._control("update", f"JobId={self}", *changes, user=user)
+        self._control("update", f"JobId={self}", *changes, user=user, keywords=fields)
 
     def __str__(self) -> str:
         """The id as Slurm's commands take it: ``12``, ``12_3`` or ``12+1``."""
@@ -372,19 +378,20 @@ class Job:
         self._require_right()
         return ["srun", f"--jobid={self.id}", *words]
 
-    def _control(self, *words: str, user: str | None) -> None:
+    def _control(self, *words: str, user: str | None, keywords: Iterable[str] = ()) -> None:
         __tracebackhide__ = True
         if all(record.purged for record in self._refresh()):
             raise SlurmError(f"Cannot {words[0]} job {self}: the controller no longer knows it.")
-        self._act(["scontrol", *words], user)
+        self._act(["scontrol", *words], user, keywords)
         self._refresh()
 
-    def _act(self, command: Sequence[str], user: str | None) -> None:
+    def _act(self, command: Sequence[str], user: str | None, keywords: Iterable[str] = ()) -> None:
         __tracebackhide__ = True
         self._require_right()
         # After a resize, scontrol writes two scripts into its working directory.
         cwd = self._cluster._backend.scratch_dir
-        self._cluster._queries.ask_as(user or self._user, *command, cwd=cwd).check()
+        result = self._cluster._queries.ask_as(user or self._user, *command, cwd=cwd)
+        name_mistake(result, keywords).check()
 
     def _require_right(self) -> None:
         __tracebackhide__ = True

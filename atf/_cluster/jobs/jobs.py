@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,8 @@ from atf._cluster.jobs.commands import OptionValue, arguments, labelled, program
 from atf._cluster.jobs.job import Job
 from atf._cluster.jobs.output import direct_output
 from atf._cluster.jobs.records import JobRecord, read_records
-from atf._errors import CommandError, SlurmError, UsageError
+from atf._cluster.read.mistakes import name_mistake
+from atf._errors import CommandError, EnvironmentFailure, SlurmError, Unavailable, UsageError
 from atf._hosts.base import Command, Result, command_line
 from atf._wait import wait_until
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._hosts.base import Process
 
+#: Up to so many nodes are searched for a job's directory that the login host lacks.
+_FEW_NODES = 32
 _SUBMITTED = re.compile(r"^([1-9][0-9]{0,8})(?:;\S+)?$", re.MULTILINE)
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:_([0-9]{1,10})|\+([0-9]{1,10}))?")
 
@@ -70,7 +74,7 @@ class Jobs:
         """
         __tracebackhide__ = True
         script = job_commands.batch_script(command)
-        words = arguments(options, sbatch_options, components)
+        words = self._arguments(options, sbatch_options, components)
         # The label is the script's file name. Slurm keeps that as the job's Command, which no
         # option or update can change.
         label = self._label(user)
@@ -91,7 +95,7 @@ class Jobs:
         # With --wait, the exit status is the job's own, and the job may have been purged.
         if printed and not records and {"-W", "--wait"}.intersection(words) and not result.stderr:
             return self._handle(printed[0], user)
-        raise CommandError(result)
+        raise CommandError(self._explained(result, sbatch_options))
 
     def run(
         self,
@@ -107,11 +111,12 @@ class Jobs:
     ) -> JobResult:
         """Run a job to its end with srun. A failure raises ``CommandError`` if ``check`` is on."""
         __tracebackhide__ = True
-        words, tail = arguments(options, srun_options, components), program(command)
+        words, tail = self._arguments(options, srun_options, components), program(command)
         label = self._label(user)
         srun = self._registry.spawn(label, ["srun", *labelled(label, words), *tail], user, env)
         result = srun.wait(timeout)
         self._cluster._events.ran(result, user, env=env)
+        self._explained(result, srun_options)
         if check:
             result.check()
         return JobResult(**vars(result), _job=self._find(label, user, srun))
@@ -128,8 +133,8 @@ class Jobs:
     ) -> Job:
         """Start srun in the background, and return its job as soon as that is queued."""
         __tracebackhide__ = True
-        words = arguments(options, srun_options, components)
-        return self._background("srun", words, program(command), user, env)
+        words = self._arguments(options, srun_options, components)
+        return self._background("srun", words, program(command), user, env, srun_options)
 
     def allocate(
         self,
@@ -146,10 +151,10 @@ class Jobs:
         It lasts while ``command`` runs on the login host, or without one until it is cancelled.
         """
         __tracebackhide__ = True
-        words = arguments(options, salloc_options, components)
+        words = self._arguments(options, salloc_options, components)
         if command is None:
-            return self._background("salloc", ["--no-shell", *words], [], user, env)
-        return self._background("salloc", words, program(command), user, env)
+            return self._background("salloc", ["--no-shell", *words], [], user, env, salloc_options)
+        return self._background("salloc", words, program(command), user, env, salloc_options)
 
     def get(self, job_id: int | str) -> Job:
         """A handle on a job such as ``12``, ``"12_3"`` or ``"12+1"``. It is not cleaned up."""
@@ -170,6 +175,35 @@ class Jobs:
     @property
     def _scratch(self) -> Path:
         return self._cluster._backend.scratch_dir
+
+    def _arguments(
+        self,
+        options: str | Sequence[str],
+        keywords: Mapping[str, OptionValue],
+        components: Iterable[Mapping[str, OptionValue]],
+    ) -> list[str]:
+        """Slurm would run a job in /tmp, with no error, in place of a directory that is missing."""
+        directory = keywords.get("chdir")
+        if directory and not self._may_exist(self._scratch / str(directory)):
+            raise UsageError(f"There is no directory {directory} for the job to run in.")
+        return arguments(options, keywords, components)
+
+    def _may_exist(self, path: Path) -> bool:
+        backend = self._cluster._backend
+        with suppress(EnvironmentFailure, Unavailable):  # We may not be let in to look.
+            if not backend.login.stat(path):
+                nodes = self._cluster.nodes.names
+                return len(nodes) > _FEW_NODES or any(
+                    backend.node_host(n).stat(path) for n in nodes
+                )
+        return True
+
+    def _explained(self, result: Result, keywords: Mapping[str, OptionValue]) -> Result:
+        """Raise ``UsageError`` if the client failed over an unknown keyword or node."""
+        if not result.ok and "Invalid node name" in result.stderr:
+            for nodes in filter(None, map(keywords.get, ("nodelist", "exclude"))):
+                self._cluster._queries.node_names(job_commands.as_text(nodes))
+        return name_mistake(result, keywords)
 
     def _label(self, user: str | None) -> str:
         if user not in (None, self._cluster.user) and self._cluster._session.is_shared:
@@ -199,6 +233,7 @@ class Jobs:
         command: Sequence[str],
         user: str | None,
         env: Mapping[str, str] | None,
+        keywords: Mapping[str, OptionValue],
     ) -> Job:
         __tracebackhide__ = True
         label = self._label(user)
@@ -213,5 +248,5 @@ class Jobs:
             describe=lambda _: client.output()[1].decode(errors="replace").strip() or "no job",
         )
         if job is None:
-            raise CommandError(client.wait())
+            raise CommandError(self._explained(client.wait(), keywords))
         return job

@@ -148,7 +148,7 @@ class Nodes:
 
     def _take_out(self, names: Sequence[str], state: str, reason: str) -> None:
         __tracebackhide__ = True
-        if not reason.strip():
+        if not (isinstance(reason, str) and reason.strip()):
             raise UsageError(f"Slurm needs a reason to set a node to {state}.")
         self._cluster._session.permit(Consent.MODIFY, f"Setting a node to {state}")
         nodes = self._read(names)

@@ -45,7 +45,9 @@ exec "$@"
 #: Linux allows 128 KiB in one argument, and a remote shell may quote a whole command into one.
 _LONGEST_ARGUMENT = 32 << 10
 _MOST_IDS = 1000
-_NOT_FOUND = re.compile(r"Invalid job id|^\w+ .*not found", re.MULTILINE)
+_NOT_FOUND = re.compile(
+    r"Invalid job id|^(Job|Node|Partition|Reservation) .*not found", re.MULTILINE
+)
 _DENIED = "Access/permission denied"
 
 
@@ -125,7 +127,7 @@ class Queries:
         rows = []
         for choice in [[f"--jobs={','.join(some)}"] for some in id_batches(ids)] or [[]]:
             result = self.ask(*command, *choice, env={"SLURM_TIME_FORMAT": "%s"})
-            if not _NOT_FOUND.search(result.stderr):
+            if result.ok or not _NOT_FOUND.search(result.stderr):
                 rows += parse_queue(result.check().stdout)
         return [row for row in rows if row.is_active or not active]
 
