@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path, PurePath
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from atf._clock import Clock
     from atf._formats.config import ConfigFile
     from atf._formats.version import Version
-    from atf._hosts.base import Host, Result
+    from atf._hosts.base import Host, HostUnreachable, Result
 
 
 class Consent(IntEnum):
@@ -129,6 +129,8 @@ class Backend(ABC):
     log_dir: Path | None = None
     #: The ids of the users that we made. Each has a group of the same id, and may use sudo.
     own_users: Mapping[str, int] = MappingProxyType({})
+    #: The slurmds whose hosts did not answer the last ``pids``, which finds no process for them.
+    unreachable: Mapping[Daemon, HostUnreachable] = MappingProxyType({})
     clock: Clock
     build: Build
     #: Where clients run. Its default user is ``test_user``.
@@ -207,8 +209,16 @@ class Backend(ABC):
         """The address from which we are logged in to a host, if that takes the network."""
         return ""
 
-    def require_bootable(self, slurmds: Sequence[Daemon]) -> None:  # noqa: B027 (most are)
-        """Raise ``Unavailable`` unless the slurmds can be started with ``-b``, to report a boot."""
+    def require_arguments(self, daemons: Sequence[Daemon], arguments: Sequence[str]) -> None:  # noqa: B027
+        """Raise ``Unavailable`` unless the daemons can be started with these arguments."""
+
+    def absent_nodes(self) -> Collection[str]:
+        """The nodes that are off or out of reach. Work on all nodes passes these over."""
+        return ()
+
+    def can_spare(self, host: str) -> bool:
+        """Whether a run can go on while the host of this name is out of reach."""
+        return host not in (self.login.name, self.host_of(SLURMCTLD).name)
 
     def sharing(self) -> Sharing:
         """Probe for a shared directory, once. A cluster on one host has no need of one."""
@@ -236,8 +246,12 @@ class Backend(ABC):
                 return host
         raise EnvironmentFailure(f"{label} is no longer a host of cluster {self.name}.")
 
-    def pin(self, pinned: bool) -> None:  # noqa: B027 (a throw-away cluster goes as a whole)
+    def pin(self, pinned: bool, *, in_conflict: bool = False) -> None:  # noqa: B027
         """While they are pinned, this run's files outlast it: its changes may depend on them."""
+
+    def has_conflict(self) -> bool:
+        """Whether another run has pinned its files ``in_conflict``, for a person to settle."""
+        return False
 
     def sweep(self, dry_run: bool = False, is_over: IsOver | None = None) -> list[str]:
         """Remove what dead runs of this user left behind, and describe each thing in a line.

@@ -53,7 +53,7 @@ def _heal(custody: Custody) -> Iterator[Finding]:
         custody.lock("atf doctor", brief=True)
     outcome = custody.clear_up()
     yield from (Finding(Level.HEALED, f"a dead run had left {item}") for item in outcome.done)
-    yield from (Finding(Level.PROBLEM, text) for text in (*outcome.disputes, *outcome.failures))
+    yield from (Finding(Level.PROBLEM, text) for text in outcome.problems)
     cluster = custody.cluster()
     treatment = treat(cluster, Checkup(cluster).examine)
     yield from (Finding(Level.HEALED, str(drift)) for drift in treatment.healed)

@@ -49,11 +49,11 @@ def report(outcome: Outcome, name: str, verb: str = "Cleared") -> int:
     """Print what clearing up came to, and return the exit status."""
     for item in outcome.done:
         print(f"{verb} {item}")
-    for problem in (*outcome.disputes, *outcome.failures):
+    for problem in outcome.problems:
         print(problem)
     if outcome.is_pending:
         print(
             "What was not undone stays in the journal, and is tried again by each run. Once you "
             f"have put it right by hand, run `atf restore --atf-cluster {name} --forget`."
         )
-    return PROBLEMS if outcome.disputes or outcome.failures else FINE
+    return PROBLEMS if outcome.problems else FINE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -66,18 +66,20 @@ class Cluster:
         slurm: str | None = None,
         nodes: int | None = None,
         gres: str | None = None,
+        writable: Sequence[StrPath] = (),
     ) -> Cluster:
         """A running cluster, to be closed or used in a ``with`` block.
 
-        ``name`` and ``slurm`` are as for ``--atf-cluster`` and ``--atf-slurm``.
+        ``name``, ``slurm`` and ``writable`` are as for the options ``--atf-cluster``,
+        ``--atf-slurm`` and ``--atf-writable``.
         """
         from atf._cluster.safety.custody import Custody
 
-        custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd()))
+        custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable))
         for note in custody.begin("a script"):
             logging.getLogger("atf").warning("%s", note)
         cluster = cls(custody.backend, custody.journal)
-        cluster._release = lambda: custody.close(cluster._undo.disputed)
+        cluster._release = custody.close
         try:
             cluster.require(nodes=nodes, gres=gres)
         except BaseException:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 
 from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.control.settings import REEXECUTES, is_read_once
 from atf._compat import daemons, state
 from atf._compat.config_reading import file_of, items_of, written_value
 from atf._compat.outcomes import flat, unexpected
@@ -15,10 +16,8 @@ from atf._formats.config import ConfigFile
 from atf._formats.config_places import state_dir
 
 _RESTART_ALL = ("accountingstoragetype", "rebootprogram")
-_RESTART_CONTROLLER = (
-    *("authtype", "controlmach", "plugindir", "statesavelocation"),
-    *("slurmctldhost", "slurmctldport", "slurmdport"),
-)
+_RESTART_CONTROLLER = ("authtype", "controlmach", "plugindir", "statesavelocation", "slurmdport")
+_MOVES_CONTROLLER = ("slurmctldhost", "slurmctldport", "slurmctldaddr")
 
 
 @flat
@@ -90,6 +89,8 @@ def applying(
     """
     __tracebackhide__ = True
     current, key = state.current(), name.lower()
+    # A controller at another address would not answer afterwards.
+    is_up = key in _MOVES_CONTROLLER and daemons.is_slurmctld_running(quiet=True)
     with state.editing(file_of(source), f"Changing {name or file_of(source)}") as config:
         yield config
         if key == "clustername" and source == "slurm":
@@ -98,11 +99,11 @@ def applying(
         write_file(file_of(source), current.cluster.config.text(file_of(source)))
     if may_wait and not (current.cluster._backend.elastic or current.cluster_required):
         current.unapplied = True
-    elif not daemons.is_slurmctld_running(quiet=True):
+    elif not (is_up or daemons.is_slurmctld_running(quiet=True)):
         return
-    elif restart_all or current.unapplied or source != "slurm" or key in _RESTART_ALL:
+    elif is_up or restart_all or current.unapplied or source != "slurm" or key in _RESTART_ALL:
         daemons.cycle_cluster()
-    elif restart_controller or key in _RESTART_CONTROLLER:
+    elif restart_controller or key in _RESTART_CONTROLLER or _is_missed(key):
         daemons.restart_slurmctld()
     else:
         _reconfigure()
@@ -145,6 +146,12 @@ def _forget_cluster_name(config: ConfigFile) -> None:
     cluster._require_consent(Consent.DISPOSABLE, "Renaming the cluster")
     record = PurePosixPath(state_dir(config), "clustername")
     cluster._backend.host_of(SLURMCTLD).remove(record)
+
+
+def _is_missed(key: str) -> bool:
+    """From 23.11 a reconfigure reads everything, and tests count on there being no restart."""
+    version = state.cluster().version
+    return version < REEXECUTES and is_read_once(key, version)
 
 
 def _reconfigure() -> None:

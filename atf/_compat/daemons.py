@@ -103,6 +103,8 @@ def start_slurmctld(
         services.start_supports(quiet, slurmdbd=False)
         daemons = cluster.daemons
         daemons._stop([SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())])
+        if also_slurmds:  # They follow at once, so no job is left without its slurmd.
+            daemons._control.stopped -= {d for d in daemons._control.stopped if d.node}
         daemons.start("slurmctld", clean=clean, arguments=["-R"] * full_recovery)
         daemons._control.arguments[SLURMCTLD] = ()  # -R is for this start only.
         if also_slurmds:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.daemons.control import dormant_nodes
+from atf._cluster.control.settings import dormant_nodes
 from atf._compat import state
 from atf._compat.commands import ResultDict, execute, judge, result_dict
 from atf._compat.config_writing import write_file
@@ -52,6 +52,7 @@ def start_slurmd(
     named = Daemon("slurmd", slurmd_name or "")
     daemon = Daemon("slurmd") if any(map(_FUTURE_OPTION.fullmatch, words)) else named
     with state.changing("Starting a slurmd") as cluster:
+        cluster.daemons._control.guard.check_start([named], words)
         if slurmd_name:
             cluster.daemons._stop([named])
             provide_tokens(cluster, [slurmd_name])
@@ -59,9 +60,9 @@ def start_slurmd(
         registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
         before, mark = control.readiness.roll() if registers else None, control.crashes.mark()
         cluster.daemons._note_start([named])
-        control.arguments[named] = words
         control.stopped.discard(named)
         result = cluster._backend.start([daemon], cluster.config.read(), words)[daemon]
+        control.arguments[named] = words if result.ok else control.arguments.get(named, ())
     state.current().properties["slurmds-started"].append(slurmd_name)
     if result.ok and wait and not xfail:
         for problem in problems_of(lambda: _await_slurmd(cluster, named, before, mark)):

@@ -242,6 +242,11 @@ class ConfigFile:
         """Every file that was read, the main file first."""
         return [document.path for document in self._tree.documents]
 
+    def _flattened(self) -> bytes:
+        """Every statement as it is written, with each Include replaced by what it includes."""
+        lines = (syntax.terminated(line.raw, "\n") for line in self._tree.statements())
+        return "".join(lines).encode(errors="surrogateescape")
+
     def _changed_documents(self) -> dict[Document, bytes]:
         contents = {document: document.to_bytes() for document in self._tree.documents}
         return {document: data for document, data in contents.items() if data != document.saved}

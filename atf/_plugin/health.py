@@ -53,7 +53,7 @@ class ModuleHealth:
                 self._ward.note(f"{name} carried state from test to test: {_listing(carried)}")
             if custody and before and not self._ward.has_given_up:
                 with self._ward.giving_up_on_error(name):
-                    custody.catch_up(self._cluster._undo.disputed)
+                    custody.catch_up()
                 self._conclude(name, self._health.heal(before))
 
     @contextmanager

@@ -209,7 +209,7 @@ def test_a_rejected_change_is_rolled_back_and_slurm_is_quoted(slurm, snapshot, c
 
 
 @pytest.mark.slurm(nodes=2, gres="gpu:1")
-@pytest.mark.parametrize("fields", ["File=/dev/absent", "File=/dev/gpu0 Count=2"])
+@pytest.mark.parametrize("fields", ["File=/absent", "File=/dev/gpu0 Count=2"])
 def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
     if "absent" in fields and slurm.version < (23, 11):
         pytest.skip("This slurmd waits 20 s for the device before it detaches.")
@@ -378,7 +378,7 @@ def test_a_read_only_cluster_refuses_changes_but_not_no_ops(slurm, snapshot, mon
     [
         ("A=1|B=2|", "A=1|B=2|C=3|", "A=1|", "A=1|C=3|"),
         ("A=1|B=2|", "B=2|", "A=0|", ""),
-        ("A=1|", "A=2|", "a = 0 # old|", "A=2|"),
+        ("A=1|", "A=2|", "a = 0 # old|", "A=2 # old|"),
         ("A=1|", "A=1|B=2|", "A=0", "A=0|B=2|"),
         ("L=a,b,n=1|", "L=a,c,n=2|", "L=z,b|", "L=c,n=2,z|"),
         ("Epilog=/a|", "Epilog=/a|Epilog=/b|", "", "Epilog=/b|"),

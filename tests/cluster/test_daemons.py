@@ -213,8 +213,8 @@ def test_a_dynamic_node_joins_and_leaves_with_its_scope(slurm, slurm_daemons):
     [
         (lambda d: d.start("slurmcltd"), "Choose from: slurmdbd, slurmctld, slurmd"),
         (lambda d: d.stop("slurmd", "node9"), r"no node node9. It has: node\[1-2\]"),
-        (lambda d: d.stop("slurmd", []), "No node is named"),
-        (lambda d: d.stop("slurmd", 1), "hostlist or several names"),
+        (lambda d: d.stop("slurmd", []), "names no node"),
+        (lambda d: d.stop("slurmd", 1), "with a hostlist"),
         (lambda d: d.restart("slurmctld", "node1"), "slurmctld has no nodes"),
         (lambda d: d.signal("NOPE", "slurmd"), "no signal 'NOPE'"),
         (lambda d: d.start("slurmd", arguments="-v -b"), "list of words"),
@@ -237,3 +237,22 @@ def test_the_owners_consent_limits_what_is_done(slurm, slurm_daemons, monkeypatc
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             call()
     assert slurm_daemons.pids("slurmctld") == before
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_arguments_that_a_daemon_refused_are_not_given_again(slurm, wait):
+    slurm.daemons.stop("slurmd", "node1")
+    with pytest.raises(atf.DaemonError):
+        slurm.daemons.start("slurmd", "node1", arguments=["--bogus"], wait=wait)
+    slurm.daemons.start("slurmd", slurm.nodes["node1"])
+    assert slurm.daemons.is_running("slurmd", [slurm.nodes["node1"]])
+
+
+def test_what_cannot_apply_is_a_mistake(slurm):
+    with pytest.raises(atf.UsageError, match="cannot be given -v"):
+        slurm.daemons.start("slurmd", arguments=["-v"])
+    with pytest.raises(atf.UsageError, match="restart"):
+        slurm.daemons.start("slurmctld", clean=True)
+    for question in (slurm.daemons.is_running, slurm.daemons.pids):
+        with pytest.raises(atf.UsageError, match="no node typo"):
+            question("slurmd", "typo")

@@ -146,7 +146,9 @@ def test_bad_arguments_are_named_and_change_nothing(slurm):
 
 def test_a_fault_beyond_the_owners_consent_is_unavailable(slurm, monkeypatch):
     faults = slurm.faults
-    slurm.jobs.submit("sleep 999", nodelist="node1", user="user1").wait_for("RUNNING")
+    theirs = "sbatch -w node1 -o /dev/null --wrap 'sleep 999'"  # Unknown to the run.
+    slurm._backend.login.run(theirs, user="user1", cwd="/").check()
+    slurm.nodes.wait_for("node1", "MIXED")
     for consent, fault, arguments, needed in [
         (Consent.READ_ONLY, faults.kill_daemon, ["slurmctld"], "modify"),
         (Consent.READ_ONLY, faults.add_device, ["node2", "/dev/gpu9"], "modify"),

@@ -13,6 +13,7 @@ from rigs.rights import require_root
 from rigs.ssh import USERS, SshRig, put
 
 from atf._backends.runtimes import resolve
+from atf._backends.sandbox.slurm_files import idle_cgroup_plugin
 from atf._clock import Clock
 from atf._wait import wait_until
 
@@ -119,7 +120,7 @@ class SlurmRig(SshRig):
         return {
             "slurm.conf": _SLURM_CONF + configless,
             "gres.conf": "Name=gpu File=/dev/nvidia[0-1]\n",
-            "cgroup.conf": "CgroupPlugin=disabled\n" * (self.runtime.version >= (24, 5)),
+            "cgroup.conf": f"CgroupPlugin={idle_cgroup_plugin(self.runtime)}\n",
         }
 
 

@@ -55,8 +55,8 @@ def running_site(**options):
 class Site(SlurmRig):
     """Each host has its own config. An administrator and another user have been here before."""
 
-    def __init__(self, directory, *, accounting=False):
-        super().__init__(directory, config="copied")
+    def __init__(self, directory, *, accounting=False, slurm="24.11"):
+        super().__init__(directory, config="copied", slurm=slurm)
         self._mariadb = tool("mariadb") if accounting else None
         if self._mariadb:
             self._binds.append((self._mariadb.prefix, self._mariadb.root, "ro"))
@@ -76,6 +76,10 @@ class Site(SlurmRig):
 
     def jobs(self, user="atf"):
         return self.sh(f"squeue -hu {user} -o %i").split()
+
+    def submit(self, options):
+        """Another user's job."""
+        return self.sh(f"sbatch --parsable -D /tmp {options}", user="guest")
 
     def picture(self):
         """Lines that describe all that a run may change, and must put back."""

@@ -34,7 +34,7 @@ def test_a_file_that_was_restored_but_not_applied_is_applied(here, site):
     assert here.atf(*RESTORE).status == 0
 
 
-def test_someone_elses_edit_is_reported_and_never_overwritten(here, own_site):
+def test_someone_elses_edit_stays_and_a_conflict_stops_runs_until_it_is_settled(here, own_site):
     site, original = own_site, own_site.config_text()
     changes = """
         slurm.config.set("KillWait", 6)
@@ -44,24 +44,28 @@ def test_someone_elses_edit_is_reported_and_never_overwritten(here, own_site):
     here.killed_after("modify", changes)
     site.sh(f"echo '# Theirs.' >>{site.config_dir}/slurm.conf")
     site.sh("scontrol update node=node1 state=drain reason='bad fan'")
-    theirs = site.config_text()
 
     ended = here.atf(*RESTORE)
-    assert ended.status == 1, ended
-    assert f"Someone else has changed {site.config_dir}/slurm.conf on login" in ended.output
-    assert "node1 IDLE+DRAIN, reason 'bad fan'" in ended.output
-    kept = ended.output.partition(" is kept as ")[2].split()[0]
-    assert site.console("login", f"cat {kept}").stdout == original
+    assert (ended.status, "node1 IDLE+DRAIN, reason 'bad fan'" in ended.output) == (1, True), ended
+    theirs = f"{original}# Theirs.\n"
     assert (site.config_text(), site.config_text("node1")) == (theirs, original)
     assert site.config_text(name="notes.conf") == "# An administrator's.\n"
-    assert (site.reason("node1"), site.reason("node2")) == ("bad fan", "")
+    assert (site.reason("node1"), site.reason("node2"), site.journals()) == ("bad fan", "", [])
 
-    here.killed_after("modify", "slurm.config.set('MinJobAge', 987)")
+    both = "slurm.config.update({'KillWait': 6, 'MinJobAge': 987})"
+    here.killed_after("modify", both)
+    site.sh(f"sed -i 's/^KillWait = 6/KillWait = 40/' {site.config_dir}/slurm.conf")
     ended = here.pytest("modify", "def test_it(slurm): pass")
-    assert (ended.status, "Someone else has changed" in ended.output) == (0, True), ended
+    assert ended.status == 3, ended
+    assert f"Someone else has changed {site.config_dir}/slurm.conf on login" in ended.output
+    kept = ended.output.partition(" is kept as ")[2].split()[0]
+    assert site.console("login", f"cat {kept}").stdout == theirs
+    assert site.config_text() == theirs.replace("= 29", "= 40")
     assert "987 sec" not in site.sh("scontrol show config")
+    for cluster in ("modify", "read-only"):
+        assert here.atf("gate", f"--atf-cluster={cluster}").status == 3
     assert here.atf(*RESTORE, "--forget").status == 0
-    assert (site.journals(), site.config_text()) == ([], theirs)
+    assert here.pytest("read-only", "def test_it(slurm): pass").status == 0
 
 
 def test_a_failed_undo_stays_in_the_journal(here, site):

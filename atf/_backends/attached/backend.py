@@ -22,7 +22,8 @@ from atf._backends.attached.fleet import (
 from atf._backends.attached.ledger import Ledger, owner_of
 from atf._backends.attached.login import RemoteLogin, ThisMachine
 from atf._backends.attached.site import Site
-from atf._backends.base import Archive, Backend, Consent, Daemon, IsOver, Sharing
+from atf._backends.base import Archive, Backend, Consent, Daemon, Exit, IsOver, Sharing
+from atf._backends.devices import LINK_DEVICES
 from atf._backends.settings.model import Attached
 from atf._clock import Clock
 from atf._errors import AtfError, Unavailable
@@ -31,16 +32,6 @@ from atf._hosts.base import Host, Result
 
 #: Up to this many nodes, all get a scratch directory at once, since a job may land on any.
 _FEW_NODES = 32
-_LINK_DEVICES = r"""
-set -e
-null=$1/null; shift
-for d; do
-    [ ! -c "$d" ] || continue
-    ln -sfT /dev/null "$null"
-    [ ! -L "$d" ] || [ -e "$d" ] || [[ $(readlink -- "$d") != */atf-*/null ]] || rm -- "$d"
-    ln -sT -- "$null" "$d"
-done
-"""
 
 _log = logging.getLogger("atf")
 
@@ -70,6 +61,7 @@ class AttachedBackend(Backend):
             fleet.close()
             raise
         self._daemons = SiteDaemons(settings, site, ledger)
+        self.unreachable = self._daemons.unreachable
         self._files = SiteFiles(settings, site, fleet, ledger)
         self.build = site.build
         self.config_dir = site.conf.parent
@@ -133,11 +125,15 @@ class AttachedBackend(Backend):
         self.require_consent(Consent.MODIFY, "Signalling a daemon")
         self._daemons.signal(daemons, name)
 
-    def require_bootable(self, slurmds: Sequence[Daemon]) -> None:
-        try:
-            self._daemons.require_accepted(slurmds, ["-b"])
-        except Unavailable as why:
-            raise Unavailable(f"A node reports its reboot through `slurmd -b`. {why}") from None
+    def require_arguments(self, daemons: Sequence[Daemon], arguments: Sequence[str]) -> None:
+        self._daemons.require_accepted(daemons, arguments)
+
+    def absent_nodes(self) -> set[str]:
+        unheard = self._site.silent_nodes() - {daemon.node for daemon in self._daemons.reached}
+        return unheard | {daemon.node for daemon in self.unreachable}
+
+    def exits(self) -> Sequence[Exit]:
+        return list(self._daemons.watch.exits)
 
     def caller_of(self, host: Host) -> str:
         return output_of(host, 'echo "${SSH_CONNECTION%% *}"').strip()
@@ -175,8 +171,12 @@ class AttachedBackend(Backend):
         # A node that is down now is not among them.
         return next((h for h in hosts if self.label(h) == label), None) or self._fleet.named(label)
 
-    def pin(self, pinned: bool) -> None:
-        self._ledger.pin(str(self._site.conf) if pinned else "")
+    def pin(self, pinned: bool, *, in_conflict: bool = False) -> None:
+        self._ledger.pin(str(self._site.conf) if pinned else "", in_conflict)
+
+    def has_conflict(self) -> bool:
+        names = {str(self._site.conf), str(self._site.login_conf)}
+        return any(run.in_conflict and run.pinned_by in names for run in self._ledger.others())
 
     def sweep(self, dry_run: bool = False, is_over: IsOver | None = None) -> list[str]:
         is_over = is_over or (lambda owner, pinned: owner.is_abandoned() and not pinned)
@@ -233,7 +233,7 @@ class AttachedBackend(Backend):
     def _link_devices(self, host: Host) -> None:
         self._provide_directory([host])
         directory = self._ledger.entries.directory
-        output_of(host, _LINK_DEVICES, directory, *self._devices, user=host.admin)
+        output_of(host, LINK_DEVICES, directory, *self._devices, user=host.admin)
 
     def _remove_own_files(self) -> None:
         run = self._ledger.entries

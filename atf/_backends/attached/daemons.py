@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from atf._backends.attached import processes
 from atf._backends.attached.control import Method, Target, method_for
+from atf._backends.attached.exits import ExitWatch
 from atf._backends.attached.fleet import SwitchedHost, output_of, side_by_side
 from atf._backends.attached.installation import Installation
 from atf._backends.attached.ledger import Ledger, Sighting
@@ -17,7 +18,7 @@ from atf._backends.settings.model import Attached, Control
 from atf._errors import EnvironmentFailure
 from atf._formats.config import ConfigFile
 from atf._formats.config_places import spool_dir, state_dir
-from atf._hosts.base import Host, Result
+from atf._hosts.base import Host, HostUnreachable, Result
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -29,20 +30,31 @@ class SiteDaemons:
         self._ledger = ledger
         #: Those that were down before any run stopped them, and so may be left down.
         self._optional: set[Daemon] = set()
+        self.watch = ExitWatch()
+        self.unreachable: dict[Daemon, HostUnreachable] = {}
+        #: Those whose hosts have answered at some time.
+        self.reached: set[Daemon] = set()
 
     def pids(self, daemons: Sequence[Daemon]) -> dict[Daemon, list[int]]:
         """Surveys each host once. What a test might stop or crash is noted at first sight."""
         hosts = {daemon: self._site.host_of(daemon) for daemon in daemons}
         tables = side_by_side(_survey, hosts.values())
-        found = {
-            daemon: [process for process in tables[host] if self._is(daemon, host, process)]
-            for daemon, host in hosts.items()
-        }
+        found = {}
+        for daemon, host in hosts.items():
+            if not isinstance(table := tables[host], HostUnreachable):
+                found[daemon] = [process for process in table if self._is(daemon, host, process)]
+                self.unreachable.pop(daemon, None)
+            elif daemon.node and host is not self._site.config_host:
+                self.unreachable[daemon] = table
+            else:
+                raise table
+        self.reached.update(found)
+        self.watch.saw(found)
         if self._settings.consent >= Consent.MODIFY:
             self._ledger.add_sightings(
                 {d: Sighting(hosts[d].name, own[0].launch) for d, own in found.items() if own}
             )
-        return {daemon: [process.pid for process in own] for daemon, own in found.items()}
+        return {daemon: [process.pid for process in found.get(daemon, ())] for daemon in daemons}
 
     def start(
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str]
@@ -59,17 +71,24 @@ class SiteDaemons:
             self._method(daemon, None).require_accepted(arguments)
 
     def stop(self, daemons: Sequence[Daemon]) -> None:
-        self._act(daemons, lambda method, pids: method.stop(pids))
+        self._act(daemons, lambda method, pids: method.stop(pids), ending=True)
 
     def kill(self, daemons: Sequence[Daemon], name: str) -> None:
-        self._act(daemons, lambda method, pids: method.kill(pids, name))
+        self._act(daemons, lambda method, pids: method.kill(pids, name), ending=True)
 
     def signal(self, daemons: Sequence[Daemon], name: str) -> None:
-        self._act(daemons, lambda method, pids: method.signal(pids, name))
+        self._act(daemons, lambda method, pids: method.signal(pids, name), ending=False)
 
-    def _act(self, daemons: Sequence[Daemon], action: Callable[[Method, list[int]], None]) -> None:
+    def _act(
+        self,
+        daemons: Sequence[Daemon],
+        action: Callable[[Method, list[int]], None],
+        *,
+        ending: bool,
+    ) -> None:
         running = {daemon: pids for daemon, pids in self.pids(daemons).items() if pids}
         self._ledger.mark(running.keys() - self._optional, stopped=True)
+        self.watch.dismiss(running if ending else ())
         side_by_side(lambda daemon: action(self._method(daemon, None), running[daemon]), running)
 
     def _method(self, daemon: Daemon, config: ConfigFile | None) -> Method:
@@ -131,17 +150,17 @@ class SiteDaemons:
         return path in others or host.run(["bash", "-c", script, path, *others], cwd="/").ok
 
 
-def _survey(host: Host) -> list[Running]:
-    if not isinstance(host, SwitchedHost):
-        return processes.survey(host)
-    if not host.is_on():
+def _survey(host: Host) -> list[Running] | HostUnreachable:
+    if isinstance(host, SwitchedHost) and not host.is_on():
         return []
     try:
         return processes.survey(host)
-    except EnvironmentFailure:
-        if host.is_on():
-            raise
-        return []  # It ended while we looked.
+    except EnvironmentFailure as error:
+        if isinstance(host, SwitchedHost) and not host.is_on():
+            return []  # It ended while we looked.
+        if isinstance(error, HostUnreachable):
+            return error
+        raise
 
 
 def _state_files(daemon: Daemon, config: ConfigFile) -> list[str]:

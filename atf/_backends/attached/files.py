@@ -47,9 +47,9 @@ class SiteFiles:
         self._refused.update(dict.fromkeys(set(untried) - self._reached, now))
         return [host for host in chosen if host in self._reached]
 
-    def node_hosts(self, most: int | None = None) -> list[Host]:
+    def node_hosts(self, most: int | None = None, *, down: bool = False) -> list[Host]:
         """The hosts of the nodes that are up, or of ``most`` that are spread evenly among them."""
-        nodes = self._site.nodes()
+        nodes = self._site.nodes(down=down)
         if most and len(nodes) > most:
             nodes = [nodes[index * (len(nodes) - 1) // (most - 1)] for index in range(most)]
         hosts = where_reachable(lambda node: self._site.host_of(Daemon("slurmd", node)), nodes)
@@ -100,7 +100,7 @@ class SiteFiles:
         sample = self.node_hosts(_SAMPLE) if layout == "auto" else []
         copies = self._with_own_config([*hosts, *sample])
         if layout == "copied" or set(copies) & set(sample) - set(hosts):
-            copies += self._with_own_config(set(self.node_hosts()) - {*hosts, *sample})
+            copies += self._with_own_config(set(self.node_hosts(down=True)) - {*hosts, *sample})
         return [first, *sorted(copies, key=lambda host: host.name)]
 
     def _try_shared(self, directory: Path, nodes: Sequence[Host]) -> str | None:

@@ -80,11 +80,15 @@ class Entries:
     daemons: dict[Daemon, Sighting] = field(default_factory=dict)
     #: The slurm.conf of the cluster to which the run may have made changes that need its files.
     pinned_by: str = ""
+    #: Whether it left a change that conflicts with someone else's. Read-only runs see no journal.
+    in_conflict: bool = False
 
     def encode(self) -> bytes:
         daemons = [{**asdict(daemon), **asdict(seen)} for daemon, seen in self.daemons.items()]
         data = {"format": FORMAT, "hosts": self.hosts, "paths": self.paths, "daemons": daemons}
-        return json.dumps(data | {"pinned_by": self.pinned_by}).encode()
+        return json.dumps(
+            data | {"pinned_by": self.pinned_by, "in_conflict": self.in_conflict}
+        ).encode()
 
     @classmethod
     def decode(cls, directory: Path, text: str) -> Entries | None:
@@ -102,7 +106,8 @@ class Entries:
             }
             paths = [(str(host), str(path)) for host, path in data["paths"]]
             hosts = list(map(str, data["hosts"]))
-            return cls(directory, hosts, paths, daemons, str(data.get("pinned_by", "")))
+            pin = str(data.get("pinned_by", "")), bool(data.get("in_conflict"))
+            return cls(directory, hosts, paths, daemons, *pin)
         except (ValueError, LookupError, TypeError, RecursionError):
             return None
 
@@ -145,11 +150,11 @@ class Ledger:
                     seen.stopped = stopped
                 self._save()
 
-    def pin(self, conf: str) -> None:
+    def pin(self, conf: str, in_conflict: bool) -> None:
         """Note which cluster's changes need the run's files, or that none do."""
         with self._lock:
-            self.entries.pinned_by = conf
-            if self.exists:
+            self.entries.pinned_by, self.entries.in_conflict = conf, in_conflict
+            if self.exists or in_conflict:
                 self._save()
 
     def recall(self, daemon: Daemon) -> Sighting | None:

@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 # Stand-in devices are links into the directory.
 _REMOVE_DIRECTORY = r"""
 [ -d "$1" ] || exit 0
-[ ! -L "$1/null" ] || find /dev -xdev -type l -lname "*/${1##*/}/null" -delete
+! compgen -G "$1/*null" >/dev/null || find /dev -xdev -type l -lname "*/${1##*/}/*null" -delete
 rm -rf --one-file-system -- "$1"
 """
 

@@ -25,14 +25,14 @@ _BRIEFLY = 3.0
 _PATIENTLY = 60.0
 _CONTROLLER = re.compile(r"([^\s(]+)(?:\((.+)\))?")
 _LOOPBACK = re.compile(r"localhost(\..*)?|127\.[\d.]+|::1")
-_AWAY = re.compile(r"DOWN|NOT_RESPONDING|POWER|FUTURE|UNKNOWN")
+_SILENT = re.compile(r"NOT_RESPONDING|\*|POWER(ED|ING)|FUTURE(?<!_FUTURE)")
 
 
 @dataclass(frozen=True)
 class _Node:
     place: Place
-    #: Whether the controller has it as up.
-    responds: bool = True
+    #: As the controller had it.
+    state: str = ""
 
 
 class Site:
@@ -74,10 +74,15 @@ class Site:
                 self._hosts[daemon] = self._find_host(daemon)
             return self._hosts[daemon]
 
-    def nodes(self) -> list[str]:
-        """The nodes that are up, as far as we know."""
-        nodes = self._nodes or self._configured_nodes()
-        return [name for name, node in nodes.items() if node.responds]
+    def nodes(self, *, down: bool = False) -> list[str]:
+        """The nodes that respond, as far as we know, with or without those that are ``down``."""
+        nodes, silent = self._nodes or self._configured_nodes(), self.silent_nodes()
+        usable = (name for name, node in nodes.items() if down or not node.state.startswith("DOWN"))
+        return [name for name in usable if name not in silent]
+
+    def silent_nodes(self) -> set[str]:
+        """Those that were off, or did not answer the controller, when we attached."""
+        return {name for name, node in self._nodes.items() if _SILENT.search(node.state)}
 
     def is_default_node(self, name: str) -> bool:
         """Whether a slurmd on this node's host that was given no name would be this node."""
@@ -178,7 +183,7 @@ class Site:
         nodes = {}
         for record in parse_records(self._ask("nodes")):
             place = _place(record["NodeName"], record.get("NodeHostName"), record.get("NodeAddr"))
-            nodes[record["NodeName"]] = _Node(place, not _AWAY.search(record.get("State", "")))
+            nodes[record["NodeName"]] = _Node(place, record.get("State", ""))
         return nodes
 
     def _configured_nodes(self) -> dict[str, _Node]:

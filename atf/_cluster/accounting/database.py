@@ -124,7 +124,7 @@ class DatabaseSaved(Change):
             return
         control = cluster.daemons._control
         running = control.running([SLURMDBD, SLURMCTLD])
-        cluster.daemons._note_interruption(running)
+        control.note_interruption(running)
         control.halt(running)
         try:
             Database(cluster, host).restore(file or cluster._backend.scratch_dir / "no-dump")

@@ -2,89 +2,155 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
-from atf._cluster.config.files import DBD_CONF
-from atf._cluster.daemons.control import REEXECUTES, called_for, dormant_nodes
+from atf._backends.devices import provide_devices
+from atf._cluster.config.files import DBD_CONF, ConfigChanged, Edit, Files
+from atf._cluster.control.settings import Settings, dormant_nodes, needs_restart
+from atf._cluster.undo import Change, Stage
 from atf._errors import ConfigRejected, DaemonError, FormatError
+from atf._formats import hostlist
 from atf._formats.config_places import DEFAULT_STATE_DIR
 from atf._formats.output import parse_records
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._formats.config import ConfigFile
-    from atf._formats.version import Version
 
-#: A process keeps these across a reconfigure, or the others could no longer reach it.
-_ALWAYS_RESTART = frozenset(
-    """
-    AccountingStorageType AuthAltTypes AuthInfo AuthType ClusterName CommunicationParameters
-    ControlAddr ControlMachine CredType CryptoType HashPlugin SlurmctldAddr SlurmctldHost
-    SlurmctldPidFile SlurmctldPort SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdUser SlurmUser
-    StateSaveLocation TLSParameters TLSType
-    """.lower().split()
-)
-#: Before 23.11 these are read once, as are all choices of a plugin and all other files.
-_ONCE_BEFORE_REEXEC = frozenset(
-    """
-    AccountingStorageEnforce AccountingStorageHost AccountingStoragePort AccountingStorageTRES
-    FirstJobId GresTypes MaxJobCount MaxNodeCount PluginDir PrologFlags RebootProgram
-    SelectTypeParameters SlurmctldParameters SlurmdParameters
-    EpilogSlurmctld PrologSlurmctld SlurmdLogFile
-    """.lower().split()
-)
-_PLUGIN_CHOICES = ("type", "plugin", "plugins")
-_ADDRESS_FIELDS = ("port", "nodeaddr", "nodehostname")
+_TRY_DRAFT = """
+draft=$(mktemp); trap 'rm -f -- "$draft"' EXIT
+cat >"$draft"; SLURM_CONF=$draft scontrol show hostnames any
+"""
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What decides how a change is applied. Empty if slurm.conf cannot be read."""
+class NodesOutdated(Change):
+    """Nodes were away when a change to the config was undone. Their slurmds may still have it."""
 
-    values: Mapping[str, list[str]] = field(default_factory=dict)
-    nodes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    daemons: Sequence[Daemon] = ()
-    #: slurm.conf and what it includes.
-    paths: Collection[str] = ()
-    #: gres.conf's lines that bind devices to cores.
-    cores: Sequence[object] = ()
+    stage = Stage.CONFIG
+
+    names: Sequence[str]
+    #: The programs that the change named.
+    programs: Sequence[str]
+
+    def describe(self) -> str:
+        return f"the config of slurmd on {hostlist.compress(self.names)}"
+
+    def names_path(self, path: str) -> bool:
+        return any(program.startswith(path) for program in self.programs)
 
     @classmethod
-    def read(cls, load: Callable[[str], ConfigFile]) -> Settings:
+    def undo(cls, cluster: Cluster, changes: Sequence[NodesOutdated]) -> None:
+        control = cluster.daemons._control
+        slurmds = sorted({Daemon("slurmd", name) for change in changes for name in change.names})
+        running = control.running(slurmds)
+        control.note_interruption(running)
+        control.halt(running)
+        control.launch(running)
+        control.require_reach(slurmds)
+
+
+class Applier:
+    """Writes edits and undoes them, and brings the running daemons up to date."""
+
+    def __init__(
+        self, cluster: Cluster, files: Files, load: Callable[[str, Mapping[str, Edit]], ConfigFile]
+    ) -> None:
+        self._cluster = cluster
+        self._session = cluster._session
+        self._files = files
+        self._load = load
+        #: An undo that was interrupted, and the files that it has yet to apply.
+        self._unfinished: Rollout | None = None
+        self._unapplied: set[str] = set()
+
+    def commit(self, edits: Mapping[str, Edit], *, apply: bool) -> None:
+        """Write the edits. Unless they are to ``apply``, no daemon is told."""
+        action = f"Changing {', '.join(map(posixpath.basename, edits))}"
+        self._session.permit(Consent.MODIFY, action)
+        if apply:  # Slurm would hang on a missing Include, or run out of memory on a huge range.
+            names = (posixpath.basename(path) for path in edits if path.endswith(".conf"))
+            for name in {"slurm.conf", *names}:
+                for key, value, _ in self._load(name, edits).statements():
+                    if key.lower() == "nodename":
+                        hostlist.count(value)
+        rollout = Rollout(self._cluster)
+        if self._session.is_shared:
+            self._spare_others(action, rollout, edits)
+        touches_gres = any(path in rollout.old.gres_paths for path in edits)
+        gres = self._load("gres.conf", {}) if touches_gres else None
+        records = self._files.write(edits, f"{rollout.old.last('SlurmUser', 'root')}:")
+        if gres:
+            with suppress(FormatError):  # Slurm will say what is wrong with it.
+                provide_devices(self._session.backend, gres, self._load("gres.conf", {}))
+        if apply:
+            rollout.apply(edits, lambda: self._files.roll_back(records))
+
+    def undo(self, changes: Sequence[ConfigChanged]) -> list[Exception]:
+        """Undo changes, newest first, and return why that was not possible for some copies."""
+        control, inherited = self._cluster.daemons._control, self._files.inherited(changes)
+        self._files.remove_drafts(inherited)
+        doubts = self._versions(inherited)
+        rollout = self._unfinished = self._unfinished or Rollout(self._cluster, doubts)
         try:
-            config, values = load("slurm.conf"), dict[str, list[str]]()
-            for key, value, _ in config.statements():
-                values.setdefault(key.lower(), []).append(value)
-            gres = load("gres.conf").statements()
-            cores = [line for line in gres if {"cores", "cpus"} & set(map(str.lower, line.fields))]
-            return cls(values, config.nodes(), called_for(config), config._paths(), cores)
-        except FormatError:
-            return cls()
+            plans, problems = self._files.plan(changes)
+            if self._session.is_shared:
+                draft = {p.records[0].path: Edit(None, p.target) for p in plans}
+                control.guard.check_undo(rollout.old, self._settings(draft))
+                control.overrides.note_edit([rollout.old, *doubts])
+            self._unapplied.update(p.records[0].path for p in plans if p.target != p.current)
+            problems += self._files.carry_out(plans)
+            # An undo that was cut short may have restored a file without applying it.
+            planned = {id(record) for p in plans if not p.conflicts for record in p.records}
+            self._unapplied.update(change.path for change in inherited if id(change) in planned)
+            rollout.apply_undo(self._unapplied)
+        except Exception:
+            self._unfinished = None
+            raise
+        self._unfinished, self._unapplied = None, set()
+        self._files.forget(changes)
+        return problems
 
-    def last(self, key: str, default: str = "") -> str:
-        return self.values.get(key.lower(), [default])[-1]
-
-
-def needs_restart(old: Settings, new: Settings, paths: Collection[str], version: Version) -> bool:
-    """Whether a reconfigure would miss part of a change to these files."""
-    keys = {key for key in {*old.values, *new.values} if old.values.get(key) != new.values.get(key)}
-    if keys & _ALWAYS_RESTART or old.cores != new.cores:
-        return True
-    if version >= REEXECUTES:
-        return any(
-            fields.get(key) != new.nodes.get(name, fields).get(key)
-            for name, fields in old.nodes.items()
-            for key in _ADDRESS_FIELDS
+    def _spare_others(self, action: str, rollout: Rollout, edits: Mapping[str, Edit]) -> None:
+        control, new = self._cluster.daemons._control, self._settings(edits)
+        # For as long as it was in place, it would break everyone's commands and job steps.
+        trial = self._session.backend.login.run(
+            self._cluster._queries.isolated(["sh", "-c", _TRY_DRAFT]),
+            user=self._session.backend.login.admin,
+            cwd="/",
+            input=self._load("slurm.conf", edits)._flattened(),
         )
-    return (
-        old.nodes != new.nodes
-        or any(path not in new.paths for path in paths)
-        or any(key in _ONCE_BEFORE_REEXEC or key.endswith(_PLUGIN_CHOICES) for key in keys)
-    )
+        if not (trial.ok and new.config):
+            why = trial.stderr.strip() or "Its nodes or GRES cannot be read."
+            raise ConfigRejected(f"Slurm rejected the change to {_names(edits)}.\n{why}")
+        control.guard.check_edit(rollout.old, new, edits, self._dbd_keys(edits))
+        if not all(edit.private for edit in edits.values()):
+            answers = control.controller_answers()
+            restart = needs_restart(rollout.old, new, edits, self._cluster.version) or not answers
+            control.overrides.check(action, answers=answers, restart=restart, new=new)
+        control.overrides.note_edit([rollout.old], asked_for=new)
+
+    def _dbd_keys(self, edits: Mapping[str, Edit]) -> set[str]:
+        if not any(edit.private for edit in edits.values()):
+            return set()
+        versions = (self._load(DBD_CONF, draft).statements() for draft in ({}, edits))
+        old, new = ({(key, value) for key, value, _ in lines} for lines in versions)
+        return {key for key, _ in old ^ new}
+
+    def _settings(self, draft: Mapping[str, Edit]) -> Settings:
+        return Settings.read(lambda file: self._load(file, draft))
+
+    def _versions(self, changes: Sequence[ConfigChanged]) -> list[Settings]:
+        """The settings after each of these changes. The daemons may be running with any."""
+        drafts: list[dict[str, Edit]] = [{}]
+        for path, content in dict.fromkeys((c.path, c.content) for c in reversed(changes)):
+            drafts.append({**drafts[-1], path: Edit(None, content)})
+        return list(map(self._settings, drafts[1:]))
 
 
 class Rollout:
@@ -111,6 +177,7 @@ class Rollout:
             return
         mark = self._control.crashes.mark()
         new = Settings.read(self._cluster.config._saved)
+        self._control.ever_seen.update(self.old.daemons, new.daemons)
         touched = False
         try:
             self._cluster._backend.provide_hosts(self._cluster.config._saved())
@@ -134,11 +201,23 @@ class Rollout:
         if new.nodes != self.old.nodes or any(path not in new.paths for path in paths):
             invalid = self._invalid_nodes()
         self._switch_somehow(self.old, new, paths)
+        self._note_absentees()
         # Slurm drains a node that does not match its configuration, and leaves it so.
         if invalid and (mended := set(invalid).intersection(new.nodes) - {*self._invalid_nodes()}):
             self._cluster._as_admin(
                 "scontrol", "update", f"NodeName={','.join(mended)}", "State=RESUME", check=False
             )
+
+    def _note_absentees(self) -> None:
+        """A slurmd whose host was lost on the way may not have heard of the undo."""
+        backend, undo = self._cluster._backend, self._cluster._undo
+        if names := sorted(daemon.node for daemon in backend.unreachable):
+            programs = [
+                text for key in ("prolog", "epilog") for text in self.old.values.get(key, ())
+            ]
+            if (change := NodesOutdated(names, programs)) not in undo.postponed:
+                undo.record(change, scope=undo.outermost)
+                undo.postponed.append(change)
 
     def _try_on_a_client(self) -> None:
         """Spare the daemons a file that does not even parse. Before 23.11 it would kill them."""
@@ -163,7 +242,7 @@ class Rollout:
     def _switch(
         self, old: Settings, new: Settings, paths: Collection[str], *, restart: bool = False
     ) -> None:
-        control, daemons = self._control, self._cluster.daemons
+        control = self._control
         dbd_paths = self._dbd_paths(paths)
         paths = [path for path in paths if path not in dbd_paths]
         gone = sorted({daemon for each in (old, *self._doubts) for daemon in _retired(each, new)})
@@ -174,7 +253,7 @@ class Rollout:
             control.outdated.update(daemon for daemon in control.frozen if daemon.node)
         if not paths or SLURMCTLD not in kept:
             control.outdated.update(slurmds if paths else ())
-            daemons._note_interruption(cycled)
+            control.note_interruption(cycled)
             control.halt([*gone, *cycled])
             control.launch(cycled)
             return
@@ -183,7 +262,7 @@ class Rollout:
         cycled += [SLURMCTLD, *slurmds] if restart else []
         added = {d for each in olds if each.values for d in new.daemons if d not in each.daemons}
         added -= control.stopped
-        daemons._note_interruption(cycled)
+        control.note_interruption(cycled)
         control.halt([*gone, *cycled])
         if restart:
             self._forget_cluster_name(old, new)
@@ -223,6 +302,9 @@ def _retired(old: Settings, new: Settings) -> list[Daemon]:
     return sorted(removed.union(old.daemons).difference(new.daemons))
 
 
+def _names(paths: Collection[str]) -> str:
+    return ", ".join(sorted(map(posixpath.basename, paths)))
+
+
 def _rejection(paths: Collection[str], error: Exception) -> str:
-    names = ", ".join(sorted(path.rpartition("/")[2] for path in paths))
-    return f"Slurm rejected the change to {names}, which has been rolled back.\n{error}"
+    return f"Slurm rejected the change to {_names(paths)}, which has been rolled back.\n{error}"

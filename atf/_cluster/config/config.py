@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar, overload
 
-from atf._backends.base import Consent
-from atf._cluster.config.apply import Rollout, Settings
-from atf._cluster.config.files import DBD_CONF, ConfigChanged, Edit, Files
-from atf._cluster.undo import Disputed
-from atf._errors import EnvironmentFailure, UsageError
+from atf._cluster.config.apply import Applier
+from atf._cluster.config.files import DBD_CONF, Edit, Files
+from atf._cluster.read.node import NodeSet, names_of
+from atf._cluster.undo import Scope
+from atf._errors import UsageError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
 from atf._formats.config_keys import is_default
@@ -42,9 +42,12 @@ class Config:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._files = Files(cluster)
+        self._files = Files(cluster._session)
+        self._applier = Applier(cluster, self._files, self._load)
         #: The edits of the open batch, by path.
         self._draft: dict[str, Edit] | None = None
+        #: The scope in which it was opened, and whether it will be applied.
+        self._terms: tuple[Scope, bool] | None = None
 
     # Reading
 
@@ -73,7 +76,9 @@ class Config:
         """
         __tracebackhide__ = True
         client = "sacctmgr" if file == DBD_CONF else "scontrol"
-        values = parse_show_config(self._cluster._as_admin(client, "show", "config").stdout)
+        values = parse_show_config(
+            self._cluster._queries.ask(client, "show", "config").check().stdout
+        )
         if key is None:
             return values
         names = (key.lower(), f"{key.lower()}[0]")  # Slurm numbers the keys that accumulate.
@@ -118,16 +123,16 @@ class Config:
         with self.edit(file) as config:
             config.remove(key, item)
 
-    def set_node(self, names: str | Iterable[str], /, **fields: Value | None) -> None:
+    def set_node(self, names: NodeSet, /, **fields: Value | None) -> None:
         """Set fields of some nodes, or remove those given as ``None``."""
         __tracebackhide__ = True
         with self.edit() as config:
-            config.set_node(names, **fields)
+            config.set_node(names_of(names), **fields)
 
-    def add_node(self, names: str | Iterable[str], /, **fields: Value | None) -> None:
+    def add_node(self, names: NodeSet, /, **fields: Value | None) -> None:
         """Define nodes and start their slurmds. In a sandbox, each gets a port and memory."""
         __tracebackhide__ = True
-        names = names if isinstance(names, str) else ",".join(names)
+        names = names if isinstance(names, str) else ",".join(names_of(names))
         with self.edit() as config:
             if self._cluster._backend.elastic and not self._cluster._backend.nodes_apart:
                 given = {key.lower() for key in fields}
@@ -135,11 +140,11 @@ class Config:
                 fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields
             config.add_node(names, **fields)
 
-    def remove_node(self, names: str | Iterable[str], /) -> None:
+    def remove_node(self, names: NodeSet, /) -> None:
         """Remove nodes and stop their slurmds. No partition may still name them."""
         __tracebackhide__ = True
         with self.edit() as config:
-            config.remove_node(names)
+            config.remove_node(names_of(names))
 
     def set_partition(self, name: str, /, **fields: Value | None) -> None:
         """Create a partition or set its fields. ``None`` removes a field."""
@@ -163,9 +168,6 @@ class Config:
     def delete(self, file: str) -> None:
         """Delete a file, if it exists."""
         __tracebackhide__ = True
-        host = self._cluster._backend.config_hosts()[0]
-        if host.run(["test", "-L", self._path(file)], user=host.admin, cwd="/").ok:
-            raise UsageError(f"{file} is a symbolic link, which undo cannot restore. Empty it.")
         self._replace(file, None)
 
     @contextmanager
@@ -191,56 +193,27 @@ class Config:
 
     @contextmanager
     def _batch(self, *, apply: bool = True) -> Iterator[dict[str, Edit]]:
-        """A batch. Unless the outermost is to ``apply``, the daemons are left alone."""
+        """A batch. Unless the outermost is to ``apply``, the daemons are left alone.
+
+        One that is for another scope than the open batch, or for writing only, does not wait.
+        """
         __tracebackhide__ = True
-        outer = self._draft
-        self._draft = draft = dict(outer or {})
+        outer, terms, scope = self._draft, self._terms, self._cluster._undo.current
+        joins = outer is not None and terms in ((scope, apply), (scope, False))
+        self._draft = draft = dict(outer) if outer and joins else {}
+        self._terms = terms if joins else (scope, apply)
         try:
             yield draft
         finally:
-            self._draft = outer
-        if outer is not None:
+            self._draft, self._terms = outer, terms
+        if outer is not None and joins:
             outer.update(draft)
         elif edits := {path: edit for path, edit in draft.items() if edit.before != edit.after}:
-            self._commit(edits, apply)
-
-    def _commit(self, edits: Mapping[str, Edit], apply: bool) -> None:
-        __tracebackhide__ = True
-        names = ", ".join(map(posixpath.basename, edits))
-        self._cluster._require_consent(Consent.MODIFY, f"Changing {names}")
-        if apply:  # Slurm would hang on a missing Include, or run out of memory on a huge range.
-            for name in {MAIN, *(posixpath.basename(p) for p in edits if p.endswith(".conf"))}:
-                for key, value, _ in self._load(name, edits).statements():
-                    if key.lower() == "nodename":
-                        hostlist.count(value)
-        rollout = Rollout(self._cluster)
-        records = self._files.write(edits, f"{rollout.old.last('SlurmUser', 'root')}:")
-        if apply:
-            rollout.apply(edits, lambda: self._files.revoke(records))
-
-    def _take_back(self, changes: Sequence[ConfigChanged]) -> None:
-        outer, self._draft = self._draft, None
-        try:
-            inherited = self._files.inherited(changes)
-            self._files.remove_drafts(inherited)
-            rollout = Rollout(self._cluster, self._versions(inherited))
-            paths, problems = self._files.restore(changes)
-            disputes = [problem for problem in problems if isinstance(problem, Disputed)]
-            left = [change for dispute in disputes for change in dispute.left]
-            # An undo that was cut short may have restored a file without applying it.
-            rollout.apply_undo({*paths, *(c.path for c in inherited if c not in left)})
-        finally:
-            self._draft = outer
-        if problems:
-            text = "\n".join(map(str, problems))
-            raise Disputed(text, left) if disputes == problems else EnvironmentFailure(text)
-
-    def _versions(self, changes: Sequence[ConfigChanged]) -> list[Settings]:
-        """The settings after each of these changes. The daemons may be running with any."""
-        drafts: list[dict[str, Edit]] = [{}]
-        for path, content in dict.fromkeys((c.path, c.content) for c in reversed(changes)):
-            drafts.append({**drafts[-1], path: Edit(None, content)})
-        return [Settings.read(partial(self._load, draft=draft)) for draft in drafts[1:]]
+            self._applier.commit(edits, apply=apply)
+            for path in edits.keys() & (outer or {}):
+                assert outer
+                saved = edits[path].after
+                outer[path] = replace(outer[path], before=saved, after=outer[path].onto(saved))
 
     def _saved(self, file: str = MAIN) -> ConfigFile:
         """A file as the daemons would read it, without the edits of an open batch."""

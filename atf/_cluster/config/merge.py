@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
 from atf._errors import FormatError
 from atf._formats import config_syntax as syntax
+from atf._formats import hostlist
 from atf._formats.config import ConfigFile
 from atf._formats.config_keys import RECORDS
 
@@ -24,9 +26,54 @@ def replay(before: bytes, after: bytes, onto: bytes) -> bytes:
         return after
     if before == after:
         return onto
-    lines = _merge(_lines(before), _lines(after), _lines(onto), _merge_line)
+    old, new, own = _lines(before, after, onto)
+    lines = _merge(old, new, own, _merge_line)
     merged = "".join(lines).encode(errors="surrogateescape")
     return merged if _nodes(merged) is not None else _replay_nodes(before, after, onto) or merged
+
+
+def take_out(
+    original: bytes | None, ours: bytes | None, current: bytes | None, *, is_conf: bool
+) -> tuple[bytes | None, bool]:
+    """The current file less our change, and whether someone else's edit conflicts with that.
+
+    In a conflict their value stays. ``None`` stands for no file.
+    """
+    if current in (ours, original):
+        return original, False
+    if ours == original:
+        return current, False
+    if original is None or ours is None or current is None:
+        return current, True
+    was, left, now = _lines(original, ours, current)
+    added = left.keys() - was.keys()
+    lost, theirs = added - now.keys(), now.keys() - left.keys() - was.keys()
+    if not is_conf and lost and lost != added:  # Half of one script and half of another is neither.
+        return current, True
+    undone, kept = replay(ours, original, current), replay(ours, current, original)
+    if _is_sound(current) and not _is_sound(kept):  # Their edit builds on ours.
+        return current, True
+    rewritten = {_subject(left[key]) for key in lost} & {_subject(now[key]) for key in theirs}
+    if rewritten or _gist(undone) != _gist(kept):
+        return kept, True
+    last = original.rpartition(b"\n")[2]  # If it had no line break, it gets none.
+    is_open_ended = last and ours[-1:] == current[-1:] and undone.rstrip(b"\r\n").endswith(last)
+    return undone.rstrip(b"\r\n") if is_open_ended else undone, False
+
+
+def _gist(data: bytes) -> list[list[bytes]]:
+    return sorted(sorted(re.split(rb"[\s,=#]+", line.strip())) for line in data.splitlines())
+
+
+def _is_sound(data: bytes) -> bool:
+    """Whether it can be read, and defines each node that its partitions name."""
+    try:
+        config = _load(data)
+        known = {"ALL", *config.nodes(), *(name for name, _ in config.records("NodeSet"))}
+        lists = (fields.get("nodes", "") for fields in config.partitions().values())
+        return all(known.issuperset(hostlist.expand(text)) for text in lists)
+    except FormatError:
+        return False
 
 
 def _merge(
@@ -53,13 +100,17 @@ def _merge(
 
 
 def _merge_line(before: str, after: str, onto: str) -> str:
+    remark = onto.removeprefix(before.rstrip("\r\n"))
+    if remark != onto and remark.lstrip().startswith("#"):
+        return after.rstrip("\r\n") + remark
     try:
         old, new, own = (_keyed(_words(line), _name) for line in (before, after, onto))
     except FormatError:
         return after
     if not own and len(new) > 1:  # Some fields of a record are of no use without the others.
         return after
-    return " ".join(_merge(old, new, own, _merge_word)) + after[len(after.rstrip("\r\n")) :]
+    words = sorted(_merge(old, new, own, _merge_word), key=lambda word: word.startswith("#"))
+    return " ".join(words) + after[len(after.rstrip("\r\n")) :]
 
 
 def _merge_word(before: str, after: str, onto: str) -> str:
@@ -92,10 +143,19 @@ def _replay_nodes(before: bytes, after: bytes, onto: bytes) -> bytes | None:
     return next(iter(config._changes().values()), rest)
 
 
-def _lines(data: bytes) -> _Pieces:
-    lines = syntax.split_lines(data.decode(errors="surrogateescape"))
-    newline = "\r\n" if b"\r\n" in data else "\n"
-    return _keyed([*lines[:-1], *(syntax.terminated(x, newline) for x in lines[-1:])], _subject)
+def _lines(*versions: bytes) -> list[_Pieces]:
+    """Among several lines on one subject, such as Prolog, only its text tells a line apart."""
+    split, repeated = [], set[str]()
+    for data in versions:
+        lines = syntax.split_lines(data.decode(errors="surrogateescape"))
+        newline = "\r\n" if b"\r\n" in data else "\n"
+        split.append([*lines[:-1], *(syntax.terminated(last, newline) for last in lines[-1:])])
+        repeated.update(name for name, count in Counter(map(_subject, lines)).items() if count > 1)
+
+    def identity(line: str) -> str:
+        return line.strip() if (subject := _subject(line)) in repeated else subject
+
+    return [_keyed(lines, identity) for lines in split]
 
 
 def _keyed(pieces: Iterable[str], subject: Callable[[str], str]) -> _Pieces:
@@ -116,7 +176,8 @@ def _subject(line: str) -> str:
 
 
 def _words(line: str) -> list[str]:
-    return [syntax.format_line([pair]) for pair in syntax.pairs(line)] if line else []
+    pairs = [syntax.format_line([pair]) for pair in syntax.pairs(line)] if line else []
+    return pairs + syntax.comments(line)
 
 
 def _name(word: str) -> str:

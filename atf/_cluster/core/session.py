@@ -36,11 +36,19 @@ class Session:
         self.backend.require_consent(needed, action)
         self.undo.confirm()
 
-    def announce(self, command: Command, input: str | None = None) -> None:
+    def has_caused(self, node: str, reason: str | None) -> bool:
+        """Whether the run gave a node its reason, or has a change in force that leads to it."""
+        changes = self.undo.in_force.values()
+        is_effect = any(change.explains(node, reason) for change in changes)
+        return is_effect or self.history.gave_reason(node, reason)
+
+    def announce(
+        self, command: Command, input: str | None = None, host: Host | None = None
+    ) -> None:
         """Note a command that is about to run. A run that has lost its lock runs none."""
         if not self.backend.throwaway:
             self.undo.confirm()
-            self.history.note_command(command_line(command), input)
+            self.history.note_command(command_line(command), input, host or self.backend.login)
 
     def spawn(
         self,
@@ -53,7 +61,7 @@ class Session:
         input: str | None = None,
     ) -> Process:
         """Start a command, and leave it to the caller."""
-        self.announce(command, input)
+        self.announce(command, input, host)
         data = None if input is None else input.encode(errors="surrogateescape")
         return (host or self.backend.login).spawn(command, user=user, cwd=cwd, env=env, input=data)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from atf._backends.attached.exits import UNKNOWN_STATUS, Vanished
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMDBD, Daemon, Exit
+from atf._cluster.control.settings import called_for
 from atf._errors import AtfError, SlurmError
 from atf._wait import polls
 
@@ -85,15 +86,14 @@ class Crashes:
 
     def look(self, out_of_reach: set[Daemon]) -> None:
         """Have a backend that sees no exit by itself survey the daemons. Never raises."""
-        from atf._cluster.daemons.control import called_for
-
         backend = self._cluster._backend
         self._looks.append(self._cluster._clock.time())
         with suppress(AtfError):
             daemons = called_for(self._cluster.config._saved())
             if sum(bool(daemon.node) for daemon in daemons) > MOST_WATCHED:
                 daemons = [daemon for daemon in daemons if not daemon.node]
-            chosen = set(daemons) - out_of_reach
+            absent = backend.absent_nodes()
+            chosen = {daemon for daemon in daemons if daemon.node not in absent} - out_of_reach
             seen = where_reachable(lambda daemon: backend.pids([daemon]), chosen)
             self._reached |= seen.keys()
             out_of_reach |= chosen - self._reached

@@ -5,18 +5,18 @@ from __future__ import annotations
 import signal as signals
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.daemons.control import FREEZING, PROGRAMS, Control, called_for, dormant_nodes
+from atf._cluster.control.settings import REEXECUTES, called_for, dormant_nodes
+from atf._cluster.daemons.control import FREEZING, HARMLESS, PROGRAMS, Control
 from atf._cluster.daemons.crashes import Failure
 from atf._cluster.daemons.undo import (
     DaemonInterrupted,
     DaemonStarted,
     DynamicSlurmdStarted,
-    NodesUnattended,
 )
-from atf._cluster.undo import Change
+from atf._cluster.read.node import NodeSet, names_of
 from atf._errors import DaemonError, UsageError
 from atf._formats import hostlist
 from atf._wait import DEFAULT_TIMEOUT, wait_until
@@ -24,10 +24,8 @@ from atf._wait import DEFAULT_TIMEOUT, wait_until
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
-NodeNames: TypeAlias = "str | Iterable[str] | None"
-
-#: Signals that leave a daemon running.
-_HARMLESS = ("HUP", "USR2", "CONT", "PIPE")
+#: Cluster seconds. slurmctld saves its state at most every five.
+_SAVE_DELAY = 6
 
 
 class Daemons:
@@ -46,7 +44,7 @@ class Daemons:
     def start(
         self,
         program: str | None = None,
-        nodes: NodeNames = None,
+        nodes: NodeSet | None = None,
         *,
         clean: bool = False,
         arguments: Sequence[str] = (),
@@ -63,18 +61,26 @@ class Daemons:
         daemons = self._select(program, nodes, dormant=False)
         if not options:  # With some, such as -Z, a slurmd brings its own node.
             self._require_known(daemons, nodes)
-        down = sorted(set(daemons).difference(self._control.running(daemons)))
+        running, down = self._sort(daemons, nodes)
+        if other := [d for d in running if options and self._control.arguments.get(d) != options]:
+            raise UsageError(
+                f"{_listing(other)} is running, so it cannot be given {' '.join(options)}. "
+                "Stop it first."
+            )
+        if clean and running and (program or nodes or not down):
+            raise UsageError(f"{_listing(running)} is running. For a clean start, use restart().")
         if down:
             self._permit("Starting", down, clean=clean)
+            self._control.guard.check_start(down, options)
+            if SLURMCTLD in down:
+                self._check_unattended(down)
             self._note_start(down, DynamicSlurmdStarted if "-Z" in options else DaemonStarted)
-            if options:
-                self._control.arguments.update(dict.fromkeys(down, options))
-            self._control.launch(down, clean=clean, wait=wait)
+            self._control.launch(down, arguments=options, clean=clean, wait=wait)
 
     def stop(
         self,
         program: str | None = None,
-        nodes: NodeNames = None,
+        nodes: NodeSet | None = None,
         *,
         signal: str | int | None = None,
     ) -> None:
@@ -86,25 +92,25 @@ class Daemons:
         name = None if signal is None else _signal_name(signal)
         daemons = self._select(program, nodes)
         self._require_known(daemons, nodes)
-        self._stop(daemons, name)
+        self._stop(self._sort(daemons, nodes)[0], name)
 
     def restart(
-        self, program: str | None = None, nodes: NodeNames = None, *, clean: bool = False
+        self, program: str | None = None, nodes: NodeSet | None = None, *, clean: bool = False
     ) -> None:
         """``stop``, and then ``start``."""
         __tracebackhide__ = True
-        names = None if nodes is None else _node_names(nodes)
+        names = None if nodes is None else names_of(nodes)
         wanted = self._select(program, names, dormant=False)
         self._require_known(wanted, names)
         running = self._control.running(self._select(program, names))
-        daemons = list(dict.fromkeys([*wanted, *running]))
+        daemons = list(dict.fromkeys([*running, *self._sort(wanted, names)[1]]))
         self._permit("Restarting", daemons, clean=clean)
-        self._note_interruption(running)
+        self._control.note_interruption(running)
         self._note_start(sorted(set(daemons).difference(running)))
         self._control.halt(running)
         self._control.launch(daemons, clean=clean)
 
-    def signal(self, name: str | int, program: str, nodes: NodeNames = None) -> None:
+    def signal(self, name: str | int, program: str, nodes: NodeSet | None = None) -> None:
         """Send a signal such as ``"STOP"``, without waiting for its effect.
 
         A daemon that dies of it has not crashed. Raises ``DaemonError`` if none is running.
@@ -112,6 +118,7 @@ class Daemons:
         __tracebackhide__ = True
         daemons = self._select(program, nodes)
         self._require_known(daemons, nodes)
+        self._sort(daemons, nodes)
         self._signal(daemons, name)
 
     def reconfigure(self) -> None:
@@ -145,22 +152,26 @@ class Daemons:
 
         upgrades.upgrade(self._cluster, program, to)
 
-    def pids(self, program: str, nodes: NodeNames = None) -> list[int]:
+    def pids(self, program: str, nodes: NodeSet | None = None) -> list[int]:
         """The ids of the daemons' main processes, each on its own host, whoever started them."""
         __tracebackhide__ = True
         daemons = self._select(program, nodes)
+        self._require_known(self._unheard_of(daemons), nodes)
         found = self._cluster._backend.pids(daemons)
+        self._control.require_reach(daemons if nodes else ())
         return [pid for daemon in daemons for pid in found.get(daemon, ())]
 
-    def is_running(self, program: str, nodes: NodeNames = None) -> bool:
+    def is_running(self, program: str, nodes: NodeSet | None = None) -> bool:
         """Whether the daemon has a process, frozen or not. Of several slurmds, each must."""
         __tracebackhide__ = True
         daemons = self._select(program, nodes, dormant=False)
-        return bool(daemons) and self._control.running(daemons) == daemons
+        self._require_known(self._unheard_of(daemons), nodes)
+        running, down = self._sort(daemons, nodes)
+        return bool(running) and not down
 
     @contextmanager
     def expect_crash(
-        self, program: str, nodes: NodeNames = None, *, timeout: float = DEFAULT_TIMEOUT
+        self, program: str, nodes: NodeSet | None = None, *, timeout: float = DEFAULT_TIMEOUT
     ) -> Iterator[None]:
         """Declare that the ``with`` block makes a daemon die, which then does not fail the test.
 
@@ -172,7 +183,10 @@ class Daemons:
         self._require_known(daemons, nodes)
         self._permit("Crashing", daemons)
         running, mark = control.running(daemons), control.crashes.mark()
-        self._note_interruption(running)
+        self._check_outage("Crashing", running)
+        control.note_interruption(running)
+        if SLURMCTLD in running:
+            control.overrides.save(answers=control.controller_answers())
 
         def dead() -> set[Daemon]:
             gone = set(running).difference(control.running(running))
@@ -195,7 +209,9 @@ class Daemons:
         __tracebackhide__ = True
         if running := self._control.running(daemons):
             self._permit("Stopping", running)
-            self._note_interruption(running)
+            self._check_outage("Stopping", running)
+            self._save_before(name or "TERM", running)
+            self._control.note_interruption(running)
             self._control.stopped.update(running)
             self._control.halt(running, name)
 
@@ -205,14 +221,55 @@ class Daemons:
         self._permit("Signalling", daemons)
         if not (running := self._control.running(daemons)):
             raise DaemonError(f"Cannot send SIG{name} to {_listing(daemons)}: it is not running.")
-        if name not in _HARMLESS:
-            self._note_interruption(running)
+        is_shared = self._cluster._session.is_shared
+        if name == "HUP" and SLURMCTLD in running and is_shared:
+            self.reconfigure()  # The same, but in a way that keeps live settings.
+            return
+        if name not in HARMLESS:
+            self._check_outage(f"Sending SIG{name} to", running)
+            if SLURMCTLD in running and name not in FREEZING:
+                self._permit("Stopping", [SLURMCTLD])
+            self._save_before(name, running)
+            self._control.note_interruption(running)
             self._control.stopped.update(running)
         elif name == "CONT":
             self._control.stopped.difference_update(running)
         self._control.signal(running, name)
-        if name not in (*_HARMLESS, *FREEZING):
+        if name not in (*HARMLESS, *FREEZING):
             self._control.doomed.update(running)
+        elif name == "CONT" and is_shared:
+            self._control.reconnect({daemon.node for daemon in running if daemon.node})
+
+    def _save_state(self) -> None:
+        """Or chance would decide which jobs and dynamic nodes a killed controller has lost."""
+        self.reconfigure()
+        if self._cluster.version < REEXECUTES:  # It has only put the saving on its list.
+            self._cluster._clock.sleep(_SAVE_DELAY)
+
+    def _save_before(self, signal: str, daemons: Sequence[Daemon]) -> None:
+        is_abrupt = SLURMCTLD in daemons and signal not in ("TERM", "INT", *FREEZING)
+        if is_abrupt and self._cluster._session.is_shared and self._control.controller_answers():
+            self._save_state()
+
+    def _check_outage(self, verb: str, daemons: Sequence[Daemon]) -> None:
+        """Only a controller that runs can give up on a node, and so on its jobs."""
+        is_watched = SLURMCTLD not in daemons and self._cluster._session.is_shared
+        if is_watched and self._control.running([SLURMCTLD]):
+            nodes = [daemon.node for daemon in daemons if daemon.node]
+            self._control.guard.check_outage(f"{verb} {_listing(daemons)}", nodes)
+
+    def _check_unattended(self, starting: Sequence[Daemon]) -> None:
+        nodes = [daemon.node for daemon in self._control.stopped - {*starting} if daemon.node]
+        action = f"Starting slurmctld without slurmd on {hostlist.compress(nodes)}"
+        self._control.guard.check_outage(action, nodes)
+
+    def _sort(
+        self, daemons: Sequence[Daemon], nodes: NodeSet | None
+    ) -> tuple[list[Daemon], list[Daemon]]:
+        """Those that run, and those that are down. A node that was named must be within reach."""
+        running = self._control.running(daemons)
+        self._control.require_reach(daemons if nodes else ())
+        return running, sorted(set(daemons).difference(running, self._cluster._backend.unreachable))
 
     def _slurmds(self) -> list[Daemon]:
         """Every slurmd that may be running, even one whose node is no longer known."""
@@ -223,10 +280,13 @@ class Daemons:
         """The crashes since the last call."""
         return self._control.crashes.new()
 
-    def _revive_later(self, crashed: Iterable[Daemon]) -> None:
+    def _revive_later(self, crashed: Sequence[Daemon]) -> None:
         """Have the end of this scope start crashed daemons, so that a crash fails only one test."""
-        ours = self._control.arguments.keys() - self._control.stopped
-        self._note_interruption(ours.intersection(crashed))
+        control = self._control
+        if self._cluster._backend.consent < Consent.MODIFY:
+            return
+        ours = control.arguments.keys() if self._cluster._backend.throwaway else set(crashed)
+        control.note_interruption(sorted((ours & set(crashed)) - control.stopped))
 
     def _revive(self) -> None:
         """Start what should run but died, whether by a crash or by a test's own ``kill``."""
@@ -234,7 +294,7 @@ class Daemons:
         self._control.launch([d for d in daemons if d not in self._control.stopped])
 
     def _select(
-        self, program: str | None, nodes: NodeNames, *, dormant: bool = True
+        self, program: str | None, nodes: NodeSet | None, *, dormant: bool = True
     ) -> list[Daemon]:
         """The daemons that are meant, with or without those of unnamed FUTURE and CLOUD nodes."""
         __tracebackhide__ = True
@@ -243,11 +303,12 @@ class Daemons:
         if nodes is not None:
             if program not in (None, "slurmd"):
                 raise UsageError(f"{program} has no nodes. Pass them only with 'slurmd'.")
-            return [Daemon("slurmd", node) for node in _node_names(nodes)]
+            return [Daemon("slurmd", node) for node in names_of(nodes)]
         if program not in (None, "slurmd"):
             return [Daemon(str(program))]
         config = self._cluster.config._saved()
         left_out = set() if dormant else dormant_nodes(config.nodes())
+        left_out.update(self._cluster._backend.absent_nodes())
         slurmds = [Daemon("slurmd", node) for node in self._nodes() if node not in left_out]
         return slurmds if program else [d for d in called_for(config) if not d.node] + slurmds
 
@@ -267,9 +328,13 @@ class Daemons:
         own = [d.node for d, options in self._control.arguments.items() if d.node and options]
         return list(dict.fromkeys([*configured, *self._dynamic, *own]))
 
-    def _require_known(self, daemons: Sequence[Daemon], nodes: NodeNames) -> None:
+    def _unheard_of(self, daemons: Sequence[Daemon]) -> list[Daemon]:
+        known = self._control.ever_seen.union(self._control.arguments)
+        return [daemon for daemon in daemons if daemon not in known]
+
+    def _require_known(self, daemons: Sequence[Daemon], nodes: NodeSet | None) -> None:
         __tracebackhide__ = True
-        if nodes is None:
+        if nodes is None or not daemons:
             return
         known = self._nodes()
         strange = {daemon for daemon in daemons if daemon.node not in known}
@@ -282,17 +347,10 @@ class Daemons:
         __tracebackhide__ = True
         action = f"{verb} {_listing(daemons)}{' without saved state' if clean else ''}"
         self._cluster._require_consent(Consent.DISPOSABLE if clean else Consent.MODIFY, action)
-
-    def _note_interruption(self, running: Iterable[Daemon]) -> None:
-        noted = self._noted(DaemonInterrupted)
-        new = [daemon for daemon in running if daemon not in noted]
-        changes: list[Change] = [
-            DaemonInterrupted(d.program, d.node, self._control.arguments.get(d, ())) for d in new
-        ]
-        # A sandbox's ReturnToService revives such nodes, unless the test is about that.
-        if (nodes := [d.node for d in new if d.node]) and not self._cluster._backend.throwaway:
-            changes.append(NodesUnattended(nodes))
-        self._cluster._undo.record(*changes)
+        if SLURMCTLD in daemons and verb not in ("Starting", "Pausing", "Signalling"):
+            self._control.overrides.check(
+                action, answers=self._control.controller_answers(), restart=verb != "Reconfiguring"
+            )
 
     def _note_start(
         self, down: Iterable[Daemon], kind: type[DaemonStarted] = DaemonStarted
@@ -311,16 +369,9 @@ class Daemons:
         return {Daemon(each.program, each.node) for each in changes if isinstance(each, kind)}
 
 
-def _node_names(nodes: str | Iterable[str]) -> list[str]:
-    texts = [nodes] if isinstance(nodes, str) or not isinstance(nodes, Iterable) else list(nodes)
-    if not all(isinstance(text, str) for text in texts):
-        raise UsageError(f"nodes must be a hostlist or several names, not {nodes!r}.")
-    if not (names := [name for text in texts for name in hostlist.expand(text)]):
-        raise UsageError("No node is named. Leave nodes out to mean all of them.")
-    return list(dict.fromkeys(names))
-
-
-def _options(arguments: Sequence[str], program: str | None, nodes: NodeNames) -> tuple[str, ...]:
+def _options(
+    arguments: Sequence[str], program: str | None, nodes: NodeSet | None
+) -> tuple[str, ...]:
     if isinstance(arguments, str):
         raise UsageError(f"arguments must be a list of words, such as {arguments.split()!r}.")
     if arguments and program is None and nodes is None:

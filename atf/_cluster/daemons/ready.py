@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
@@ -71,15 +72,14 @@ class Readiness:
     def ask(self, *command: str, server: Daemon = SLURMCTLD) -> Result:
         """Run a client as an administrator. It would retry for long, so it ends with its server."""
         backend = self._cluster._backend
-        client = backend.login.spawn(
-            command, user=backend.login.admin, cwd="/", env={"SLURM_TIME_FORMAT": "%s"}
-        )
+        isolated = self._cluster._queries.isolated(command, {"SLURM_TIME_FORMAT": "%s"})
+        client = backend.login.spawn(isolated, user=backend.login.admin, cwd="/")
         try:
             for elapsed in polls(backend.clock, DEFAULT_TIMEOUT):
                 if client.poll() is not None or (elapsed > _PATIENCE and self._gone([server])):
                     break
         finally:
-            result = client.wait(0)
+            result = replace(client.wait(0), command=shlex.join(command))
         self._cluster._events.ran(result, backend.login.admin)
         return result
 
@@ -159,7 +159,8 @@ class Readiness:
         suspects: set[Daemon] = set()
         hanging: list[Daemon] = []
         for turn, elapsed in enumerate(polls(self._cluster._clock, timeout)):
-            live = [daemon for daemon in daemons if daemon not in problems]
+            lost = self._cluster._backend.unreachable
+            live = [daemon for daemon in daemons if daemon not in problems and daemon not in lost]
             if not (pending := unready(live) if live else []):
                 break
             earlier, suspects = suspects, self._unseen(pending)  # It may be just forking.
@@ -204,7 +205,9 @@ class Readiness:
         return unseen and self._unseen(sorted(unseen))
 
     def _unseen(self, daemons: Sequence[Daemon]) -> set[Daemon]:
-        return {daemon for daemon, pids in self._cluster._backend.pids(daemons).items() if not pids}
+        backend = self._cluster._backend
+        unseen = {daemon for daemon, pids in backend.pids(daemons).items() if not pids}
+        return unseen.difference(backend.unreachable)
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.control.settings import dormant_nodes
 from atf._cluster.undo import Change, Stage
 from atf._formats import hostlist
 
@@ -46,8 +47,14 @@ class DaemonInterrupted(Change):
         # A new controller takes seconds to call on nodes that were running already.
         if SLURMCTLD in original:
             registered = control.readiness.roll().start_times
-            if control.responsive(Daemon("slurmd", n) for n in nodes if n not in registered):
-                cluster.daemons.reconfigure()
+            slurmds = cluster.daemons._select("slurmd", None)
+            if control.responsive(d for d in slurmds if d.node not in registered):
+                control.reload(
+                    control.responsive(slurmds), dormant_nodes(cluster.config._saved().nodes())
+                )
+        if cluster._session.is_shared:
+            control.reconnect({daemon.node for daemon in original if daemon.node})
+        control.require_reach(original)
 
 
 @dataclass(frozen=True)
@@ -61,12 +68,18 @@ class NodesUnattended(Change):
     def describe(self) -> str:
         return f"the interruption of slurmd on {hostlist.compress(self.names)}"
 
+    def explains(self, node: str, reason: str | None) -> bool:
+        return node in self.names and reason == _SILENT
+
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[NodesUnattended]) -> None:
-        if cluster.daemons._control.responsive([SLURMCTLD]):
-            names = {name for change in changes for name in change.names}
+        control = cluster.daemons._control
+        if control.controller_answers():
+            slurmds = [Daemon("slurmd", name) for change in changes for name in change.names]
+            names = {daemon.node for daemon in control.running(slurmds)}
             if silent := [n for n in cluster.nodes if n.name in names and n.reason == _SILENT]:
                 cluster.nodes.resume(silent)
+            control.require_reach(slurmds)
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,7 @@ class DaemonStarted(Change):
         for daemon in stopped:
             control.arguments.pop(daemon, None)
         control.stopped.update(filter(stopped.get, stopped))
+        control.require_reach(stopped)
 
 
 @dataclass(frozen=True)

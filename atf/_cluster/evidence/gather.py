@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._cluster.config.files import DBD_CONF
-from atf._cluster.daemons.control import called_for
+from atf._cluster.control.settings import called_for
 from atf._cluster.events import MOST_EVENTS, Event, Kind
 from atf._cluster.evidence import jobs
 from atf._cluster.evidence.findings import MOST_FILE_BYTES, TIME_LIMIT, Crew, Findings, Step

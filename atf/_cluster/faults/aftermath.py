@@ -27,6 +27,9 @@ class NodesUpset(Change):
     def describe(self) -> str:
         return f"the effects of a fault on {hostlist.compress(self.names)}"
 
+    def explains(self, node: str, reason: str | None) -> bool:
+        return node in self.names and reason in _VERDICTS
+
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[NodesUpset]) -> None:
         control = cluster.daemons._control
@@ -38,12 +41,11 @@ class NodesUpset(Change):
         if down := [node for node in nodes if node.state == "DOWN" and node.reason in _VERDICTS]:
             cluster.nodes._resume([node.name for node in down])
             cluster.nodes._await_return(down)
-        # The next ping may be minutes away, and until then such a node gets no job and ends none.
-        if silent := [Daemon("slurmd", n.name) for n in nodes if "NOT_RESPONDING" in n.flags]:
-            control.reload(silent)
+        control.reconnect(up)
+        control.require_reach(Daemon("slurmd", name) for name in names)
 
 
 def upset(cluster: Cluster, nodes: Iterable[str]) -> None:
     """Have the end of the scope bring these nodes back into service."""
-    if names := list(nodes):
+    if names := cluster.daemons._control.in_service(nodes):
         cluster._undo.record(NodesUpset(names))

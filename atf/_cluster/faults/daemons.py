@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.daemons.control import REEXECUTES
 from atf._cluster.daemons.daemons import _listing
 from atf._cluster.daemons.undo import DaemonInterrupted
 from atf._cluster.faults import places
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.nodes.nodes import NodeSet
 
-#: Cluster seconds. slurmctld saves its state at most every five.
-_SAVE_DELAY = 6
 _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
 
 
@@ -60,13 +57,16 @@ class DaemonPaused(_DaemonChange):
         running = control.running(self.daemons)
         control.signal(running, "CONT")
         control.stopped.difference_update(running)
+        if cluster._session.is_shared:
+            control.reconnect(self.nodes)
+        control.require_reach(self.daemons)
 
 
 def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
     __tracebackhide__ = True
     daemons = _prepare(cluster, "Killing", program, nodes)
-    if SLURMCTLD in cluster.daemons._control.responsive(daemons):
-        _save_state(cluster)
+    if SLURMCTLD in cluster.daemons._control.responsive(daemons) and not cluster._session.is_shared:
+        cluster.daemons._save_state()  # On a shared cluster, stopping sees to that.
     with causing(cluster, DaemonKilled(program, [d.node for d in daemons if d.node])) as fault:
         cluster.daemons._stop(daemons, "KILL")
     return fault
@@ -104,19 +104,12 @@ def _prepare(cluster: Cluster, verb: str, program: str, nodes: NodeSet | None) -
     names = None if nodes is None else places.known(cluster, nodes)
     daemons = cluster.daemons._select(program, names, dormant=False)
     cluster.daemons._permit(verb, daemons)
-    running = cluster.daemons._control.running(daemons)
-    if down := [daemon for daemon in daemons if daemon not in running]:
+    daemons, down = cluster.daemons._sort(daemons, names)
+    if down:
         raise DaemonError(f"{verb} {_listing(down)} is not possible: it is not running.")
+    cluster.daemons._check_outage(verb, daemons)
     upset(cluster, (daemon.node for daemon in daemons if daemon.node))
     return daemons
-
-
-def _save_state(cluster: Cluster) -> None:
-    """Or chance would decide which jobs and dynamic nodes are lost, and which ended jobs return."""
-    __tracebackhide__ = True
-    cluster.daemons.reconfigure()
-    if cluster.version < REEXECUTES:  # It has only put the saving on its list.
-        cluster._clock.sleep(_SAVE_DELAY)
 
 
 def _awake(cluster: Cluster, daemons: Sequence[Daemon]) -> list[Daemon]:

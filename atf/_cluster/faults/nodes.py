@@ -13,7 +13,7 @@ from atf._cluster.faults.daemons import revive
 from atf._cluster.faults.fault import Fault, FaultChange, causing
 from atf._cluster.faults.processes import NodeProcesses
 from atf._cluster.undo import Stage
-from atf._errors import UsageError
+from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 from atf._formats.config_places import spool_dir
 from atf._wait import polls, wait_until
@@ -66,7 +66,10 @@ def crash(cluster: Cluster, nodes: NodeSet) -> Fault:
     if down := [slurmd.node for slurmd in slurmds if slurmd in control.crashed]:
         raise UsageError(f"{hostlist.compress(down)} has already crashed. Heal that fault first.")
     places.permit(cluster, f"Crashing {hostlist.compress(names)}", names)
-    cluster._backend.require_bootable(slurmds)
+    try:
+        cluster._backend.require_arguments(slurmds, ["-b"])
+    except Unavailable as why:
+        raise Unavailable(f"A node reports its reboot through `slurmd -b`. {why}") from None
     upset(cluster, names)
     with causing(cluster, NodesCrashed(names)) as fault:
         _power_off(cluster, slurmds)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
-from atf._cluster.nodes.conditions import unknown
-from atf._cluster.nodes.nodes import Node, NodeSet, _names
+from atf._backends.base import SLURMDBD, Consent
+from atf._cluster.read.node import NodeSet, names_of, unknown
 from atf._cluster.requirements.hosts import separate_nodes
-from atf._errors import Unavailable, UsageError
+from atf._errors import Unavailable
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -23,10 +22,7 @@ ACCOUNTING = "accounting host"
 def known(cluster: Cluster, nodes: NodeSet, also: Sequence[str] = ()) -> list[str]:
     """The names, each of which is a node's or one of ``also``. It needs no controller."""
     __tracebackhide__ = True
-    items = list(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, str) else [nodes]
-    if not all(isinstance(item, str | Node) for item in items):
-        raise UsageError(f"Name nodes with a hostlist such as 'node[1-2]', not with {nodes!r}.")
-    names, valid = _names(items), [*cluster.daemons._nodes(), *also]
+    names, valid = names_of(nodes), [*cluster.daemons._nodes(), *also]
     for name in names:
         if name not in valid:
             raise unknown("host" if also else "node", name, valid)
@@ -37,12 +33,7 @@ def permit(cluster: Cluster, action: str, nodes: Sequence[str]) -> None:
     """Raise ``Unavailable`` unless the cluster's owner allows harm to the jobs on these nodes."""
     __tracebackhide__ = True
     cluster._require_consent(Consent.MODIFY, action)
-    if cluster._backend.consent >= Consent.DISPOSABLE or not nodes:
-        return
-    if not cluster.daemons._control.responsive([SLURMCTLD]):
-        cluster._require_consent(Consent.DISPOSABLE, f"{action}, with no controller to list jobs,")
-    if cluster.nodes._job_owners(nodes) - {cluster.user}:
-        cluster._require_consent(Consent.DISPOSABLE, f"{action}, under another user's job,")
+    cluster.daemons._control.guard.check_outage(action, nodes)
 
 
 def host_at(cluster: Cluster, place: str) -> Host:

@@ -97,7 +97,10 @@ class ServerStopped(FaultChange):
         elif not serves():
             run_script(host, action, _LAUNCH, str(self.uid), str(self.gid), *self.argv)
         _await(cluster, serves, action)
-        cluster.daemons._control.cut_off.pop((self.server, self.place), None)
+        control = cluster.daemons._control
+        silent = control.cut_off.pop((self.server, self.place), [])
+        if cluster._session.is_shared:
+            control.reconnect({daemon.node for daemon in silent if daemon.node})
 
 
 def stop_munge(cluster: Cluster, host: str | Node) -> Fault:
@@ -108,10 +111,11 @@ def stop_munge(cluster: Cluster, host: str | Node) -> Fault:
     if not (method := cluster.config._saved().get("AuthType", "munge")).lower().endswith("munge"):
         raise Unavailable(f"Needs auth/munge, but this cluster uses {method}.")
     action, rest = f"Stopping munge on {place}", places.others(cluster, [place])
-    places.permit(cluster, action, places.nodes_among([place]))
+    affected = rest if place == CONTROLLER else [place]
+    places.permit(cluster, action, affected)
     if place != CONTROLLER:
         places.set_apart(cluster, action, [place], rest)
-    return _stop(cluster, "munge", place, rest if place == CONTROLLER else [place])
+    return _stop(cluster, "munge", place, affected)
 
 
 def stop_database(cluster: Cluster) -> Fault:
@@ -140,6 +144,7 @@ def _stop(cluster: Cluster, server: str, place: str, affected: Sequence[str]) ->
     change = ServerStopped(server, place, *facts, sockets)
     upset(cluster, affected)
     with causing(cluster, change) as fault:
+        cluster.daemons._control.keep_jobs_off(affected)
         silent = [Daemon("slurmd", node) for node in affected] + [SLURMCTLD] * (place == CONTROLLER)
         cluster.daemons._control.cut_off[server, place] = silent
         script = 'if [ -n "$1" ]; then systemctl stop "$1"; else kill "$2"; fi'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.health import drift as kinds
 from atf._cluster.health.drift import Drift
 from atf._cluster.health.state import Device, Observer, State
-from atf._cluster.nodes.nodes import Node
-from atf._cluster.trail import is_slurms
+from atf._cluster.read.node import Node
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
+#: Slurm's reasons for a node that fell silent. Any other is a person's word, or a check's.
+_SILENCE = re.compile(r"Not responding($| \(void)|Node unexpectedly rebooted")
 _STAND_IN = Device(0o666, "0:0", "1 3", target="/dev/null")
 
 
@@ -93,7 +95,6 @@ class Checkup:
             yield kinds.NodeChanged(name, None, node, spared="" if ours else remedy)
 
     def _is_withdrawn(self, node: Node | None) -> bool:
-        """Whether a person took the node out of service, on a cluster where that counts."""
-        return (
-            bool(node and not is_slurms(node.reason)) and self._backend.consent < Consent.DISPOSABLE
-        )
+        """Whether a person or a check took the node out, on a cluster where that counts."""
+        is_shared = self._backend.consent < Consent.DISPOSABLE
+        return bool(is_shared and node and not _SILENCE.match(node.reason or ""))

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.config.apply import Rollout
 from atf._cluster.health.state import Device, File, Place
-from atf._cluster.nodes.nodes import Node, NodeWas, describe_nodes
+from atf._cluster.jobs.registry import describe_jobs
+from atf._cluster.nodes.nodes import NodeWas, describe_nodes
+from atf._cluster.read.node import Node
 from atf._cluster.scripts import run_script
-from atf._errors import EnvironmentFailure
-from atf._wait import wait_until
+from atf._errors import EnvironmentFailure, WaitError
+from atf._formats.live_settings import EXISTS, Key, Values
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
 
-#: Outlasts the default KillWait of 30 s and UnkillableStepTimeout of 60 s.
-_END_TIMEOUT = 100
 # Arguments: the path, a link's target, the numbers, the mode and the owner.
 _MAKE_DEVICE = """
 set -e
@@ -89,6 +89,7 @@ class FileChanged(Drift):
     @classmethod
     def heal(cls, cluster: Cluster, drifts: Sequence[FileChanged]) -> list[str]:
         rollout, notes = Rollout(cluster), []
+        cluster.daemons._control.overrides.note_edit([rollout.old])
         for drift in drifts:
             host, path = drift.place
             name = posixpath.basename(path)
@@ -142,15 +143,8 @@ class StrayJob(Drift):
 
     @classmethod
     def heal(cls, cluster: Cluster, drifts: Sequence[StrayJob]) -> list[str]:
-        ids = [str(drift.id) for drift in drifts]
-        cluster._as_admin("scancel", *ids, check=False)  # One may have just ended.
-        squeue = ["squeue", "--all", "--noheader", "--format=%i", f"--jobs={','.join(ids)}"]
-        wait_until(
-            cluster._clock,
-            lambda: not cluster._as_admin(*squeue, check=False).stdout.strip(),
-            wanted="the stray jobs to end",
-            timeout=_END_TIMEOUT,
-        )
+        if left := cluster._registry.cancel([drift.id for drift in drifts]):
+            raise WaitError(f"Gave up waiting for the stray jobs to end: {describe_jobs(left)}.")
         return []
 
 
@@ -178,13 +172,28 @@ class NodeChanged(Drift):
         return []
 
 
-#: The order of healing. Each kind may be the cause of those after it.
-KINDS: tuple[type[Drift], ...] = (
-    DaemonFrozen,
-    DeviceGone,
-    FileChanged,
-    DaemonDown,
-    ControllerSilent,
-    StrayJob,
-    NodeChanged,
-)
+@dataclass(frozen=True)
+class SettingChanged(Drift):
+    key: Key
+    now: str = field(compare=False)
+    #: The setting as it was, or all those of a partition that is gone.
+    was: Values = field(compare=False)
+
+    def __str__(self) -> str:
+        if self.key.field == EXISTS:
+            return f"{self.key} is {'new' if self.now else 'gone'}"
+        return f"{self.key} is {self.now!r}, and was {self.was[self.key]!r}"
+
+    @classmethod
+    def heal(cls, cluster: Cluster, drifts: Sequence[SettingChanged]) -> list[str]:
+        overrides = cluster.daemons._control.overrides
+        wanted = {key: text for drift in drifts for key, text in drift.was.items()}
+        # scontrol cannot unset. What else a reconfigure resets is set in the next round.
+        if unset := [
+            d.key for d in drifts if d.was[d.key] in ("NONE", "") and d.key.field != EXISTS
+        ]:
+            overrides.discard(unset)
+            cluster.daemons.reconfigure()
+        if failures := overrides.live.set(wanted, overrides.live.read()):
+            raise EnvironmentFailure("\n".join(failures))
+        return []

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent
-from atf._backends.owner import Owner
+from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.config.files import ConfigChanged
 from atf._cluster.health import drift as kinds
+from atf._cluster.health.catalog import Catalog, RecordChanged, Snapshot
 from atf._cluster.health.drift import Drift
 from atf._cluster.health.state import Observer, Place, State
-from atf._cluster.jobs.cleanup import OurJob, find_unfinished, read_queue
-from atf._cluster.nodes.nodes import Node, NodeWas
+from atf._cluster.nodes.nodes import NodeWas
+from atf._cluster.read.node import Node
+from atf._cluster.undo import to_the_end
 from atf._errors import AtfError, EnvironmentFailure
+from atf._formats import live_settings
+from atf._formats.live_settings import EXISTS, IN_SERVICE, NODE, Configured, Key, Values
 from atf._wait import polls
 
 if TYPE_CHECKING:
@@ -28,8 +31,14 @@ _ROUNDS = 3
 _JOB_GRACE = 0.5
 #: Cluster seconds for a job to finish completing. It cannot while its slurmd is away.
 _COMPLETION_GRACE = 5
+#: The order of healing. Each kind may be the cause of those after it.
+_KINDS: tuple[type[Drift], ...] = (
+    *(kinds.DaemonFrozen, kinds.DeviceGone, kinds.FileChanged, kinds.DaemonDown),
+    *(kinds.ControllerSilent, kinds.StrayJob, kinds.SettingChanged, kinds.NodeChanged),
+    RecordChanged,
+)
 _READ_ONLY = "the cluster is read-only"
-_NOT_OURS = "an administrator may have done that"
+_NOT_OURS = "an administrator may have done that, or the site's own checks"
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Baseline:
     state: State
     changes: Mapping[int, Change]
     commands: int
+    records: Snapshot
 
 
 @dataclass
@@ -60,12 +70,14 @@ class Health:
         self._cluster = cluster
         self._consent = cluster._backend.consent
         self._observer = Observer(cluster)
+        self._catalog = Catalog(cluster._session, cluster._queries, cluster.config._saved)
         #: The last state that was seen, while it may be taken for the present one.
         self._latest: Baseline | None = None
         #: Files with an edit that is not ours. No later command of ours makes it so.
         self._others_files: set[Place] = set()
         #: Jobs that were still completing when their grace ran out.
         self._stuck: set[int] = set()
+        self._reported_away: set[str] = set()
 
     def baseline(self) -> Baseline:
         """The present state. Call ``forget`` if raw commands have run since the last look."""
@@ -82,22 +94,47 @@ class Health:
 
     def heal(self, before: Baseline) -> Treatment:
         """Bring the cluster back to a state, within its owner's consent."""
-        return treat(self._cluster, lambda: self._differences(before, self._settled()))
+        rounds: list[Treatment] = []
+        to_the_end(
+            lambda: rounds.append(
+                treat(self._cluster, lambda: self._differences(before, self._settled()))
+            )
+        )
+        treatment = rounds[-1]
+        if self._cluster._undo.disputed:
+            treatment.failures.append("our change to a file conflicts with someone else's")
+        for error in self._cluster._backend.unreachable.values():
+            if error.host not in self._reported_away:
+                self._reported_away.add(error.host)
+                treatment.notes.append(
+                    f"the run went on without {error.host}, which gets any undo that it has "
+                    f"missed when it is back: {error.cause}"
+                )
+        return treatment
 
     def _differences(self, before: Baseline, now: State) -> list[Drift]:
         lasting = [change for key, change in self._changes().items() if key not in before.changes]
         found = [
-            *self._daemons(before.state, now),
-            *self._devices(before.state, now),
+            *self._daemons(before, now),
+            *self._devices(before, now),
             *self._files(before, now, lasting),
             *self._nodes(before, now, lasting),
+            *self._settings(before, now),
         ]
+        assert self._latest
+        found += self._catalog.drift(
+            before.records,
+            self._latest.records,
+            meant=[*lasting, *self._cluster._undo.disputed],
+            commands=self._cluster._trail.since(before.commands),
+            excuse=_NOT_OURS,
+        )
         if self._consent < Consent.MODIFY:
             found = [replace(drift, spared=_READ_ONLY) for drift in found]
         # Silence is most likely the effect of something else, if there is something to cure.
         if self._is_newly_silent(before.state, now) and all(drift.spared for drift in found):
             found.append(kinds.ControllerSilent(now.silence))
-        return found + self._jobs(before.state, now, lasting)
+        return found + self._jobs(before.state, now)
 
     def _settled(self) -> State:
         """The state once ended jobs are off their nodes, which their Epilog may yet drain."""
@@ -115,35 +152,46 @@ class Health:
     def _look(self) -> Baseline:
         self._latest = None
         state = self._observer.observe()
-        self._latest = Baseline(state, self._changes(), len(self._cluster._trail))
+        if state.settings:
+            self._cluster.daemons._control.overrides.saw(state.settings)
+        self._latest = Baseline(
+            state, self._changes(), len(self._cluster._trail), self._records(state)
+        )
         return self._latest
 
-    def _daemons(self, was: State, now: State) -> Iterator[Drift]:
-        control = self._cluster.daemons._control
+    def _records(self, state: State) -> Snapshot:
+        if self._consent < Consent.MODIFY:
+            return Snapshot()
+        is_away = SLURMDBD in state.frozen | (state.needed - state.running)
+        has_database = not (is_away or self._cluster._undo.has_fault)
+        return self._catalog.snapshot(controller=not state.silence, database=has_database)
+
+    def _daemons(self, before: Baseline, now: State) -> Iterator[Drift]:
+        was, control = before.state, self._cluster.daemons._control
         meant = control.stopped | control.frozen
         for daemon in sorted(now.frozen - was.frozen - meant):
-            yield kinds.DaemonFrozen(daemon)
-        down = (was.running & now.needed) - now.running - meant
-        for daemon in sorted(down):
+            yield kinds.DaemonFrozen(daemon, spared=self._spare(self._signalled(daemon, before)))
+        for daemon in sorted((was.running & now.needed) - now.running - meant):
             node = now.outages.get(daemon.node)
-            yield kinds.DaemonDown(daemon, spared=self._spare_node(node))
+            is_ours = self._signalled(daemon, before) and (not node or self._took_out(node, before))
+            yield kinds.DaemonDown(daemon, spared=self._spare(is_ours))
 
     def _is_newly_silent(self, was: State, now: State) -> bool:
         control = self._cluster.daemons._control
         return bool(now.silence) and not (was.silence or SLURMCTLD in control.stopped)
 
-    def _devices(self, was: State, now: State) -> Iterator[Drift]:
-        for place, device in was.devices.items():
+    def _devices(self, before: Baseline, now: State) -> Iterator[Drift]:
+        for place, device in before.state.devices.items():
             if device and place in now.devices and now.devices[place] is None:
-                yield kinds.DeviceGone(place, device)
+                is_ours = self._cluster._trail.has_written(place.path, before.commands)
+                yield kinds.DeviceGone(place, device, spared=self._spare(is_ours))
 
     def _files(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
         was, cluster = before.state, self._cluster
         seen, folder = was.reached & now.reached, str(cluster._backend.config_dir)
         # What has been reported as someone else's edit stays theirs.
-        meant = {
-            c.path for c in (*lasting, *cluster._undo.disputed) if isinstance(c, ConfigChanged)
-        }
+        waiting = (*cluster._undo.disputed, *cluster._undo.postponed)
+        meant = {c.path for c in (*lasting, *waiting) if isinstance(c, ConfigChanged)}
         for place in {**was.files, **now.files}:
             if place in was.unread or place in now.unread:
                 continue
@@ -152,7 +200,7 @@ class Health:
                 continue
             if not (old and new) and os.path.dirname(place.path) != folder:
                 continue  # An Include has come or gone, which is a change to the file that has it.
-            if not (self._owns_all or cluster._trail.names_file(place.path, before.commands)):
+            if not (self._owns_all or cluster._trail.has_written(place.path, before.commands)):
                 self._others_files.add(place)
             spared = _NOT_OURS if place in self._others_files else ""
             yield kinds.FileChanged(place, old, new, spared=spared)
@@ -171,24 +219,45 @@ class Health:
                 continue
             if new:
                 if not (reconfigured and self._is_configured_so(name)):
-                    yield kinds.NodeChanged(name, old, new, spared=self._spare_node(new))
+                    spared = self._spare(self._took_out(new, before))
+                    yield kinds.NodeChanged(name, old, new, spared=spared)
             elif old and "DOWN" not in old._outage and not reconfigured:
-                ours = self._owns_all or self._cluster._trail.has_resumed(name, before.commands)
-                yield kinds.NodeChanged(name, old, None, spared="" if ours else _NOT_OURS)
+                is_ours = self._cluster._trail.has_resumed(name, before.commands)
+                yield kinds.NodeChanged(name, old, None, spared=self._spare(is_ours))
 
-    def _jobs(self, was: State, now: State, lasting: Sequence[Change]) -> list[Drift]:
-        cluster, run = self._cluster, f"atf-{Owner.current().token}."
+    def _settings(self, before: Baseline, now: State) -> Iterator[Drift]:
+        old, new, history = before.state.settings, now.settings, self._cluster._trail
+        if not (old and new and before.state.config and now.config) or old == new:
+            return
+        configured = Configured(before.state.config, old), Configured(now.config, new)
+        for key in {**old, **new}:
+            was, value, owner = old.get(key, ""), new.get(key, ""), key._replace(field=EXISTS)
+            if was == value or key.field == IN_SERVICE or live_settings.same(key, was, value):
+                continue
+            if key.name and not _is_comparable(key, old, new):
+                continue
+            then, given = (each.get(key) for each in configured)
+            if None not in (then, given) and not live_settings.same(key, then, given):
+                continue
+            is_reset = live_settings.same(key, value, given)
+            is_ours = history.has_set(key, value, before.commands) or (
+                is_reset and history.has_reconfigured(before.commands)
+            )
+            fields = {k: old[k] for k in old if k[:2] == key[:2]} if key == owner else {}
+            yield kinds.SettingChanged(
+                key, value, {**fields, key: was}, spared=self._spare(is_ours)
+            )
+
+    def _jobs(self, was: State, now: State) -> list[Drift]:
+        cluster = self._cluster
 
         def strays() -> set[int]:
-            new = {job: where for job, where in now.jobs.items() if job not in was.jobs}
-            if self._owns_all and (cluster._backend.throwaway or not was.silence):
-                return set(new)
-            return {job for job, where in new.items() if job in cluster._trail.jobs or run in where}
+            new = [row for job, row in now.jobs.items() if job not in was.jobs]
+            is_known = self._owns_all and (cluster._backend.throwaway or not was.silence)
+            ours = {row.group for row in new} if is_known else cluster._registry.own(new)
+            return ours - cluster._registry.held(new)
 
         found = strays()
-        if found and (meant := [change for change in lasting if isinstance(change, OurJob)]):
-            queue = read_queue(cluster, cluster._backend.login.admin, uids={c.uid for c in meant})
-            found -= find_unfinished(meant, queue).keys()
         for _ in polls(cluster._clock, _JOB_GRACE) if found else ():
             self._observer.ask_controller(now)
             if not (found := found & strays()):
@@ -199,12 +268,29 @@ class Health:
     def _owns_all(self) -> bool:
         return self._consent >= Consent.DISPOSABLE
 
-    def _spare_node(self, node: Node | None) -> str:
-        ours = self._owns_all or node is None or self._cluster._trail.explains_reason(node.reason)
-        return "" if ours else _NOT_OURS
+    def _spare(self, is_ours: bool) -> str:
+        return "" if is_ours or self._owns_all else _NOT_OURS
+
+    def _signalled(self, daemon: Daemon, before: Baseline) -> bool:
+        host = self._cluster._backend.host_of(daemon)
+        return self._cluster._trail.has_signalled(host, before.commands)
+
+    def _took_out(self, node: Node, before: Baseline) -> bool:
+        """Whether we gave its reason, or Slurm did because we had silenced its slurmd."""
+        if node.reason == "Not responding":
+            return self._signalled(Daemon("slurmd", node.name), before)
+        return self._cluster._trail.gave_reason(node.name, node.reason)
 
     def _is_configured_so(self, name: str) -> bool:
         return "state" in self._cluster.config._saved().nodes().get(name, {})
+
+
+def _is_comparable(key: Key, old: Values, new: Values) -> bool:
+    """Of what has come or gone, only that counts. Only a new dynamic node can be made to go."""
+    is_on_both_sides = all(key._replace(field=EXISTS) in side for side in (old, new))
+    if key.field != EXISTS:
+        return is_on_both_sides and key.field != "dynamic"
+    return key.kind != NODE or key._replace(field="dynamic") in new
 
 
 def treat(cluster: Cluster, examine: Callable[[], Sequence[Drift]]) -> Treatment:
@@ -232,7 +318,7 @@ def treat(cluster: Cluster, examine: Callable[[], Sequence[Drift]]) -> Treatment
 def _cure(cluster: Cluster, drifts: Sequence[Drift], notes: list[str]) -> list[str]:
     """Apply the cures, and return their errors. One that fails never skips the next."""
     errors = []
-    for kind in kinds.KINDS:
+    for kind in _KINDS:
         if batch := [drift for drift in drifts if isinstance(drift, kind)]:
             cluster._undo.confirm()
             try:

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.daemons.control import called_for
-from atf._cluster.nodes.nodes import Node, _parse
+from atf._cluster.control.settings import called_for
+from atf._cluster.read.node import Node, node_from
+from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
 from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure, FormatError
-from atf._formats import hostlist
-from atf._formats.output import split_records
-from atf._hosts.base import Host
+from atf._formats import hostlist, live_settings
+from atf._formats.live_settings import Values
+from atf._formats.output import parse_record, split_records
+from atf._hosts.base import Host, Process
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -28,7 +30,6 @@ _TIMEOUT = 20
 _MOST_HOSTS = 32
 _LARGEST_FILE = 16 << 20
 _OUT_OF_SERVICE = re.compile(r"State=\S*(DOWN|DRAIN|FAIL)")
-_JOB = re.compile(r"^(\d+) (\w+) (.*)$", re.MULTILINE)
 
 # Arguments: a config directory or nothing, process ids, and further paths.
 _SURVEY = r"""
@@ -85,10 +86,13 @@ class State:
     silence: str = ""
     #: The nodes that are out of service.
     outages: Mapping[str, Node] = field(default_factory=dict)
-    #: The working directory of each live job: the test user's, or on a disposable cluster all.
-    jobs: Mapping[int, str] = field(default_factory=dict)
+    #: Each live job, by its group: the test user's, or on a disposable cluster all.
+    jobs: Mapping[int, QueueRow] = field(default_factory=dict)
     #: Those of their jobs that have ended, but are not yet off their nodes.
     completing: set[int] = field(default_factory=set)
+    #: What scontrol can change in nodes, partitions and the controller.
+    settings: Values = field(default_factory=dict)
+    config: ConfigFile | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ class _Layout:
     daemons: Sequence[Daemon] = ()
     includes: Sequence[str] = ()
     devices: Mapping[Host, Sequence[str]] = field(default_factory=dict)
+    config: ConfigFile | None = field(default=None, compare=False)
 
 
 class Observer:
@@ -118,9 +123,10 @@ class Observer:
         known, self._layout = self._layout, self._layout or self._read_layout(_Layout())
         state = self._survey(self._layout)
         changed, self._files = state.files != self._files, state.files
-        if known and changed and (layout := self._read_layout(known)) != known:
-            self._layout = layout
-            state = self._survey(layout)
+        if known and changed:
+            self._layout = self._read_layout(known)
+            state = state if self._layout == known else self._survey(self._layout)
+        state.config = self._layout.config
         if SLURMCTLD in state.frozen or SLURMCTLD in state.needed - state.running:
             state.silence = "it is frozen" if SLURMCTLD in state.frozen else "it is not running"
         else:
@@ -128,28 +134,40 @@ class Observer:
         return state
 
     def ask_controller(self, state: State) -> None:
-        """Bring a state's nodes and jobs up to date."""
-        login, everyones = self._backend.login, self._backend.consent >= Consent.DISPOSABLE
-        whose = [] if everyones else [f"--user={self._cluster.user}"]
-        commands = (
-            ["scontrol", "--all", "show", "nodes"],
-            ["squeue", "--all", "--noheader", "--format=%F %T %Z", *whose],
-        )
-        user = login.admin if self._visits else None
-        clients = [login.spawn(command, user=user, cwd="/") for command in commands]
-        nodes = clients[0].wait(_TIMEOUT)
-        jobs = clients[1].wait(_TIMEOUT if nodes.ok else 0)
-        if everyones and jobs.ok and "COMPLETING" in nodes.stdout:
-            # The jobs may have been listed after an Epilog's end, and the nodes before.
-            nodes = login.spawn(commands[0], user=user, cwd="/").wait(_TIMEOUT)
-        if failed := next((result for result in (nodes, jobs) if not result.ok), None):
-            state.silence = " ".join((failed.stderr or failed.stdout).split()) or "no answer"
+        """Bring a state's nodes, jobs and settings up to date."""
+        queries, login = self._cluster._queries, self._backend.login
+        whose = [f"--user={self._cluster.user}"] if self._cluster._session.is_shared else []
+        commands = [
+            ["squeue", "--all", "--noheader", f"--Format={FORMAT}", *whose],
+            ["scontrol", "--all", "--future", "show", "nodes"],
+        ]
+        if self._visits:
+            commands += [
+                ["scontrol", "--all", "show", "partitions"],
+                ["scontrol", "show", "config"],
+            ]
+
+        def spawn(command: Sequence[str]) -> Process:
+            env = {"SLURM_TIME_FORMAT": "%s"} if command[0] == "squeue" else None
+            return login.spawn(queries.isolated(command, env), user=login.admin, cwd="/")
+
+        first, *clients = map(spawn, commands)
+        jobs = first.wait(_TIMEOUT)
+        nodes, *rest = (client.wait(_TIMEOUT if jobs.ok else 0) for client in clients)
+        if not jobs.ok:
+            state.silence = " ".join((jobs.stderr or jobs.stdout).split()) or "no answer"
             return
-        out = filter(_OUT_OF_SERVICE.search, split_records(nodes.stdout))
-        state.outages = {n.name: n for text in out for n in _parse(text) if n._outage}
-        rows = _JOB.findall(jobs.stdout)
-        state.jobs = {int(job): where for job, phase, where in rows if phase != "COMPLETING"}
-        state.completing = {int(job) for job, phase, _ in rows if phase == "COMPLETING"}
+        if not whose and "COMPLETING" in nodes.stdout:
+            # The jobs may have been listed after an Epilog's end, and the nodes before.
+            nodes = spawn(commands[1]).wait(_TIMEOUT)
+        rows = [row for row in parse_queue(jobs.stdout) if row.is_active]
+        state.jobs = {row.group: row for row in rows if row.state != "COMPLETING"}
+        state.completing = {row.group for row in rows if row.state == "COMPLETING"}
+        # A site may hide its nodes from us.
+        out = filter(_OUT_OF_SERVICE.search, split_records(nodes.stdout, "NodeName"))
+        state.outages = {n.name: n for n in map(node_from, map(parse_record, out)) if n._outage}
+        if rest and all(result.ok for result in (nodes, *rest)):
+            state.settings = live_settings.parse(nodes.stdout, *(each.stdout for each in rest))
 
     def _read_layout(self, fallback: _Layout) -> _Layout:
         try:
@@ -160,9 +178,11 @@ class Observer:
             includes, daemons = [*config._paths(), *gres._paths()], called_for(config)
             if not self._is_small(config):
                 daemons = [daemon for daemon in daemons if not daemon.node]
-            hosts = self._hosts_of(daemons)
+            # A host that was lost in this run is still tried, so that its return is noticed.
+            off = set(self._backend.absent_nodes()) - {d.node for d in self._backend.unreachable}
+            hosts = self._hosts_of([daemon for daemon in daemons if daemon.node not in off])
             nodes = {daemon.node: host for daemon, host in hosts.items() if daemon.node}
-            return _Layout(list(hosts), includes, _devices(gres, config, nodes))
+            return _Layout(list(hosts), includes, _devices(gres, config, nodes), config)
         except FormatError:
             return fallback
 
@@ -187,6 +207,8 @@ class Observer:
 
         def visit(host: Host) -> None:
             pids = backend.pids(daemons[host]) if host in daemons else {}
+            if lost := [backend.unreachable[d] for d in pids if d in backend.unreachable]:
+                raise lost[0]
             state.needed.update(pids)
             state.running.update(daemon for daemon in pids if pids[daemon])
             with suppress(EnvironmentFailure):  # A container ends with its daemon.

@@ -58,6 +58,9 @@ class HookMayDrain(_HookChange):
 
     stage = Stage.NODES
 
+    def explains(self, node: str, reason: str | None) -> bool:
+        return reason == f"{self.kind} error"
+
     @classmethod
     def undo(cls, cluster: Cluster, changes: Sequence[HookMayDrain]) -> None:
         """Resume the nodes that our scripts drained, and none that the site's own did."""

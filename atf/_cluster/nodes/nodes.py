@@ -183,7 +183,7 @@ class Nodes:
         changes, session = [], self._cluster._session
         for node in nodes:
             recent = node in foreign and node.record.get("ReasonTime", "") >= began
-            recent &= not session.is_shared or session.history.explains_reason(node.reason)
+            recent &= not session.is_shared or session.has_caused(node.name, node.reason)
             if "DOWN" in node._outage and node in foreign and not (recent or new_reason):
                 # Other people's jobs would start there, and the undo would end them.
                 session.permit(Consent.DISPOSABLE, f"Resuming {node}, which we did not set DOWN,")
@@ -238,7 +238,7 @@ class NodeWas(Change):
             node
             for node in ([] if cluster._backend.throwaway else cluster.nodes)
             if node.name in names and node._outage and (node.name, node.reason) not in known
-            if not cluster._trail.explains_reason(node.reason)
+            if not cluster._session.has_caused(node.name, node.reason)
         ]
         names -= {node.name for node in taken}
         cls.put_back(cluster, [change for change in changes if change.name in names])

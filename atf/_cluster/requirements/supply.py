@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.config.config import NODE_MEMORY
-from atf._cluster.daemons.control import dormant_nodes
+from atf._cluster.control.settings import dormant_nodes
 from atf._cluster.requirements import hosts
 from atf._cluster.requirements.nodes import Wanted
 from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
-from atf._formats.output import parse_records
-from atf._wait import DEFAULT_TIMEOUT, polls
+from atf._wait import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
@@ -77,19 +76,25 @@ def _bring_up(cluster: Cluster) -> None:
         if not daemons.is_running("slurmctld"):
             daemons._control.stopped.clear()
         daemons._revive()
-    elif not (ping := cluster._as_admin("scontrol", "ping", check=False)).ok:
+    elif not (ping := cluster._queries.ask("scontrol", "ping")).ok:
         if backend.consent >= Consent.MODIFY:
             with cluster._undo.recording_in(cluster._undo.outermost):
                 daemons.start()
-            ping = cluster._as_admin("scontrol", "ping", check=False)  # It may run, but be stuck.
+            ping = cluster._queries.ask("scontrol", "ping")  # It may run, but be stuck.
         if not (ping.ok or SLURMCTLD in daemons._control.frozen):
             raise EnvironmentFailure(f"The controller of cluster {backend.name} is down. {ping}")
 
 
 def _find(cluster: Cluster, wanted: Wanted) -> list[str]:
     __tracebackhide__ = True
-    usable, unusable = list[str](), list[str]()
-    for node in parse_records(cluster._as_admin("scontrol", "show", "nodes").stdout):
+    usable, unusable, absent = list[str](), list[str](), cluster._backend.absent_nodes()
+    try:
+        records = cluster._queries.show("node")
+    except Unavailable:  # The site hides them, which matters only to a test that asks for some.
+        if wanted != Wanted():
+            raise
+        return []
+    for node in records:
         fields = {
             "cpus": node.get("CPUEfctv") or node["CPUTot"],
             "realmemory": node["RealMemory"],
@@ -99,6 +104,7 @@ def _find(cluster: Cluster, wanted: Wanted) -> list[str]:
         if wanted.fits(fields):
             state = parse_node_state(node["State"])
             up = state.base in _USABLE and _HARMLESS_FLAGS.issuperset(state.flags)
+            up = up and node["NodeName"] not in absent
             (usable if up and "Partitions" in node else unusable).append(node["NodeName"])
     if wanted.separate_hosts:
         usable = hosts.on_own_hosts(cluster, usable)
@@ -167,11 +173,8 @@ def _replace_nodes(cluster: Cluster, wanted: Wanted, present: list[str], made: S
 
 def _has_jobs(cluster: Cluster) -> bool:
     """Whether a clean start would lose any. One that has just ended gets time to complete."""
-    for _ in polls(cluster._clock, DEFAULT_TIMEOUT):
-        states = cluster._as_admin("squeue", "--all", "--noheader", "--format=%T").stdout.split()
-        if set(states) != {"COMPLETING"}:
-            break
-    return bool(states)
+    cluster._registry.await_completing(timeout=DEFAULT_TIMEOUT)
+    return bool(cluster._queries.queue(active=True))
 
 
 def _add_nodes(cluster: Cluster, wanted: Wanted, names: list[str]) -> Shape:

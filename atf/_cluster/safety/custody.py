@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Backend, Consent
 from atf._backends.owner import Owner
 from atf._clock import Clock
-from atf._cluster.jobs.cleanup import OurJob, find_left_by
+from atf._cluster.jobs.registry import OurJob
 from atf._cluster.safety import claim
 from atf._cluster.safety.claim import Claim, Holder, Slot
 from atf._cluster.safety.journal import Journal
 from atf._cluster.safety.journal_format import Entry, Unreadable, decode
-from atf._cluster.undo import Change, Disputed, Scope
+from atf._cluster.undo import Change, Disputed, Postponed, Scope
 from atf._errors import AtfError, EnvironmentFailure
 from atf._wait import polls
 
@@ -50,11 +50,17 @@ class Outcome:
     done: list[str] = field(default_factory=list)
     #: What was left as it is because someone else has changed it since.
     disputes: list[str] = field(default_factory=list)
+    #: What waits for a host to come back.
+    postponed: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     #: Whether changes are still in the cluster's journal.
     is_pending: bool = False
     #: The journalled changes that a dry run has listed.
     listed: list[Change] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self.disputes, *self.failures, *self.postponed]
 
     def foresee(self, entries: Sequence[Entry]) -> None:
         self.done += _described(entries)
@@ -69,8 +75,9 @@ class Custody:
         self.journal: Journal | None = None
         #: The runs that are over, though this machine may be unable to see that.
         self._lapsed: set[str] = set()
-        #: The ``id`` of each change that was left because of someone else's.
-        self._disputed: set[int] = set()
+        #: What the last attempt to undo the journal has left: for a person, and for a host.
+        self._disputed: list[Change] = []
+        self._postponed: list[Change] = []
         self._locked = False
 
     @property
@@ -97,15 +104,13 @@ class Custody:
                 self.lock(purpose)
             else:
                 self.journal = Journal(partial(self._claim_new_slot, purpose))
+                self._require_no_conflict()
             outcome = self.clear_up()
-            if outcome.failures and self._unfinished():
+            if self._is_stuck():
                 raise EnvironmentFailure(self._stuck("An earlier run's changes", outcome))
             on_error.pop_all()
-        name, notes = self.backend.name, [*outcome.disputes, *outcome.failures]
-        if outcome.is_pending:
-            notes.append(
-                f"once that is put right, run `atf restore --atf-cluster {name} --forget`."
-            )
+        name = self.backend.name
+        notes = outcome.problems
         if outcome.done:
             notes.insert(0, f"cleared up after dead runs on {name}: {_abridged(outcome.done)}")
         return notes
@@ -172,25 +177,21 @@ class Custody:
         if not (slot := self._lock_slot()).is_vacant():
             raise Locked(self.backend.name, slot.holder)
 
-    def catch_up(self, disputed: Sequence[Change] = ()) -> None:
-        """With no scope open, undo what the journal still holds, or raise why that fails.
-
-        ``disputed`` are the changes that have been reported as such, and are not tried again.
-        """
-        self._disputed.update(map(id, disputed))
+    def catch_up(self) -> None:
+        """With no scope open, undo what the journal still holds, or raise why that fails."""
         if self.journal is None:
             return
         outcome = Outcome()
-        self._undo(self.journal, self._unfinished(), outcome)
-        for dispute in outcome.disputes:
-            _log.warning("%s", dispute)
-        if outcome.failures:
+        self._undo(self.journal, self.journal.entries, outcome)
+        for note in (*outcome.disputes, *outcome.postponed):
+            _log.warning("%s", note)
+        if self._is_stuck():
             raise EnvironmentFailure(self._stuck("This run's changes", outcome))
 
-    def close(self, disputed: Sequence[Change] = ()) -> None:
+    def close(self) -> None:
         """``catch_up``, and ``leave``."""
         try:
-            self.catch_up(disputed)
+            self.catch_up()
         finally:
             self.leave()
 
@@ -201,23 +202,34 @@ class Custody:
         with closing(self.backend):
             if journal:
                 with closing(journal), suppress(AtfError):  # The next run sweeps what we cannot.
-                    if locked and not any(entry.owner == mine for entry in journal.entries):
+                    if locked and self._disputed:
+                        self.backend.pin(True, in_conflict=True)
+                    elif locked and not any(entry.owner == mine for entry in journal.entries):
                         self.backend.pin(False)
 
-    def _unfinished(self) -> list[Entry]:
+    def _is_stuck(self) -> bool:
+        """Whether the journal holds more than what waits for a host."""
+        waiting = set(map(id, self._postponed))
         entries = self.journal.entries if self.journal else []
-        return [entry for entry in entries if id(entry.change) not in self._disputed]
+        return any(id(entry.change) not in waiting for entry in entries)
+
+    def _require_no_conflict(self) -> None:
+        if self.backend.has_conflict():
+            raise EnvironmentFailure(
+                f"On cluster {self.backend.name}, an earlier run's change conflicts with someone "
+                "else's edit, and may still be in force. To see and settle it, run `atf restore` "
+                "with `consent: modify`."
+            )
 
     def _undo(self, journal: Journal, entries: Sequence[Entry], outcome: Outcome) -> None:
         from atf._cluster.cluster import Cluster
 
-        if not (entries := list(entries)):
-            return
-        undo = Cluster(self.backend, journal)._undo
+        entries, undo = list(entries), Cluster(self.backend, journal)._undo
+        kinds = {Disputed: outcome.disputes, Postponed: outcome.postponed}
         for problem in undo.attempt(Scope([entry.change for entry in entries])):
-            found = outcome.disputes if isinstance(problem, Disputed) else outcome.failures
-            found.append(str(problem))
-        self._disputed.update(map(id, undo.disputed))
+            kinds.get(type(problem), outcome.failures).append(str(problem))  # type: ignore[arg-type]
+        if journal is self.journal:
+            self._disputed, self._postponed = undo.disputed, undo.postponed
         left = {id(entry.change) for entry in journal.entries}
         outcome.done += _described([entry for entry in entries if id(entry.change) not in left])
 
@@ -244,9 +256,8 @@ class Custody:
         """Those of a dead run's raw commands, or of a flat function that never saw the id."""
         cluster = self.cluster()
         try:
-            jobs = find_left_by(
-                cluster, owner, [c for c in outcome.listed if isinstance(c, OurJob)]
-            )
+            listed = [change for change in outcome.listed if isinstance(change, OurJob)]
+            jobs = cluster._registry.left_by(owner, listed)
             if jobs and not dry_run:
                 OurJob.undo(cluster, jobs)
         except AtfError as problem:
@@ -282,7 +293,7 @@ class Custody:
 
     def _stuck(self, what: str, outcome: Outcome) -> str:
         name = self.backend.name
-        listing = "".join(f"\n- {failure}" for failure in outcome.failures)
+        listing = "".join(f"\n- {failure}" for failure in (*outcome.disputes, *outcome.failures))
         return (
             f"{what} to cluster {name} could not be undone, and stay in its journal:{listing}\n"
             f"Remove the cause, and run `atf restore --atf-cluster {name}`. "
