@@ -100,9 +100,10 @@ def _merge(
 
 
 def _merge_line(before: str, after: str, onto: str) -> str:
-    remark = onto.removeprefix(before.rstrip("\r\n"))
-    if remark != onto and remark.lstrip().startswith("#"):
-        return after.rstrip("\r\n") + remark
+    for line in (before, after):
+        remark = onto.removeprefix(line.rstrip("\r\n"))
+        if remark != onto and remark.lstrip().startswith("#"):
+            return after.rstrip("\r\n") + remark
     try:
         old, new, own = (_keyed(_words(line), _name) for line in (before, after, onto))
     except FormatError:
