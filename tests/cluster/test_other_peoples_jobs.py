@@ -46,6 +46,7 @@ def test_the_undo_of_a_resume_ends_nobodys_job(slurm, outside, modify):
     assert "DRAIN" in slurm.nodes["node1"].flags
 
 
+@pytest.mark.slurm(nodes=2, accounting=True, version=">=23.02")
 def test_what_an_administrator_did_to_a_node_is_kept(slurm, outside, modify):
     outside("scontrol update node=node1 state=down reason=fan", "root")
     outside("scontrol update node=node2 state=drain reason=dimm resumeafter=9000", "root")

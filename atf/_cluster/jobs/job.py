@@ -12,7 +12,7 @@ from atf._cluster.jobs.records import ENDED, PURGED, JobRecord, merge, read_reco
 from atf._cluster.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.jobs.waits import Goal, explain, summarize
 from atf._cluster.read.mistakes import name_mistake
-from atf._errors import SlurmError, UsageError
+from atf._errors import SlurmError, Unavailable, UsageError
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 if TYPE_CHECKING:
@@ -131,6 +131,8 @@ class Job:
 
         Slurm shows them only while the job runs, so it must have been seen running.
         """
+        if not self._cluster._queries.sees_details:
+            raise Unavailable("Needs sudo to see a job's devices, as PrivateData hides the nodes.")
         found: dict[str, set[int]] = {}
         for record in self._refresh():
             for node, share in record.shares.items():

@@ -94,6 +94,8 @@ class Queries:
         # Without this, a long list of array tasks is cut short.
         variables = {"SLURM_BITSTR_LEN": "0", **self._changed_since(), **(env or {})}
         settings = (f"{name}={text}" for name, text in variables.items() if name not in self.token)
+        if {"-d", "--details"}.intersection(words) and not self.sees_details:
+            words = [word for word in words if word not in ("-d", "--details")]
         return ["/bin/bash", "--norc", "-pc", _ISOLATE, "atf", *settings, *words]
 
     @property
@@ -133,11 +135,13 @@ class Queries:
 
     def require_all_jobs(self) -> None:
         """Raise ``Unavailable`` if ``queue`` may lack other people's jobs."""
-        if self._backend.login.admin is None:
-            config, user = self._config(), self._backend.test_user
-            is_hidden = "job" in config.get("PrivateData", "").lower()
-            if is_hidden and user not in ("root", config.get("SlurmUser")):
-                raise self._hidden("jobs")
+        if self._is_private("job"):
+            raise self._hidden("jobs")
+
+    @property
+    def sees_details(self) -> bool:
+        """An older scontrol crashes on a job's details if the nodes are hidden from it."""
+        return self._backend.build.version >= (24, 11) or not self._is_private("node")
 
     def nodes(self, names: Sequence[str] = ()) -> list[Node]:
         """All nodes in Slurm's order, or those of these that the controller knows."""
@@ -195,6 +199,13 @@ class Queries:
         if "PATH" in former:
             former["PATH"] = f"{self._backend.build.bin_dir}:{self._found['PATH']}"
         return former
+
+    def _is_private(self, kind: str) -> bool:
+        if self._backend.login.admin is not None:
+            return False
+        config = self._config()
+        is_privileged = self._backend.test_user in ("root", config.get("SlurmUser"))
+        return kind in config.get("PrivateData", "").lower() and not is_privileged
 
     def _hidden(self, what: str) -> Unavailable:
         backend = self._backend
