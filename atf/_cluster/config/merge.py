@@ -111,6 +111,8 @@ def _merge_line(before: str, after: str, onto: str) -> str:
     if not own and len(new) > 1:  # Some fields of a record are of no use without the others.
         return after
     words = sorted(_merge(old, new, own, _merge_word), key=lambda word: word.startswith("#"))
+    if words == list(new.values()):
+        return after
     return " ".join(words) + after[len(after.rstrip("\r\n")) :]
 
 
