@@ -47,7 +47,8 @@ def identify(error: BaseException, phase: Phase) -> Failure:
     core = crashes[0] if crashes else _behind(error)
     # A crash is the cause of whatever else went wrong, but must not hide a failed clean-up.
     cause = "test" if crashes and phase != "teardown" else _cause(error)
-    name, *bases = (kind.__name__ for kind in type(core).__mro__[:-1])
+    kinds = (kind for each in (core, *([] if crashes else members)) for kind in type(each).__mro__)
+    name, *bases = dict.fromkeys(kind.__name__ for kind in kinds if kind is not object)
     return Failure(phase, cause, name, _message(error), bases=bases, is_crash=bool(crashes))
 
 

@@ -73,7 +73,8 @@ class Settings:
         for flag in _FOR_A_SANDBOX:
             if self.cluster != "sandbox" and self._flag(_key(flag)):
                 raise pytest.UsageError(
-                    f"{flag} is for a sandbox, not for cluster {self.cluster}. Leave it out."
+                    f"{flag} is for a sandbox, not for cluster {self.cluster}. Leave it out, or "
+                    f"use the ini key {_key(flag)}, which other clusters pass over."
                 )
         if self._flag("atf_warp"):
             _ = self.warp

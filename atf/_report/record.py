@@ -38,7 +38,7 @@ class Failure:
     expected: bool = False
     #: Whether that mark named it, by a ticket's ``symptom`` or an xfail's ``raises``.
     named: bool = False
-    #: The names of the classes that ``exception`` derives from.
+    #: The names of the classes that ``exception`` derives from, or that its members have.
     bases: list[str] = field(default_factory=list)
     #: Whether a daemon crashed.
     is_crash: bool = False

@@ -25,6 +25,21 @@ def test_of_the_plugin(pytester, options, complaint):
     result.stderr.fnmatch_lines([complaint])
 
 
+def test_each_writable_folder_counts(pytester, run, tmp_path):
+    folders = [tmp_path / name for name in ("ini", "first", "second")]
+    for folder in folders:
+        folder.mkdir()
+    pytester.makeini(f"[pytest]\natf_writable = {folders[0]}")
+    source = f"""
+        def test_it(slurm):
+            for folder in {list(map(str, folders))}:
+                open(folder + "/kept", "x").close()
+    """
+    options = f"--atf-writable={folders[1]}", "--atf-writable", str(folders[2])
+    run(source, *options).assert_outcomes(passed=1)
+    assert all((folder / "kept").exists() for folder in folders)
+
+
 def test_the_command_line_still_replaces_addopts(pytester):
     pytester.makeini("[pytest]\naddopts = --atf-warp=2")
     pytester.makepyfile("def test_it(request): assert request.config.option.atf_warp == '3'")
