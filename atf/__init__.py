@@ -10,7 +10,6 @@ from importlib import import_module as _import_module
 
 
 def __getattr__(name: str) -> object:
-    __tracebackhide__ = True
     if name == "__all__":
         return __dir__()
     if name.startswith("_"):

@@ -2,22 +2,22 @@
 from pathlib import Path
 from typing import Any
 
-from atf._cluster.accounting.accounting import Accounting as Accounting
+from atf._cluster.features.accounting.accounting import Accounting as Accounting
 from atf._cluster.cluster import Cluster as Cluster
-from atf._cluster.config.config import Config as Config
-from atf._cluster.daemons.daemons import Daemons as Daemons
-from atf._cluster.faults.fault import Fault as Fault
-from atf._cluster.faults.faults import Faults as Faults
-from atf._cluster.hooks.hooks import Hooks as Hooks
-from atf._cluster.hooks.recorder import HookRecorder as HookRecorder, HookRun as HookRun
-from atf._cluster.jobs.attempts import Attempt as Attempt
-from atf._cluster.jobs.job import Job as Job
-from atf._cluster.jobs.jobs import JobResult as JobResult, Jobs as Jobs
-from atf._cluster.jobs.steps import BackgroundStep as BackgroundStep, Step as Step
-from atf._cluster.logs.bookmark import Bookmark as Bookmark
-from atf._cluster.logs.logs import Logs as Logs
-from atf._cluster.nodes.nodes import Node as Node, Nodes as Nodes
-from atf._cluster.reservations import Reservations as Reservations
+from atf._cluster.parts.config.config import Config as Config
+from atf._cluster.parts.daemons.daemons import Daemons as Daemons
+from atf._cluster.features.faults.fault import Fault as Fault
+from atf._cluster.features.faults.faults import Faults as Faults
+from atf._cluster.features.hooks.hooks import Hooks as Hooks
+from atf._cluster.features.hooks.recorder import HookRecorder as HookRecorder, HookRun as HookRun
+from atf._cluster.parts.jobs.attempts import Attempt as Attempt
+from atf._cluster.parts.jobs.job import Job as Job
+from atf._cluster.parts.jobs.jobs import JobResult as JobResult, Jobs as Jobs
+from atf._cluster.parts.jobs.steps import BackgroundStep as BackgroundStep, Step as Step
+from atf._cluster.parts.logs.bookmark import Bookmark as Bookmark
+from atf._cluster.parts.logs.logs import Logs as Logs
+from atf._cluster.parts.nodes.nodes import Node as Node, Nodes as Nodes
+from atf._cluster.parts.reservations import Reservations as Reservations
 from atf._compat.accounting import (
     check_steps_delayed as check_steps_delayed,
     get_qos as get_qos,

@@ -25,7 +25,7 @@ _CLASSES = {
     "_cluster.logs.bookmark": "Bookmark",
     "_cluster.logs.logs": "Logs",
     "_cluster.nodes.nodes": "Node Nodes",
-    "_cluster.reservations": "Reservations",
+    "_cluster.parts.reservations": "Reservations",
     "_errors": """
         AtfError CommandError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError
         Unavailable UsageError WaitError
@@ -142,7 +142,6 @@ def names() -> list[str]:
 
 
 def get(name: str) -> object:
-    __tracebackhide__ = True
     if module := CLASSES.get(name) or FLAT.get(name):
         return getattr(import_module(module), name)
     if name not in ATTRIBUTES:

@@ -68,7 +68,6 @@ def wait_until(
     ``wanted`` completes "Gave up waiting for ...". ``hopeless`` ends the wait early by returning
     why the outcome can no longer come. ``context`` adds lines to the error.
     """
-    __tracebackhide__ = True
     history = _History()
     for elapsed in polls(clock, timeout, interval):
         value = probe()
@@ -94,7 +93,6 @@ def hold(
 
     ``wanted`` completes "Expected ... for 5 s".
     """
-    __tracebackhide__ = True
     history = _History()
     for elapsed in polls(clock, seconds):
         value = probe()

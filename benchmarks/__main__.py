@@ -17,8 +17,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
-from atf._backends.runtimes import resolve
 from atf._errors import AtfError, UsageError
+from atf._runtimes import resolve
 from benchmarks import files, sandbox, ssh, suites
 from benchmarks.bench import Bench, Figure
 

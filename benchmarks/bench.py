@@ -13,8 +13,8 @@ from itertools import count
 from pathlib import Path
 from time import perf_counter
 
-from atf._backends.runtimes import Runtime
 from atf._errors import EnvironmentFailure, UsageError
+from atf._runtimes import Runtime
 from benchmarks import peer
 from benchmarks.sample import Sample, read_seconds, stratified
 from conformance.outcomes import Outcomes, read_junit, read_reference

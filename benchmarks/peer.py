@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._errors import UsageError
 from atf._hosts.base import Result
+from atf._runtimes import Runtime
 
 _HARNESS = ("lib/atf.py", "conftest.py")
 #: The harness keeps its pristine config in the prefix, and the real one is read-only.

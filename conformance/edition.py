@@ -8,9 +8,9 @@ import subprocess
 import tarfile
 from pathlib import Path, PurePosixPath
 
-from atf._backends.runtimes import cache, debian, progress
-from atf._backends.runtimes.spec import SUITE_NAME
 from atf._errors import EnvironmentFailure, UsageError
+from atf._runtimes import cache, debian, progress
+from atf._runtimes.spec import SUITE_NAME
 
 _PACKAGE = "slurm-wlm"
 #: The number is the version of the folder's layout.

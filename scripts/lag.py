@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from atf._backends.runtimes import cache
+from atf._runtimes import cache
 
 NODES = ("slurmd", "slurmstepd")
 CLIENTS = (

@@ -74,7 +74,7 @@ class Sharing:
 
 
 @dataclass(frozen=True)
-class Archive:
+class StateDirectory:
     """Where runs keep their locks and journals."""
 
     host: Host
@@ -228,12 +228,12 @@ class Backend(ABC):
         """The host on which to read a file that is written where the daemon runs."""
         return self.host_of(daemon)
 
-    def archive(self, *, shared: bool) -> Archive:
+    def state_directory(self, *, shared: bool) -> StateDirectory:
         """The place that all changing runs have in common, or one that needs no rights."""
         if not shared:
-            return Archive(self.login, None, str(self.config_dir))
+            return StateDirectory(self.login, None, str(self.config_dir))
         controller = self.host_of(SLURMCTLD)
-        return Archive(controller, controller.admin, str(self.config_dir))
+        return StateDirectory(controller, controller.admin, str(self.config_dir))
 
     def label(self, host: Host) -> str:
         """A name for a host with a config file, by which a run on any machine can find it."""
@@ -262,7 +262,6 @@ class Backend(ABC):
 
     def require_consent(self, needed: Consent, action: str) -> None:
         """Raise ``Unavailable`` unless the cluster's owner allows ``action``."""
-        __tracebackhide__ = True
         if self.consent < needed:
             raise Unavailable(
                 f"{action} needs `consent: {needed.key}` for cluster {self.name} in atf.yaml."

@@ -24,7 +24,7 @@ def open_backend(
 
     A sandbox may change that and the ``writable`` ones, and nothing else of the host's.
     """
-    from atf._backends.runtimes import resolve
+    from atf._runtimes import resolve
 
     if name == SANDBOX:
         from atf._backends.sandbox.backend import SandboxBackend
@@ -73,7 +73,7 @@ def _attach(settings: Attached) -> Backend:
 
 def _attach_expecting(settings: Attached, slurm: str) -> Backend:
     """An attached cluster has its own Slurm, so a SPEC can only find it or check it."""
-    from atf._backends.runtimes import spec
+    from atf._runtimes import spec
 
     wanted = spec.parse(slurm)
     backend = _attach(replace(settings, prefix=wanted) if isinstance(wanted, Path) else settings)

@@ -10,11 +10,11 @@ from itertools import product
 from pathlib import Path
 
 from atf._backends.choice import SANDBOX
-from atf._backends.runtimes import spec
 from atf._backends.settings import document, lookup
 from atf._backends.settings.model import Attached, Owned
 from atf._checkout import existing_targets
 from atf._errors import UsageError
+from atf._runtimes import spec
 
 
 @dataclass(frozen=True)

@@ -76,5 +76,5 @@ def _examine(options: argparse.Namespace) -> Iterator[Finding]:
     if not target.is_attached(name):
         yield from doctor_host.examine(name, options.atf_slurm, heal=options.heal)
         return
-    with target.visiting(name, options.atf_slurm) as custody:
-        yield from doctor_cluster.examine(custody, heal=options.heal)
+    with target.visiting(name, options.atf_slurm) as access:
+        yield from doctor_cluster.examine(access, heal=options.heal)

@@ -5,38 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from atf._cli.findings import Finding, Level
-from atf._cluster.health.checkup import Checkup
-from atf._cluster.health.drift import Drift
-from atf._cluster.health.health import treat
-from atf._cluster.safety.custody import Custody, Locked
-from atf._cluster.safety.journal_format import Unreadable
+from atf._cluster.recovery.access import ClusterAccess, Locked
+from atf._cluster.recovery.health.checkup import Checkup
+from atf._cluster.recovery.health.drift import Drift
+from atf._cluster.recovery.health.health import treat
+from atf._cluster.recovery.journal_format import Unreadable
 
 
-def examine(custody: Custody, *, heal: bool) -> Iterator[Finding]:
+def examine(access: ClusterAccess, *, heal: bool) -> Iterator[Finding]:
     """The lock is taken only if there is something to heal, so that runs rarely wait for it."""
-    backend = custody.backend
+    backend = access.backend
     about = f"Slurm {backend.build.version}, consent {backend.consent.key}"
     yield Finding(Level.OK, f"reached cluster {backend.name} on {backend.login.name} ({about})")
-    if backend.login.admin is None and custody.is_exclusive:
+    if backend.login.admin is None and access.is_exclusive:
         remedy = "Unless that user owns the installation, give it sudo without a password."
         yield Finding(Level.NOTE, f"{backend.test_user} cannot become root", remedy)
     try:
-        if custody.is_exclusive:
-            custody.require_no_live_holder()
-        yield from _examine_idle(custody, heal)
+        if access.is_exclusive:
+            access.require_no_live_holder()
+        yield from _examine_idle(access, heal)
     except Locked as lock:
         yield Finding(Level.NOTE, f"{lock.headline} It is left alone until that has ended.")
     except Unreadable as problem:
         yield Finding(Level.PROBLEM, str(problem))
 
 
-def _examine_idle(custody: Custody, heal: bool) -> Iterator[Finding]:
-    name = custody.backend.name
-    leftovers = custody.clear_up(dry_run=True)
-    checkup = Checkup(custody.cluster())
+def _examine_idle(access: ClusterAccess, heal: bool) -> Iterator[Finding]:
+    name = access.backend.name
+    leftovers = access.clear_up(dry_run=True)
+    checkup = Checkup(access.cluster())
     found = checkup.examine()
     if heal and (leftovers.done or any(not drift.spared for drift in found)):
-        yield from _heal(custody)
+        yield from _heal(access)
         return
     for item in leftovers.done:
         remedy = f"Run `atf restore --atf-cluster {name}`."
@@ -48,13 +48,13 @@ def _examine_idle(custody: Custody, heal: bool) -> Iterator[Finding]:
         yield Finding(Level.OK, f"{daemons}the controller answers, and no node is out of service")
 
 
-def _heal(custody: Custody) -> Iterator[Finding]:
-    if custody.is_exclusive:
-        custody.lock("atf doctor", brief=True)
-    outcome = custody.clear_up()
+def _heal(access: ClusterAccess) -> Iterator[Finding]:
+    if access.is_exclusive:
+        access.lock("atf doctor", brief=True)
+    outcome = access.clear_up()
     yield from (Finding(Level.HEALED, f"a dead run had left {item}") for item in outcome.done)
     yield from (Finding(Level.PROBLEM, text) for text in outcome.problems)
-    cluster = custody.cluster()
+    cluster = access.cluster()
     treatment = treat(cluster, Checkup(cluster).examine)
     yield from (Finding(Level.HEALED, str(drift)) for drift in treatment.healed)
     yield from _problems(treatment.spared, "")

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from atf._backends.choice import SANDBOX, sweep_containers
-from atf._backends.runtimes import cache, catalog
 from atf._backends.sandbox.users import IdMaps
 from atf._cli.findings import Finding, Level
 from atf._cluster.cluster import Cluster
 from atf._errors import AtfError, UsageError
+from atf._runtimes import cache, catalog
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 #: Program, its Debian package, and what needs it. A sandbox needs those with no such note.

@@ -13,7 +13,7 @@ from atf._cli import target
 from atf._errors import EnvironmentFailure, UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.safety.custody import Outcome
+    from atf._cluster.recovery.access import Outcome
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
@@ -35,15 +35,15 @@ def _restore(options: argparse.Namespace) -> int:
     if not target.is_attached(name):
         print(f"Nothing to restore: cluster {name} is made anew for each run.")
         return target.FINE
-    with target.visiting(name) as custody:
-        if custody.is_exclusive:
-            if kept := custody.lock("atf restore", brief=True, forget=options.forget):
+    with target.visiting(name) as access:
+        if access.is_exclusive:
+            if kept := access.lock("atf restore", brief=True, forget=options.forget):
                 print(f"The journal was set aside as {kept}.")
         elif options.forget:
             raise UsageError(f"--forget needs `consent: modify` for cluster {name} in atf.yaml.")
         else:
             print(f"Cluster {name} is read-only, so only the jobs and files of such runs are seen.")
-        outcome = custody.clear_up()
+        outcome = access.clear_up()
     status = target.report(outcome, name)
     if status == target.FINE:
         print(f"Cluster {name} is restored." if outcome.done else "Nothing to restore.")
@@ -52,17 +52,17 @@ def _restore(options: argparse.Namespace) -> int:
 
 def _sweep(options: argparse.Namespace) -> int:
     from atf._backends.choice import sweep_containers
-    from atf._cluster.safety.custody import Locked, Outcome
+    from atf._cluster.recovery.access import Locked, Outcome
 
     name, dry_run = options.atf_cluster, options.dry_run
     if target.is_attached(name):
-        with target.visiting(name) as custody:
+        with target.visiting(name) as access:
             try:
-                if custody.is_exclusive and not dry_run:
-                    custody.lock("atf sweep", brief=True)
+                if access.is_exclusive and not dry_run:
+                    access.lock("atf sweep", brief=True)
             except Locked as lock:
                 print(f"{lock.headline} Its files and jobs stay.")
-            outcome = custody.clear_up(dry_run=dry_run)
+            outcome = access.clear_up(dry_run=dry_run)
     elif name in (None, "sandbox"):
         _list_kept_sandboxes()
         outcome = Outcome() if name else _sweep_this_machine(dry_run)
@@ -98,7 +98,7 @@ def _sweep_this_machine(dry_run: bool) -> Outcome:
     from atf._backends.containers.engine import Engine
     from atf._backends.containers.sweeping import sweep_engine
     from atf._backends.settings import lookup
-    from atf._cluster.safety.custody import Outcome
+    from atf._cluster.recovery.access import Outcome
 
     stated = [tuple(each.engine) for each in lookup.clusters(Path.cwd()).values() if each.engine]
     outcome = Outcome()

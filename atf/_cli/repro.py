@@ -78,7 +78,7 @@ def _expression(text: str) -> str:
 def _repro(options: argparse.Namespace) -> int:
     from atf._cli import bundle
     from atf._cli.series import Series
-    from atf._report import soundness, ticket
+    from atf._report import ticket, validity
 
     choices = _choices(options)
     bundle.check(options)
@@ -91,7 +91,7 @@ def _repro(options: argparse.Namespace) -> int:
         for index in range(len(choices)):
             for _ in range(options.repeat):
                 build = series.test(index, *_UNGUARDED)
-                if soundness.troubles(build) or build.uncollected:
+                if validity.troubles(build) or build.uncollected:
                     break
     status = series.announce({} if options.bisect or options.bundle else _NEXT)
     if options.bundle and not series.cancelled_by:

@@ -21,7 +21,7 @@ from atf._cli.builds import Choice
 from atf._cli.children import Children
 from atf._cli.judging import STATUS
 from atf._errors import UsageError
-from atf._report import renderings, soundness, storage
+from atf._report import renderings, storage, validity
 from atf._report.record import Build, Run
 from atf._report.redaction import redact
 from atf._report.selection import Selection
@@ -99,7 +99,7 @@ class Series:
 
         build = self._attempt(self._choices[index], options, folder, only)
         build.name = earlier.name
-        self.run.builds[index] = soundness.joined(earlier, build) if turn > 1 else build
+        self.run.builds[index] = validity.joined(earlier, build) if turn > 1 else build
         # pytest also calls it wrong usage when the module of a named test cannot be imported.
         if build.exit_status == _PYTEST_USAGE and not build.uncollected and turn == 1:
             raise UsageError(f"pytest refused to test {build.name}, for the reason above.")

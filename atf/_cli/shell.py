@@ -56,12 +56,12 @@ def _shell(options: argparse.Namespace) -> int:
 
 def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._backends import notices
-    from atf._backends.runtimes import resolve
     from atf._backends.sandbox.backend import SandboxBackend
     from atf._backends.sandbox.machine import Machine
     from atf._backends.sandbox.namespaces import Sandbox
     from atf._cluster.cluster import Cluster
-    from atf._cluster.requirements import requirements
+    from atf._cluster.features.requirements import requirements
+    from atf._runtimes import resolve
 
     if options.enter is not None:
         if options.atf_writable or options.given.keys() & {"atf_slurm", "nodes", "gres"}:
@@ -74,7 +74,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     for notice in notices.about(machine):
         print(f"atf: {notice}", file=sys.stderr)
 
-    def tenant() -> int:
+    def worker() -> int:
         try:
             Cluster(SandboxBackend.inside(machine, _no_network)).require(**shape)
         except AtfError as error:
@@ -82,9 +82,9 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
             return _NO_CLUSTER
         return _become(command)
 
-    sandbox = Sandbox(machine, tenant)
+    sandbox = Sandbox(machine, worker)
     try:
-        _relay_signals(sandbox.signal_tenant)
+        _relay_signals(sandbox.signal_worker)
         return sandbox.wait()
     finally:
         sandbox.close()

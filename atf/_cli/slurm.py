@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from atf._backends.runtimes import cache, catalog, fetched
-from atf._backends.runtimes.spec import DEFAULT_SERIES, SUITES
+from atf._runtimes import cache, catalog, fetched
+from atf._runtimes.spec import DEFAULT_SERIES, SUITES
 
 _NAMES = f"{', '.join(SUITES)}, an exact version, debian:SUITE, or {', '.join(catalog.TOOLS)}"
 

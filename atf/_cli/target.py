@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from atf._cluster.safety.custody import Custody, Outcome
+    from atf._cluster.recovery.access import ClusterAccess, Outcome
 
 FINE, PROBLEMS = 0, 1
 
@@ -33,16 +33,16 @@ def is_attached(name: str | None) -> bool:
 
 
 @contextmanager
-def visiting(name: str, slurm: str | None = None) -> Iterator[Custody]:
+def visiting(name: str, slurm: str | None = None) -> Iterator[ClusterAccess]:
     """Open a cluster without taking its lock."""
     from atf._backends.choice import open_backend
-    from atf._cluster.safety.custody import Custody
+    from atf._cluster.recovery.access import ClusterAccess
 
-    custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd()))
+    access = ClusterAccess(open_backend(name, slurm=slurm, directory=Path.cwd()))
     try:
-        yield custody
+        yield access
     finally:
-        custody.leave()
+        access.leave()
 
 
 def report(outcome: Outcome, name: str, verb: str = "Cleared") -> int:

@@ -12,26 +12,26 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Backend
 from atf._backends.choice import open_backend
 from atf._cluster.core.session import Session
-from atf._cluster.jobs.registry import JobRegistry
+from atf._cluster.core.undo import Scope, UndoStack
+from atf._cluster.parts.jobs.registry import JobRegistry
 from atf._cluster.read.queries import Queries
-from atf._cluster.undo import Scope, UndoStack
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from atf._cluster.accounting.accounting import Accounting
-    from atf._cluster.config.config import Config
-    from atf._cluster.daemons.daemons import Daemons
-    from atf._cluster.faults.faults import Faults
-    from atf._cluster.hooks.hooks import Hooks
-    from atf._cluster.jobs.jobs import Jobs
-    from atf._cluster.logs.logs import Logs
-    from atf._cluster.nodes.nodes import Nodes
+    from atf._cluster.features.accounting.accounting import Accounting
+    from atf._cluster.features.faults.faults import Faults
+    from atf._cluster.features.hooks.hooks import Hooks
+    from atf._cluster.features.requirements.requirements import Requirements
+    from atf._cluster.features.requirements.supply import CreatedNodes
+    from atf._cluster.parts.config.config import Config
+    from atf._cluster.parts.daemons.daemons import Daemons
+    from atf._cluster.parts.jobs.jobs import Jobs
+    from atf._cluster.parts.logs.logs import Logs
+    from atf._cluster.parts.nodes.nodes import Nodes
+    from atf._cluster.parts.reservations import Reservations
     from atf._cluster.read.node import Node
-    from atf._cluster.requirements.requirements import Requirements
-    from atf._cluster.requirements.supply import Shape
-    from atf._cluster.reservations import Reservations
-    from atf._cluster.safety.journal import Journal
+    from atf._cluster.recovery.journal import Journal
     from atf._formats.version import Version
     from atf._hosts.base import Command, Result, StrPath
 
@@ -47,7 +47,7 @@ class Cluster:
         self._queries = Queries(session, lambda: self.config._saved())  # noqa: PLW0108 (lazy)
         self._registry = JobRegistry(session, self._queries)
         self._host = self._queries.host
-        self._trail = session.history
+        self._history = session.history
         self._events = session.events
         self._announce = session.announce
         self._as_admin = session.admin
@@ -56,7 +56,7 @@ class Cluster:
         #: Set by ``--atf-ignore-version``.
         self._ignore_version = False
         #: The nodes that requirements have made.
-        self._shape: Shape | None = None
+        self._shape: CreatedNodes | None = None
 
     @classmethod
     def open(
@@ -73,13 +73,15 @@ class Cluster:
         ``name``, ``slurm`` and ``writable`` are as for the options ``--atf-cluster``,
         ``--atf-slurm`` and ``--atf-writable``.
         """
-        from atf._cluster.safety.custody import Custody
+        from atf._cluster.recovery.access import ClusterAccess
 
-        custody = Custody(open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable))
-        for note in custody.begin("a script"):
+        access = ClusterAccess(
+            open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable)
+        )
+        for note in access.begin("a script"):
             logging.getLogger("atf").warning("%s", note)
-        cluster = cls(custody.backend, custody.journal)
-        cluster._release = custody.close
+        cluster = cls(access.backend, access.journal)
+        cluster._release = access.close
         try:
             cluster.require(nodes=nodes, gres=gres)
         except BaseException:
@@ -89,55 +91,55 @@ class Cluster:
 
     @cached_property
     def config(self) -> Config:
-        from atf._cluster.config.config import Config
+        from atf._cluster.parts.config.config import Config
 
         return Config(self)
 
     @cached_property
     def daemons(self) -> Daemons:
-        from atf._cluster.daemons.daemons import Daemons
+        from atf._cluster.parts.daemons.daemons import Daemons
 
         return Daemons(self)
 
     @cached_property
     def jobs(self) -> Jobs:
-        from atf._cluster.jobs.jobs import Jobs
+        from atf._cluster.parts.jobs.jobs import Jobs
 
         return Jobs(self)
 
     @cached_property
     def nodes(self) -> Nodes:
-        from atf._cluster.nodes.nodes import Nodes
+        from atf._cluster.parts.nodes.nodes import Nodes
 
         return Nodes(self)
 
     @cached_property
     def reservations(self) -> Reservations:
-        from atf._cluster.reservations import Reservations
+        from atf._cluster.parts.reservations import Reservations
 
         return Reservations(self)
 
     @cached_property
     def logs(self) -> Logs:
-        from atf._cluster.logs.logs import Logs
+        from atf._cluster.parts.logs.logs import Logs
 
         return Logs(self)
 
     @cached_property
     def hooks(self) -> Hooks:
-        from atf._cluster.hooks.hooks import Hooks
+        from atf._cluster.features.hooks.hooks import Hooks
 
         return Hooks(self)
 
     @cached_property
     def faults(self) -> Faults:
-        from atf._cluster.faults.faults import Faults
+        from atf._cluster.features.faults.faults import Faults
 
         return Faults(self)
 
     @cached_property
     def accounting(self) -> Accounting:
-        from atf._cluster.accounting.accounting import Accounting
+        from atf._cluster.features.accounting.accounting import Accounting
 
         return Accounting(self)
 
@@ -166,8 +168,7 @@ class Cluster:
 
         Raises ``Unavailable``, which skips a test, if the requirements cannot be met here.
         """
-        __tracebackhide__ = True
-        from atf._cluster.requirements.requirements import meet
+        from atf._cluster.features.requirements.requirements import meet
 
         return meet(self, requirements)
 
@@ -189,7 +190,6 @@ class Cluster:
         killed with all that it started. A failure raises ``CommandError`` unless ``check`` is off.
         Whatever the command changes is not undone.
         """
-        __tracebackhide__ = True
         result = self._session.run(
             command,
             host=self._host(host),
@@ -210,13 +210,13 @@ class Cluster:
             with self._undo.recording_in(scope):
                 yield
         finally:
-            self._undo.unwind(scope)
+            self._undo.undo(scope)
 
     def close(self) -> None:
         """Destroy a throw-away cluster, or undo what was changed on any other."""
         try:
             if not self._backend.throwaway:
-                self._undo.unwind(self._undo.outermost)
+                self._undo.undo(self._undo.outermost)
         finally:
             self._release()
 

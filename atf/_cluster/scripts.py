@@ -13,7 +13,6 @@ def run_script(
     host: Host, action: str, script: str, *arguments: str, input: bytes | None = None
 ) -> bytes:
     """The output of a script run as the host's admin. ``action`` completes "Cannot ..."."""
-    __tracebackhide__ = True
     command = ["sh", "-c", script, "sh", *arguments]
     result = host.run(command, user=host.admin, cwd="/", input=input, timeout=_TIMEOUT)
     if not result.ok:

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, overload
 
 from atf._backends.base import Consent
-from atf._cluster.accounting import setup as accounting_setup
-from atf._cluster.accounting.database import DatabaseSaved
+from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.features.accounting.database import DatabaseSaved
 from atf._compat import context, state
 from atf._compat.commands import RunOptions, query
 from atf._compat.config_requiring import require_config_parameter
@@ -32,7 +32,6 @@ def require_accounting(modify: bool = False, enabled: bool = True) -> None:
     A module that changes the database says ``modify``. A cluster that outlives the module then has
     its database saved and put back, or in local-config needs ``--allow-slurmdbd-modify``.
     """
-    __tracebackhide__ = True
     current, auto = state.current(), context.current().auto_config
     cluster = current.cluster
     if enabled and auto:
@@ -61,7 +60,6 @@ def wait_for_job_accounted(
 
     ``Unknown`` is not blank, so ``field="End"`` alone does not prove that the job has ended.
     """
-    __tracebackhide__ = True
     try:
         pattern = re.compile(r"\S" if value is None else str(value))
     except re.error as error:
@@ -79,7 +77,6 @@ def wait_for_step_accounted(
     job_id: int | str, step_id: int | str, **repeat_until_kwargs: Unpack[WaitOptions]
 ) -> bool:
     """Whether sacct comes to list the step, finished or not."""
-    __tracebackhide__ = True
     # A task of an array or a part of a heterogeneous job has two ids, and such a step has parts.
     step = re.compile(rf"{re.escape(f'{job_id}.{step_id}')}(\+\d+)?")
     return reached(
@@ -114,7 +111,6 @@ def check_steps_delayed(
     The form ``(job_id, job_output, expected_delayed)`` of 24.11 judges by the output of
     ``srun --verbose``, and needs no accounting.
     """
-    __tracebackhide__ = True
     if isinstance(expected_delayed, str):
         return _delays_in(expected_delayed, str(job_id)) == first_parallel_step
     if not wait_for_job_accounted(job_id, "End", **repeat_until_kwargs):
@@ -134,7 +130,6 @@ def check_steps_delayed(
 @flat
 def get_qos(name: str | None = None, **run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
     """The JSON records of every QOS, or of one, by name."""
-    __tracebackhide__ = True
     one = [] if name is None else [f"name={name}"]
     result = query(["sacctmgr", "--json", "show", "qos", *one], run_command_kwargs)
     fatal = run_command_kwargs.get("fatal", False)
@@ -142,7 +137,6 @@ def get_qos(name: str | None = None, **run_command_kwargs: Unpack[RunOptions]) -
 
 
 def _prepare_database(modify: bool) -> None:
-    __tracebackhide__ = True
     cluster = state.cluster()
     if cluster._backend.throwaway:
         accounting_setup.supply_database(cluster)  # The test may run slurmdbd or mysql itself.

@@ -21,5 +21,4 @@ _GETTERS: dict[str, Callable[[], object]] = {
 @flat
 def value_of(name: str) -> object:
     """The attribute's value now."""
-    __tracebackhide__ = True
     return _GETTERS[name]()

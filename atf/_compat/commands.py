@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from atf._cluster.read.node import Node
 from atf._cluster.read.queries import despite_hidden_nodes
 from atf._compat import background as backgrounds
-from atf._compat import places, state
+from atf._compat import state, workdir
 from atf._compat.logger import NOTE, TRACE, log
 from atf._compat.outcomes import flat, unexpected
 from atf._errors import CommandError, SlurmError, Unavailable, UsageError
@@ -83,14 +83,13 @@ class Launch:
     @classmethod
     def prepare(cls, command: Command, quiet: bool, options: LaunchOptions) -> Launch:
         """Apply the defaults, check the rights, and log the command."""
-        __tracebackhide__ = True
         current = state.current()
         text = " ".join(filter(None, (options.get("env_vars"), command_line(command))))
         user = options.get("user") or current.test_user
         if user not in (None, current.cluster.user) and not current.properties["sudo-rights"]:
             raise Unavailable(f"Running a command as {user} needs passwordless sudo.")
         host = current.cluster._queries.host(options.get("host"))
-        cwd = places.working_directory(host) / (options.get("chdir") or "")
+        cwd = workdir.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
         current.cluster._session.announce(text, options.get("input"))
         return cls(
@@ -113,7 +112,7 @@ class Launch:
 
     def try_out(self) -> None:
         """As ``explain``, ahead of a command whose end nobody waits for."""
-        if self.user or self.cwd != places.working_directory(self.host):
+        if self.user or self.cwd != workdir.working_directory(self.host):
             self.explain(self.host.run(["true"], user=self.user, cwd=self.cwd))
 
 
@@ -157,7 +156,6 @@ def _finish(
 
 def judge(result: Result, *, fatal: bool, xfail: bool, quiet: bool) -> None:
     """Fail or warn about an unexpected outcome, which a time-out always is."""
-    __tracebackhide__ = True
     if result.timed_out or not (result.ok or xfail):
         unexpected(CommandError(result), fatal=fatal, quiet=quiet)
     elif result.ok and xfail:
@@ -198,7 +196,6 @@ def run_command(
     After ``timeout`` seconds the command is killed with all that it started, and ``exit_code``
     is 110. With ``background`` the call returns at once, with a ``Popen`` under ``process``.
     """
-    __tracebackhide__ = True
     if not isinstance(command, str):
         raise UsageError(f"A command is one string of bash text, not {command!r}.")
     how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
@@ -216,19 +213,16 @@ def run_command(
 
 def run_command_output(command: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
     """The standard output of ``run_command``."""
-    __tracebackhide__ = True
     return str(run_command(command, **run_command_kwargs)["stdout"])
 
 
 def run_command_error(command: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
     """The standard error of ``run_command``."""
-    __tracebackhide__ = True
     return str(run_command(command, **run_command_kwargs)["stderr"])
 
 
 def run_command_exit(command: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
     """The exit code of ``run_command``."""
-    __tracebackhide__ = True
     code: int = run_command(command, **run_command_kwargs)["exit_code"]
     return code
 
@@ -236,7 +230,6 @@ def run_command_exit(command: str, **run_command_kwargs: Unpack[RunOptions]) -> 
 @flat
 def make_bash_script(script_name: StrPath, script_contents: str) -> None:
     """Write ``#!/bin/bash`` and the contents to a file that everyone may run."""
-    __tracebackhide__ = True
     path = shlex.quote(os.path.join(".", script_name))
     script = f"rm -f {path} 2>/dev/null; cat >{path} && chmod 755 {path}"
     execute(script, input=f"#!/bin/bash\n{script_contents}", fatal=True, quiet=True)

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.runtimes import Runtime
-from atf._backends.runtimes.build_tree import read_macros
-from atf._cluster.daemons import upgrades
+from atf._cluster.parts.daemons import upgrades
 from atf._compat import state
 from atf._compat.commands import RunOptions, execute, judge
 from atf._compat.outcomes import flat
 from atf._compat.requirements import require_tool
 from atf._errors import Unavailable, UsageError
 from atf._hosts.base import StrPath
+from atf._runtimes import Runtime
+from atf._runtimes.build_tree import read_macros
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -46,7 +46,6 @@ class Trees:
     @classmethod
     def of(cls, program: str = "srun") -> Trees:
         """Those of the build that a program comes from, which differ during an upgrade."""
-        __tracebackhide__ = True
         current = state.current()
         if runtime := upgrades.source_of(current.cluster, program):
             return cls.of_runtime(runtime)
@@ -78,7 +77,6 @@ class Trees:
 
     def require_build_dir(self, wanted: str) -> Path:
         """The build tree, from which ``wanted`` is needed."""
-        __tracebackhide__ = True
         if self.build_dir is None:
             raise Unavailable(
                 f"Needs {wanted} from Slurm's source and build trees, which this build has not. "
@@ -97,7 +95,6 @@ class Trees:
         shared: bool = False,
     ) -> None:
         """Run gcc. ``extra`` is shell text. A header that this installation never had skips."""
-        __tracebackhide__ = True
         require_tool("gcc")
         # The installed headers come first: a checkout may be of another release than the library.
         includes = [self.prefix / "include"]
@@ -135,7 +132,6 @@ def compile_against_libslurm(
     ``build_args`` is shell text for the end of gcc's command line. An error fails the test only
     if ``fatal``. Skips without gcc, or if Slurm's internal headers are used and there are none.
     """
-    __tracebackhide__ = True
     if not new_prefixes:
         trees = Trees.of()
     elif runtime := state.current().upgrade.get("new"):
@@ -147,7 +143,6 @@ def compile_against_libslurm(
 
 def require_library(header: str, link_args: str, package: str, condition: str = "1") -> None:
     """Skip unless gcc finds a library, and the preprocessor ``condition`` holds for its header."""
-    __tracebackhide__ = True
     require_tool("gcc")
     probe = f"#include <{header}>\n#if {condition}\nint main(void) {{ return 0; }}\n#endif\n"
     if not execute(f"gcc -x c - -o /dev/null {link_args}", input=probe, quiet=True).ok:

@@ -39,7 +39,6 @@ def get_config(
 
     From a file, numbers are numbers, and records such as ``NodeName`` are dicts of dicts.
     """
-    __tracebackhide__ = True
     if not live:
         return _from_file(source)
     if source not in _CLIENTS:
@@ -52,7 +51,6 @@ def get_config_parameter(
     name: str, default: Any = None, **get_config_kwargs: Unpack[ConfigOptions]
 ) -> Any:
     """One parameter, in any case, as lower-cased text. ``default`` if it is absent."""
-    __tracebackhide__ = True
     values = {key.lower(): value for key, value in get_config(**get_config_kwargs).items()}
     return str(values[name.lower()]).lower() if name.lower() in values else default
 
@@ -61,7 +59,6 @@ def config_parameter_includes(
     name: str, value: object, **get_config_kwargs: Unpack[ConfigOptions]
 ) -> bool:
     """Whether ``value`` is one whole item of the parameter's comma list, in any case."""
-    __tracebackhide__ = True
     return str(value).lower() in items_of(get_config_parameter(name, **get_config_kwargs))
 
 

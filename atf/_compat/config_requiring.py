@@ -33,7 +33,6 @@ def require_config_parameter(
     ``None`` means unset, a dict of dicts means exactly those records, and a list offers
     alternatives. ``operator`` is ``==``, ``<=`` or ``>=``, or a test of the file's text.
     """
-    __tracebackhide__ = True
     several = isinstance(parameter_value, list | tuple)
     choices = list(parameter_value) if several else [parameter_value]
     _check_arguments(parameter_name, choices, operator)
@@ -53,7 +52,6 @@ def require_config_parameter(
 @flat
 def require_config_parameter_includes(name: str, value: Any, source: str = "slurm") -> None:
     """Make a comma list hold an item, a ``(key, value)`` pair, or one of a list of those."""
-    __tracebackhide__ = True
     choices = list(map(_item, value if isinstance(value, list) else [value]))
     if not choices:
         raise UsageError(f"The list of items for {name} is empty. Give at least one.")
@@ -69,7 +67,6 @@ def require_config_parameter_includes(name: str, value: Any, source: str = "slur
 @flat
 def require_config_parameter_excludes(name: str, value: Any, source: str = "slurm") -> None:
     """Make a comma list lack an item."""
-    __tracebackhide__ = True
     if str(value).lower() in items_of(written_value(name, source)):
         _skip_in_local_config(f"Needs {name} not to include {value} in {file_of(source)}")
         with config_writing.applying(name, source, may_wait=True) as config:
@@ -79,7 +76,6 @@ def require_config_parameter_excludes(name: str, value: Any, source: str = "slur
 @flat
 def require_config_file(filename: str, content: str) -> None:
     """Make a file in the config directory hold this text. No daemon is told."""
-    __tracebackhide__ = True
     if filename in _PROTECTED_FILES:
         raise UsageError(f"{filename} cannot be replaced whole. Use require_config_parameter().")
     if context.current().auto_config:
@@ -89,7 +85,6 @@ def require_config_file(filename: str, content: str) -> None:
 
 
 def _skip_in_local_config(reason: str) -> None:
-    __tracebackhide__ = True
     if not context.current().auto_config:
         raise Unavailable(reason)
 

@@ -33,7 +33,6 @@ def set_config_parameter(
     ``None`` leaves no line, a dict of dicts gives one record each, and anything else is written
     as it is, line ends included.
     """
-    __tracebackhide__ = True
     with applying(parameter_name, source, restart_controller=restart) as config:
         assign(config, parameter_name, parameter_value, delimiter)
 
@@ -41,7 +40,6 @@ def set_config_parameter(
 @flat
 def add_config_parameter_value(name: str, value: object, source: str = "slurm") -> None:
     """Put an item in a comma list, unless it is there."""
-    __tracebackhide__ = True
     if not set(items_of(written_value(name, source))).issuperset(items_of(str(value))):
         with applying(name, source) as config:
             config.add(name, str(value))
@@ -50,7 +48,6 @@ def add_config_parameter_value(name: str, value: object, source: str = "slurm") 
 @flat
 def remove_config_parameter_value(name: str, value: object, source: str = "slurm") -> None:
     """Take an item out of a comma list, if it is there. An emptied parameter is unset."""
-    __tracebackhide__ = True
     if str(value).lower() in items_of(written_value(name, source)):
         with applying(name, source) as config:
             drop_item(config, name, value)
@@ -59,14 +56,12 @@ def remove_config_parameter_value(name: str, value: object, source: str = "slurm
 @flat
 def backup_config_file(config: str = "slurm") -> None:
     """Remember ``<config>.conf`` for ``restore_config_file``."""
-    __tracebackhide__ = True
     state.current().backups.setdefault(config, state.cluster().config.text(file_of(config)))
 
 
 @flat
 def restore_config_file(config: str = "slurm") -> None:
     """Put back what ``backup_config_file`` saw. No daemon is told."""
-    __tracebackhide__ = True
     backups = state.current().backups
     if config not in backups:
         raise UsageError(f"There is no backup of {file_of(config)}. Call backup_config_file().")
@@ -87,7 +82,6 @@ def applying(
     With ``may_wait``, a cluster that was up before the module began is left alone until
     ``require_slurm_running``, since a module's requirements make sense only all together.
     """
-    __tracebackhide__ = True
     current, key = state.current(), name.lower()
     # A controller at another address would not answer afterwards.
     is_up = key in _MOVES_CONTROLLER and daemons.is_slurmctld_running(quiet=True)
@@ -132,7 +126,6 @@ def drop_item(config: ConfigFile, name: str, item: object) -> None:
 
 def write_file(filename: str, content: str) -> None:
     """Create or replace a file in the config directory. No daemon is told."""
-    __tracebackhide__ = True
     with state.changing(f"Writing {filename}") as cluster, cluster.config._batch(apply=False):
         if cluster.config.text(filename) != content and not cluster._backend.elastic:
             state.current().unapplied = True
@@ -141,7 +134,6 @@ def write_file(filename: str, content: str) -> None:
 
 def _forget_cluster_name(config: ConfigFile) -> None:
     """Without this, the controller would refuse its own state."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     cluster._require_consent(Consent.DISPOSABLE, "Renaming the cluster")
     record = PurePosixPath(state_dir(config), "clustername")

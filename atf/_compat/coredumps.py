@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from atf._cluster.cluster import Cluster
-from atf._cluster.daemons import cores
-from atf._compat import context, places, state
+from atf._cluster.parts.daemons import cores
+from atf._compat import context, state, workdir
 from atf._compat.commands import execute
 from atf._compat.logger import log
 from atf._compat.outcomes import flat
@@ -28,18 +28,16 @@ def get_coredumps() -> list[str]:
 
     These are the files named ``*.core*``, and the cores named as ``kernel.core_pattern`` says.
     """
-    __tracebackhide__ = True
     return _find(state.current())
 
 
 @flat
 def resolve_core_binary(core_path: StrPath, execfn_path: StrPath) -> str | None:
     """The real path of a program, or of its twin in an upgrade, if it is what left the core."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     host = cluster._backend.login
-    core = cores.read(host, places.locate(core_path))
-    return cores.program_of(cluster, host, core, places.locate(execfn_path)) if core else None
+    core = cores.read(host, workdir.locate(core_path))
+    return cores.program_of(cluster, host, core, workdir.locate(execfn_path)) if core else None
 
 
 @flat
@@ -54,7 +52,6 @@ def gcore(
 
     They go on running. SIGPROF then has them log their internal state.
     """
-    __tracebackhide__ = True
     require_tool("gdb")
     current = state.current()
     properties, admin = current.properties, current.cluster._backend.login.admin
@@ -82,7 +79,6 @@ def classify_coredump(
 
     No crash is known other than by a marker, so ``slurm_prefix`` makes no difference.
     """
-    __tracebackhide__ = True
     stack = execute(["cat", "--", os.fspath(bt_file)], fatal=True, quiet=True).stdout
     message = f"{os.fspath(bin_path)} crashed.\n{stack}"
     classify_teardown_failure(message, xfail_teardowns, failures, xfailures)

@@ -23,7 +23,6 @@ PLACEHOLDER_NODE = "node0"
 @flat
 def start_slurm(clean: bool = False, quiet: bool = False) -> None:
     """Start every daemon that the configuration calls for. ``clean`` discards jobs and states."""
-    __tracebackhide__ = True
     state.require_auto("Starting Slurm")
     services.start_supports(quiet, slurmdbd=True)
     if state.cluster()._backend.elastic:
@@ -36,7 +35,6 @@ def start_slurm(clean: bool = False, quiet: bool = False) -> None:
 @flat
 def stop_slurm(fatal: bool = True, quiet: bool = False) -> bool:
     """Stop every daemon, and leave the jobs alone. It is a problem if they were not running."""
-    __tracebackhide__ = True
     problems = stop_slurmctld(quiet, also_slurmds=True) or []
     problems += services.stop_supports(quiet)
     if problems:
@@ -47,7 +45,6 @@ def stop_slurm(fatal: bool = True, quiet: bool = False) -> bool:
 @flat
 def restart_slurm(clean: bool = False, quiet: bool = False) -> None:
     """``stop_slurm``, and then ``start_slurm``."""
-    __tracebackhide__ = True
     with _starting(clean):  # Skip before the stop, and not with the cluster down.
         stop_slurm(quiet=quiet)
         start_slurm(clean, quiet)
@@ -55,7 +52,6 @@ def restart_slurm(clean: bool = False, quiet: bool = False) -> None:
 
 def cycle_cluster() -> None:
     """Restart for the sake of a new configuration, whichever daemons are up."""
-    __tracebackhide__ = True
     stop_slurm(fatal=False, quiet=True)
     start_slurm()
 
@@ -63,7 +59,6 @@ def cycle_cluster() -> None:
 @flat
 def clean_slurm_conf_nodes(quiet: bool = False) -> None:
     """Delete the line of node0 from slurm.conf, unless it is the only node line."""
-    __tracebackhide__ = True
     if _placeholder_has_company():
         with state.editing("slurm.conf", f"Removing {PLACEHOLDER_NODE}") as config:
             config.remove_node(PLACEHOLDER_NODE)
@@ -77,7 +72,6 @@ def placeholder_is_doomed() -> bool:
 @flat
 def is_slurmctld_running(quiet: bool = False) -> bool:
     """Whether a controller answers a ping."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     # A ping to a controller that is down takes as long as MessageTimeout.
     if cluster._backend.throwaway and not cluster.daemons.pids("slurmctld"):
@@ -96,7 +90,6 @@ def start_slurmctld(
 
     ``also_slurmds`` starts a slurmd for each node in slurm.conf, and waits until they register.
     """
-    __tracebackhide__ = True
     if clean and full_recovery:
         raise UsageError("clean discards the state that full_recovery reads. Pass only one.")
     with _starting(clean) as cluster:
@@ -116,7 +109,6 @@ def stop_slurmctld(
     quiet: bool = False, also_slurmds: bool = False, signal: str | None = None
 ) -> list[str] | None:
     """Stop the controller, in good order or with ``signal``. Returns the problems, if any."""
-    __tracebackhide__ = True
     with state.changing("Stopping slurmctld") as cluster:
         daemons = cluster.daemons
         problems = [] if daemons.pids("slurmctld") else ["slurmctld was not running."]
@@ -132,14 +124,12 @@ def restart_slurmctld(
     clean: bool = False, quiet: bool = False, full_recovery: bool = False
 ) -> None:
     """Restart the controller, while slurmds and jobs keep running."""
-    __tracebackhide__ = True
     start_slurmctld(clean, quiet, full_recovery=full_recovery)
 
 
 @flat
 def get_run_dir_path() -> str:
     """The directory of ``SlurmdPidFile``."""
-    __tracebackhide__ = True
     template = state.cluster().config.get("SlurmdPidFile", "/var/run/slurmd.pid")
     # The property is the whole template, on which tests have come to depend.
     state.current().properties["slurm-run-dir"] = template
@@ -149,7 +139,6 @@ def get_run_dir_path() -> str:
 @flat
 def get_log(daemon: str, fatal: bool = False) -> str:
     """The whole log of ``"slurmctld"``, ``"slurmdbd"``, or the slurmd of the node named."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     owner = Daemon(daemon) if daemon in ("slurmctld", "slurmdbd") else Daemon("slurmd", daemon)
     try:
@@ -168,7 +157,6 @@ def _starting(clean: bool) -> AbstractContextManager[Cluster]:
 
 def _start_slurmds(cluster: Cluster) -> None:
     """Start one for each node in slurm.conf: in a sandbox, even for a cloud or future node."""
-    __tracebackhide__ = True
     if not cluster._backend.elastic:
         cluster.daemons.start("slurmd")
     elif nodes := list(cluster.config.read().nodes()):

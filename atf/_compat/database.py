@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from atf._cluster.accounting.database import Database
-from atf._compat import context, places, state
+from atf._cluster.features.accounting.database import Database
+from atf._compat import context, state, workdir
 from atf._compat.outcomes import flat
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import FileInfo, StrPath
@@ -18,8 +18,7 @@ _own_dumps: set[FileInfo | None] = set()
 @flat
 def dump_accounting_database(dst: StrPath) -> None:
     """Write a gzipped SQL dump, unless ``dst`` exists or the database does not."""
-    __tracebackhide__ = True
-    file = places.locate(dst)
+    file = workdir.locate(dst)
     host = state.cluster()._backend.login
     if not host.stat(file):
         _database().dump(file)
@@ -28,7 +27,6 @@ def dump_accounting_database(dst: StrPath) -> None:
 
 def backup_accounting_database() -> None:
     """Save the database for ``restore_accounting_database()``. Does nothing in local-config."""
-    __tracebackhide__ = True
     if context.current().auto_config:
         dump_accounting_database(_backup())
 
@@ -40,10 +38,9 @@ def restore_accounting_database(src: StrPath | None = None) -> list[str]:
     A dump that this run wrote is then deleted, and any other is kept. Returns the problems, if
     any. Does nothing in local-config.
     """
-    __tracebackhide__ = True
     try:
         if context.current().auto_config:
-            file, host = places.locate(src or _backup()), state.cluster()._backend.login
+            file, host = workdir.locate(src or _backup()), state.cluster()._backend.login
             _database().restore(file)
             if (dump := host.stat(file)) and dump in _own_dumps:
                 host.remove(file)
@@ -55,7 +52,6 @@ def restore_accounting_database(src: StrPath | None = None) -> list[str]:
 @flat
 def statement_repeat_prefix() -> str | None:
     """The value of the fixture ``sql_statement_repeat``."""
-    __tracebackhide__ = True
     if not context.current().auto_config:
         return None
     with state.changing("Working on the accounting database"):

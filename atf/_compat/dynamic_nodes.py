@@ -13,7 +13,6 @@ class DynamicNodes(ExitStack):
     """On exit, cancels the jobs and removes each node, even one whose start failed."""
 
     def start(self, node_name: str, extra_conf: str = "", wait_usable: bool = True) -> str:
-        __tracebackhide__ = True
         self.callback(delete_node, node_name, quiet=True)
         self.callback(stop_slurmd, node_name, quiet=True)
         self.callback(cancel_all_jobs, quiet=True)

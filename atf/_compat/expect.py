@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from atf._compat import context, places, state
+from atf._compat import context, state, workdir
 from atf._compat.commands import Launch
 from atf._compat.outcomes import flat
 from atf._compat.requirements import require_sudo_rights, require_tool
@@ -38,7 +38,6 @@ _KNOWN_FAULTS = {
 @flat
 def require_expect() -> None:
     """Copy the expect suite to the module's directory, and point it at this cluster."""
-    __tracebackhide__ = True
     current = state.current()
     properties, cluster = current.properties, current.cluster
     source = Path(properties["testsuite_base_dir"], "expect")
@@ -47,7 +46,7 @@ def require_expect() -> None:
     require_tool("expect")
     if cluster.user != properties["slurm-user"]:
         require_sudo_rights()
-    target = places.locate((context.current().module_tmp_path or Path.cwd()) / "expect")
+    target = workdir.locate((context.current().module_tmp_path or Path.cwd()) / "expect")
     unpack = ["sh", "-c", 'mkdir -p -m 755 "$0" && tar -xf - -C "$0"', str(target)]
     archive = _archive(source, _settings_files())
     cluster._backend.login.run(unpack, user=properties["slurm-user"], input=archive).check()
@@ -62,7 +61,6 @@ def run_expect_test(test_num: str | None = None, fail: bool = True) -> tuple[str
     Gives ``(None, 0)`` on success, and skips if the test did. A failure fails, or without ``fail``
     gives ``(reason, exit code)``.
     """
-    __tracebackhide__ = True
     name = f"test{test_num or _number_of_module()}"
     result = _run(name)
     if result.ok:
@@ -83,7 +81,6 @@ def run_expect_test(test_num: str | None = None, fail: bool = True) -> tuple[str
 
 
 def _run(name: str) -> Result:
-    __tracebackhide__ = True
     current = state.current()
     properties = current.properties
     if "expect_dir" not in properties:
@@ -138,7 +135,6 @@ def _failures(log: str) -> list[str]:
 
 
 def _number_of_module() -> str:
-    __tracebackhide__ = True
     module = context.current().module
     if not (module and (number := re.match(r"test_(\d+)_(\d+)", module.name))):
         raise UsageError('Give test_num, as in "3.17", or name the module like test_3_17.py.')

@@ -23,7 +23,6 @@ def require_influxdb(
 
     A sandbox reaches no server outside it, so it starts one if ``influxd`` is on ``PATH``.
     """
-    __tracebackhide__ = True
     require_tool(influx_client)
     properties = state.current().properties
     properties["influxdb_client"] = influx_client
@@ -44,12 +43,10 @@ def require_influxdb(
 @flat
 def request_influxdb(query: str) -> str:
     """What the ``influx`` client prints for a query, in columns."""
-    __tracebackhide__ = True
     return execute(_command(query), fatal=True).stdout
 
 
 def _require_server() -> None:
-    __tracebackhide__ = True
     if _databases().ok:
         return
     current = state.current()
@@ -82,7 +79,6 @@ def _require_server() -> None:
 
 
 def _create_database(name: str) -> None:
-    __tracebackhide__ = True
     if name in _databases().check().stdout.partition("-\n")[2].splitlines():
         return  # It is not ours to drop.
     current = state.current()

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD
-from atf._cluster.jobs.records import ENDED, PURGED
-from atf._cluster.jobs.registry import describe_jobs
+from atf._cluster.parts.jobs.records import ENDED, PURGED
+from atf._cluster.parts.jobs.registry import describe_jobs
 from atf._cluster.read.queries import id_batches
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, default_command_timeout, query
@@ -33,7 +33,6 @@ def get_jobs(
     **run_command_kwargs: Unpack[RunOptions],
 ) -> dict[int, Record]:
     """All jobs, or one, by id: scontrol's fields, its JSON, or with ``dbd`` sacct's JSON."""
-    __tracebackhide__ = True
     one = [] if job_id is None else [str(job_id)]
     if dbd:
         command = ["sacct", "--json", "-X", *(f"--jobs={each}" for each in one)]
@@ -50,7 +49,6 @@ def get_jobs(
 
 def get_job(job_id: int, quiet: bool = False) -> Record:
     """One job's fields. An id that scontrol rejects fails the test."""
-    __tracebackhide__ = True
     return get_jobs(job_id, quiet=quiet).get(job_id, {})
 
 
@@ -62,7 +60,6 @@ def get_job_parameter(
     **run_command_kwargs: Unpack[RunOptions],
 ) -> Any:
     """One field of a job, or ``default`` if it has none. An unknown job fails the test."""
-    __tracebackhide__ = True
     return _require(job_id, _find(job_id, run_command_kwargs)).get(parameter_name, default)
 
 
@@ -71,7 +68,6 @@ def get_job_id_from_array_task(
     array_job_id: int, array_task_id: int, fatal: bool = False, quiet: bool = True
 ) -> int:
     """The task's own job id, or 0 while it is merged in a pending range or does not exist."""
-    __tracebackhide__ = True
     wanted = (int(array_job_id), int(array_task_id))
     for job_id, job in _by_id(_show(array_job_id, {"quiet": quiet})).items():
         if (job.get("ArrayJobId"), job.get("ArrayTaskId")) == wanted:
@@ -89,7 +85,6 @@ def is_job_state_done(job_state: str) -> bool:
 @flat
 def get_stepmgr_host(job_id: int, **run_command_kwargs: Unpack[RunOptions]) -> str:
     """The node that manages the job's steps, which is its batch host."""
-    __tracebackhide__ = True
     if not (host := get_job_parameter(job_id, "BatchHost", **run_command_kwargs)):
         raise SlurmError(f"Job {job_id} has no BatchHost. Wait until it runs.")
     return str(host)
@@ -100,7 +95,6 @@ def get_job_gres_index_blocks(
     job_id: int, **run_command_kwargs: Unpack[RunOptions]
 ) -> list[set[int]]:
     """The job's GRES indices in each group of nodes that scontrol shows, as ``[{0, 1}, {2}]``."""
-    __tracebackhide__ = True
     run_command_kwargs.setdefault("fatal", True)
     shown = query(["scontrol", "-d", "show", "job", str(job_id)], run_command_kwargs).stdout
     blocks = [
@@ -115,7 +109,6 @@ def get_job_gres_index_blocks(
 
 def get_job_gres_indexes(job_id: int, **run_command_kwargs: Unpack[RunOptions]) -> set[int]:
     """Every GRES index that the job holds, on any node."""
-    __tracebackhide__ = True
     return set().union(*get_job_gres_index_blocks(job_id, **run_command_kwargs))
 
 
@@ -133,13 +126,11 @@ def wait_for_job_state(
     The wait ends at once if the job has ended in another state. With ``xfail`` it never fails
     the test, except for an unknown job.
     """
-    __tracebackhide__ = True
     states = _DONE if desired_job_state == "DONE" else {desired_job_state}
     xfail = run_command_kwargs.get("xfail", False)
     known = state.current().known_jobs
 
     def probe() -> tuple[str, str | None]:
-        __tracebackhide__ = True
         job = _find(job_id, {"quiet": True, "user": run_command_kwargs.get("user")})
         if job is None and job_id in known and "NOT_FOUND" in states:
             return "NOT_FOUND", None
@@ -171,7 +162,6 @@ def cancel_jobs(
     **run_command_kwargs: Unpack[OptionsButTimeout],
 ) -> bool:
     """Cancel these jobs, and return whether all have ended and stopped completing in time."""
-    __tracebackhide__ = True
     ids = [str(job_id) for job_id in job_list if job_id]
     if not ids:
         return True
@@ -197,7 +187,6 @@ def cancel_all_jobs(
     quiet: bool = False,
 ) -> bool:
     """``cancel_jobs`` for everyone's jobs, or only for our own unless the cluster is disposable."""
-    __tracebackhide__ = True
     return cancel_all(timeout=timeout, interval=poll_interval, fatal=fatal, quiet=quiet)
 
 
@@ -261,7 +250,6 @@ def _by_id(text: str) -> dict[int, Record]:
 
 def _show(job_id: int | str, options: RunOptions) -> str:
     """The detailed text of a job, with its array tasks or components. Empty for an unknown id."""
-    __tracebackhide__ = True
     if job_id in (0, "0", ""):  # scontrol would list every job.
         return ""
     command = ["scontrol", "-d", "show", "job", str(job_id)]
@@ -270,13 +258,11 @@ def _show(job_id: int | str, options: RunOptions) -> str:
 
 
 def _find(job_id: int | str, options: RunOptions) -> Record | None:
-    __tracebackhide__ = True
     jobs = _by_id(_show(job_id, options))
     return jobs.get(int(job_id)) if str(job_id).isdigit() else next(iter(jobs.values()), None)
 
 
 def _require(job_id: int | str, job: Record | None) -> Record:
-    __tracebackhide__ = True
     if job is None:
         cause = "It was never submitted, or has been purged." if job_id else "A submission failed."
         raise SlurmError(f"The controller has no job {job_id}. {cause}")

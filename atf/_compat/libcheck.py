@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from atf._compat import places, state
+from atf._compat import state, workdir
 from atf._compat.commands import execute
 from atf._compat.compiling import Trees, require_library
 from atf._compat.outcomes import flat
@@ -24,13 +24,12 @@ def run_check_test(source_file: StrPath, build_args: str = "") -> dict[str, Any]
     Gives the ``suite`` element of its report. ``["test"]`` is one dict, or a list of them, with
     ``@result``, ``id`` and ``message``. It is for the caller to judge the cases.
     """
-    __tracebackhide__ = True
     current = state.current()
     source = Path(current.properties["testsuite_check_dir"], source_file)
     if not source.is_file():
         raise UsageError(f"There is no libcheck source {source}.")
     require_library("check.h", _LIBRARIES, "check and libsubunit-dev (check-devel on RHEL)")
-    program = places.locate(source.stem)
+    program = workdir.locate(source.stem)
     report = program.with_name(f"{program.name}.xml")
     data = shlex.quote(f"-I{current.properties['testsuite_data_dir']}")
     extra = f"{data} {_LIBRARIES} {build_args}"

@@ -13,8 +13,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from atf._cluster.jobs.registry import OurJob
-from atf._cluster.undo import Stage
+from atf._cluster.core.undo import Stage
+from atf._cluster.parts.jobs.registry import OurJob
 from atf._compat import state
 from atf._compat.context import Context
 from atf._compat.coredumps import dumping_allowed, judge_cores
@@ -28,7 +28,6 @@ from atf._compat.teardown import Verdict
 @contextmanager
 def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
     """Encloses the module's own fixtures."""
-    __tracebackhide__ = True
     if context.module_tmp_path:  # pytest has made its parent for this run alone.
         context.cluster._registry.directories.add(PurePosixPath(context.module_tmp_path.parent))
     try:
@@ -49,7 +48,6 @@ def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
 @contextmanager
 def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
     """Encloses the test's own fixtures."""
-    __tracebackhide__ = True
     _describe(item)
     current = state.existing(context.cluster)
     earlier_jobs = current.own_jobs() if current else []
@@ -66,7 +64,6 @@ def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
 @contextmanager
 def nose_style(module: pytest.Module) -> Iterator[None]:
     """Call a module's plain ``setup()`` and ``teardown()``, as pytest did before version 8."""
-    __tracebackhide__ = True
     _call_plain(module, "setup")
     try:
         yield
@@ -75,7 +72,6 @@ def nose_style(module: pytest.Module) -> Iterator[None]:
 
 
 def _call_plain(module: pytest.Module, name: str) -> None:
-    __tracebackhide__ = True
     names = vars(module.obj)
     function = names.get(name)
     if not inspect.isfunction(function) or f"{name}_module" in names:

@@ -18,33 +18,28 @@ _APPLY = 'env -0; code=$("$0" sh "$@") && eval "$code" >&2 && printf "\\0" && en
 @flat
 def require_lmod() -> None:
     """Skip unless ``lmod`` is on ``PATH``, or where ``LMOD_CMD`` says."""
-    __tracebackhide__ = True
     _lmod()
 
 
 @flat
 def module_load(*modules: str) -> None:
     """Load modules until the test module ends, for this process and for every command."""
-    __tracebackhide__ = True
     _apply("load", *modules)
 
 
 @flat
 def module_unload(*modules: str) -> None:
     """Unload modules."""
-    __tracebackhide__ = True
     _apply("unload", *modules)
 
 
 @flat
 def module_purge() -> None:
     """Unload all modules."""
-    __tracebackhide__ = True
     _apply("purge")
 
 
 def _lmod() -> str:
-    __tracebackhide__ = True
     # Lmod's own shell set-up defines this variable, and leaves PATH alone.
     for program in filter(None, ("lmod", os.environ.get("LMOD_CMD"))):
         if is_tool(program):
@@ -53,7 +48,6 @@ def _lmod() -> str:
 
 
 def _apply(*arguments: str) -> None:
-    __tracebackhide__ = True
     command = ["bash", "-c", _APPLY, _lmod(), *arguments]
     # Not through ``execute``, which would log the whole environment with any secret in it.
     current = state.current()

@@ -46,7 +46,6 @@ def log_debug(msg: object) -> None:
 
 def log_die(message: object) -> NoReturn:
     """Fail the test. Modules of Slurm 24.11 call this on their error paths."""
-    __tracebackhide__ = True
     pytest.fail(str(message))
 
 

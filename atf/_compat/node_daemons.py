@@ -23,7 +23,6 @@ from atf._formats.output import parse_one_line_records
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.daemons.ready import Roll
 
 _WAITS = ("registered", "idle", "process", None)
 _FUTURE_OPTION = re.compile(r"-F.*")
@@ -47,7 +46,6 @@ def start_slurmd(
     ``wait`` is ``"registered"``, ``"idle"``, ``"process"`` or ``None``. With ``-F`` in ``args``
     the controller assigns the node, and ``slurmd_name`` is only what it is expected to assign.
     """
-    __tracebackhide__ = True
     words = _arguments(slurmd_name, args, wait)
     named = Daemon("slurmd", slurmd_name or "")
     daemon = Daemon("slurmd") if any(map(_FUTURE_OPTION.fullmatch, words)) else named
@@ -79,7 +77,6 @@ def start_slurmd(
 @flat
 def slurmd_pids(slurmd_name: str | None) -> list[int]:
     """The processes of a node's slurmd, whoever started it. ``None`` is for those without -N."""
-    __tracebackhide__ = True
     if slurmd_name is None:
         listing = execute(["pgrep", "-ax", "slurmd"], quiet=True).stdout.splitlines()
         return [int(line.split()[0]) for line in listing if " -N" not in line]
@@ -99,7 +96,6 @@ def stop_slurmd(
 
     With ``timeout=0`` there is no wait.
     """
-    __tracebackhide__ = True
     with state.changing("Stopping a slurmd") as cluster:
         chosen = [Daemon("slurmd", slurmd_name)] if slurmd_name else cluster.daemons._slurmds()
         names = (signal, "KILL") if kill_on_timeout else (signal,)
@@ -110,7 +106,6 @@ def start_dynamic_slurmd(
     node_name: str, extra_conf: str = "", wait_for_usable: bool = True
 ) -> None:
     """Start a slurmd that adds its own node, with fields such as ``"Port=7001 Gres=gpu:2"``."""
-    __tracebackhide__ = True
     words = ["-Z", "--conf", extra_conf] if extra_conf else ["-Z"]
     start_slurmd(node_name, shlex.join(words), wait="idle" if wait_for_usable else "process")
 
@@ -118,7 +113,6 @@ def start_dynamic_slurmd(
 @flat
 def restart_slurmd_with_fake_gpus(node_name: str, *devices: Sequence[Any]) -> None:
     """Restart a slurmd so that it detects each ``(tty, uuid)`` or ``(tty, type, uuid)``."""
-    __tracebackhide__ = True
     cluster, lines = state.cluster(), []
     cpus = int(cluster.config.read().nodes().get(node_name, {}).get("cpus", 1))
     for device in devices:
@@ -134,7 +128,6 @@ def restart_slurmd_with_fake_gpus(node_name: str, *devices: Sequence[Any]) -> No
 @flat
 def get_slurmd_C() -> dict[str, Any]:
     """The host's own hardware, as ``slurmd -C`` describes it."""
-    __tracebackhide__ = True
     backend = state.cluster()._backend
     command = [str(backend.build.sbin_dir / "slurmd"), "-C"]
     shown = execute(command, chdir="/", fatal=True, quiet=True)
@@ -180,7 +173,9 @@ def _last_arguments(cluster: Cluster, node: str) -> Sequence[str]:
     return cluster.daemons._control.arguments.get(Daemon("slurmd", node), ())
 
 
-def _await_slurmd(cluster: Cluster, daemon: Daemon, before: Roll | None, mark: int) -> None:
+def _await_slurmd(
+    cluster: Cluster, daemon: Daemon, before: Registrations | None, mark: int
+) -> None:
     """Wait for the process and, given the roll from ``before`` its launch, for it to register."""
     control = cluster.daemons._control
     if not reached(

@@ -18,7 +18,6 @@ _NEXT_FIELD = re.compile(r"\s+(?=\w+=)")
 @flat
 def create_node(node_dict: Mapping[str, object]) -> None:
     """Add a line for ``node_dict["NodeName"]``, which may be a range, and restart the cluster."""
-    __tracebackhide__ = True
     fields = dict(split_fields(node_dict.items()))
     if not (names := fields.pop("NodeName", None)):
         raise UsageError(f"A new node needs a NodeName, which {node_dict!r} lacks.")
@@ -34,7 +33,6 @@ def set_node_parameter(
     node_name: str, new_parameter_name: str, new_parameter_value: object
 ) -> None:
     """Set one field of a node, or remove it for ``None``, and restart the cluster."""
-    __tracebackhide__ = True
     with config_writing.applying("NodeName", "slurm", restart_all=True) as config:
         config.set_node(node_name, **_change(new_parameter_name, new_parameter_value))
 
@@ -44,7 +42,6 @@ def set_partition_parameter(
     partition_name: str, new_parameter_name: str, new_parameter_value: object
 ) -> None:
     """Set one field of a partition, or remove it for ``None``, and reconfigure."""
-    __tracebackhide__ = True
     with config_writing.applying("PartitionName", "slurm") as config:
         if partition_name not in (known := [name for name, _ in config.records("PartitionName")]):
             raise UsageError(

@@ -39,7 +39,6 @@ def require_nodes(
     If they are too few, a sandbox gains ``requested_node_count`` new ones, and any other
     cluster skips. ``require_hardware`` asks for nodes with the host's own CPU topology.
     """
-    __tracebackhide__ = True
     wanted = _parsed(requirements_list)
     exact: dict[str, str] = {}
     if require_hardware and context.current().auto_config:
@@ -119,7 +118,6 @@ def _gres_counts(text: str) -> Counter[str]:
 
 def _on_this_hardware(wanted: Requirements) -> tuple[list[tuple[str, str]], dict[str, str]]:
     """The requirements that the topology does not settle, and the topology."""
-    __tracebackhide__ = True
     found = get_slurmd_C()
     topology = {key: int(found.get(key, 1)) for key in _TOPOLOGY}
     sockets = topology["Boards"] * topology["SocketsPerBoard"]
@@ -133,7 +131,6 @@ def _on_this_hardware(wanted: Requirements) -> tuple[list[tuple[str, str]], dict
 
 def _add(amount: int, fitting: str | None, wanted: Requirements, exact: Fields) -> list[str]:
     """Add nodes like ``fitting``, or else like the first node but with what is wanted."""
-    __tracebackhide__ = True
     written = {
         name: fields for name, fields in written_nodes().items() if name.upper() != "DEFAULT"
     }

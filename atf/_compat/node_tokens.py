@@ -22,7 +22,6 @@ _TOKEN_LIST = re.compile(r"/[\w./-]*token_list[\w.-]*")
 
 def provide_tokens(cluster: Cluster, nodes: Iterable[str]) -> None:
     """Give each node of a sandbox a token that the controller accepts, unless it has one."""
-    __tracebackhide__ = True
     parameters = cluster.config.get("CertmgrParameters", "").split(",")
     scripts = {key.lower(): path for key, _, path in (each.partition("=") for each in parameters)}
     getter, validator = scripts.get("get_node_token_script"), scripts.get("validate_node_script")
@@ -42,7 +41,6 @@ def provide_tokens(cluster: Cluster, nodes: Iterable[str]) -> None:
 
 
 def _named_in(cluster: Cluster, script: str, path: re.Pattern[str]) -> re.Match[str]:
-    __tracebackhide__ = True
     text = cluster._as_admin("cat", "--", script).stdout
     if not (match := path.search(text)):
         raise Unavailable(

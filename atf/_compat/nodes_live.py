@@ -91,7 +91,6 @@ def get_nodes(
     live: bool = True, quiet: bool = False, **run_command_kwargs: Unpack[OptionsButQuiet]
 ) -> dict[str, Record]:
     """The JSON record of each node by name, or without ``live`` its fields in slurm.conf."""
-    __tracebackhide__ = True
     return live_nodes([], {**run_command_kwargs, "quiet": quiet}) if live else written_nodes()
 
 
@@ -100,7 +99,6 @@ def get_node_parameter(
     node_name: str | Node, parameter_name: str, default: Any = None, live: bool = True
 ) -> Any:
     """One field of a node, or ``default``. An unknown node fails the test."""
-    __tracebackhide__ = True
     node_name = str(node_name)
     nodes = live_nodes([node_name], {}) if live else written_nodes()
     if node_name not in nodes:
@@ -124,7 +122,6 @@ def wait_for_node_state(
     ``"IDLE"`` alone also matches a node that is drained or completing. ``reverse`` waits for
     every node not to match.
     """
-    __tracebackhide__ = True
     if operator not in (*SetMatch, *(member.value for member in SetMatch)):
         raise UsageError(f"The operator must be a SetMatch, '==' or '~=', not {operator!r}.")
     names, wanted = names_of(nodename), set(_as_list(desired_node_state))
@@ -156,7 +153,6 @@ def wait_for_node_state_any(
     reverse: bool = False,
 ) -> bool:
     """The older spelling of ``wait_for_node_state`` with several states."""
-    __tracebackhide__ = True
     return wait_for_node_state(
         nodename, desired_node_states, SetMatch.INTERSECTS, timeout, poll_interval, fatal, reverse
     )
@@ -165,13 +161,11 @@ def wait_for_node_state_any(
 @flat
 def get_node_detail(node_name: str | Node) -> str:
     """scontrol's detailed text for a node."""
-    __tracebackhide__ = True
     return query(["scontrol", "-d", "show", "node", str(node_name)], {"fatal": True}).stdout
 
 
 def get_node_tres_drained(node_name: str | Node) -> str | None:
     """The node's ``DrainedTRES``, if it has any."""
-    __tracebackhide__ = True
     drained = re.search(r"\bDrainedTRES=(?!\(null\))(\S+)", get_node_detail(node_name))
     return drained[1] if drained else None
 
@@ -185,7 +179,6 @@ def update_tres_drain(
     fatal: bool = False,
 ) -> ResultDict:
     """Drain some of a node's devices, as in ``(node, "gres/gpu", "Uuid=...")``."""
-    __tracebackhide__ = True
     state.cluster()._session.permit(Consent.DISPOSABLE, "Draining a device")
     update = command_line(["scontrol", "update", f"NodeName={node_name}", f"TRES={tres}"])
     ending = command_line(["State=DRAIN", *([f"Reason={reason}"] if reason else [])])
@@ -195,7 +188,6 @@ def update_tres_drain(
 @flat
 def delete_node(node_name: str | Node, quiet: bool = False) -> None:
     """Remove a dynamic node from the controller, once the jobs that have ended are off it."""
-    __tracebackhide__ = True
     state.cluster()._session.permit(Consent.DISPOSABLE, "Deleting a node")
     command = ["scontrol", "delete", f"NodeName={node_name}"]
     result = execute(command, user=privileged_user(), quiet=True)
@@ -210,7 +202,6 @@ def get_node_cpu_topology(
     node: str | Node | None = None, require_numa: bool = False
 ) -> dict[int, dict[str, int | None]]:
     """The socket, core and NUMA node of each CPU: on ``node``, by way of a job, or else here."""
-    __tracebackhide__ = True
     launcher = ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={node}"] if node else []
     probe = "lscpu --parse=CPU,SOCKET,CORE,NODE; true"
     shown = execute([*launcher, "sh", "-c", probe], fatal=True, quiet=True)
@@ -231,7 +222,6 @@ def get_node_cpu_topology(
 
 def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
     """The controller's record of these nodes, or of all. Unknown ones are left out."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     if cluster.version < (23, 2) or "serializer/json" not in cluster.plugins:
         nodes = {name: _like_json(each) for name, each in _text_records(names, options).items()}
@@ -244,7 +234,6 @@ def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
 
 
 def _show(form: Sequence[str], names: Sequence[str], options: RunOptions) -> Result:
-    __tracebackhide__ = True
     command = ["scontrol", *form, "--future", "show", "nodes"]
     if len(lists := list(host_batches(names))) == 1:
         result = query([*command, *lists], options, fatal=False, quiet=True)
@@ -255,7 +244,6 @@ def _show(form: Sequence[str], names: Sequence[str], options: RunOptions) -> Res
 
 
 def _text_records(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
-    __tracebackhide__ = True
     return by_name(_show([], names, options).stdout, "NodeName")
 
 

@@ -34,8 +34,7 @@ def require_openapi_generator(version: str = "7.3.0") -> None:
     Skips without that version of openapi-generator-cli. The document goes to
     ``properties["openapi_spec"]``, and the client's settings to ``properties["openapi_config"]``.
     """
-    __tracebackhide__ = True
-    from atf._backends.runtimes import openapi as generator
+    from atf._runtimes import openapi as generator
 
     current = state.current()
     os.environ.update(OPENAPI_GENERATOR_VERSION=version, JAVA_OPTS=generator.JAVA_OPTIONS)
@@ -64,25 +63,21 @@ def require_openapi_generator(version: str = "7.3.0") -> None:
 
 def openapi_slurm() -> Any:
     """A new ``SlurmApi`` of the generated client."""
-    __tracebackhide__ = True
     return _api("SlurmApi")
 
 
 def openapi_slurmdb() -> Any:
     """A new ``SlurmdbApi`` of the generated client."""
-    __tracebackhide__ = True
     return _api("SlurmdbApi")
 
 
 def openapi_util() -> Any:
     """A new ``UtilApi`` of the generated client."""
-    __tracebackhide__ = True
     return _api("UtilApi")
 
 
 def assert_openapi_spec_eq(spec_a: Mapping[str, Any], spec_b: Mapping[str, Any]) -> None:
     """Assert that two documents differ at most in Slurm's version, tags and descriptions."""
-    __tracebackhide__ = True
     if found := list(_differences(_essence(spec_a), _essence(spec_b), "")):
         lines = [
             f"The OpenAPI documents differ in {len(found)} places:",
@@ -118,7 +113,6 @@ def generated_client() -> object:
 
 @flat
 def _api(name: str) -> Any:
-    __tracebackhide__ = True
     if not (client := generated_client()):
         raise UsageError(f"Call require_openapi_generator() before asking for a {name}.")
     if not hasattr(client, name):
@@ -128,7 +122,6 @@ def _api(name: str) -> Any:
 
 
 def _require_libraries() -> None:
-    __tracebackhide__ = True
     for name in _LIBRARIES:
         try:
             importlib.import_module(name)
@@ -139,7 +132,6 @@ def _require_libraries() -> None:
 
 
 def _served_document() -> str:
-    __tracebackhide__ = True
     response = request_slurmrestd("openapi/v3")
     if not response.ok:
         raise SlurmError(f"slurmrestd refused its OpenAPI document: {response.status_code}.")

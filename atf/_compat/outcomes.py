@@ -25,7 +25,6 @@ def flat(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def translating(*args: P.args, **kwargs: P.kwargs) -> T:
-        __tracebackhide__ = True
         try:
             return function(*args, **kwargs)
         except AtfError as error:
@@ -44,7 +43,6 @@ def flat(function: Callable[P, T]) -> Callable[P, T]:
 @flat
 def unexpected(error: AtfError, *, fatal: bool, quiet: bool = False) -> None:
     """Fail the test if ``fatal``, and otherwise log a warning."""
-    __tracebackhide__ = True
     if fatal:
         raise error
     if quiet:

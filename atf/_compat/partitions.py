@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 @flat
 def get_partitions(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
     """The fields of each partition, by name."""
-    __tracebackhide__ = True
     result = query(["scontrol", "show", "partitions"], run_command_kwargs)
     return by_name(result.stdout, "PartitionName")
 
@@ -25,14 +24,12 @@ def get_partitions(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record
 @flat
 def get_partition_parameter(partition_name: str, parameter_name: str, default: Any = None) -> Any:
     """One field of a partition, or ``default``. An unknown partition fails the test."""
-    __tracebackhide__ = True
     partitions = get_partitions(fatal=True)
     return _named("partition", partition_name, partitions).get(parameter_name, default)
 
 
 def default_partition() -> str | None:
     """The name of the default partition, if there is one."""
-    __tracebackhide__ = True
     partitions = get_partitions(fatal=True).items()
     return next((name for name, fields in partitions if fields["Default"] == "YES"), None)
 
@@ -42,7 +39,6 @@ def get_reservations(
     quiet: bool = False, **run_command_kwargs: Unpack[OptionsButQuiet]
 ) -> dict[str, Record]:
     """The fields of each reservation, by name."""
-    __tracebackhide__ = True
     result = query(["scontrol", "show", "reservations"], {**run_command_kwargs, "quiet": quiet})
     return by_name(result.stdout, "ReservationName")
 
@@ -50,7 +46,6 @@ def get_reservations(
 @flat
 def get_reservation_parameter(resv_name: str, parameter_name: str, default: Any = None) -> Any:
     """One field of a reservation, or ``default``. An unknown reservation fails the test."""
-    __tracebackhide__ = True
     reservations = get_reservations(fatal=True)
     return _named("reservation", resv_name, reservations).get(parameter_name, default)
 
@@ -58,7 +53,6 @@ def get_reservation_parameter(resv_name: str, parameter_name: str, default: Any 
 @flat
 def get_licenses(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
     """The JSON record of each licence, under ``"name"`` or ``"name(layer)"``."""
-    __tracebackhide__ = True
     fatal = run_command_kwargs.get("fatal", False)
     result = query(["scontrol", "--json", "show", "licenses"], run_command_kwargs)
     licenses: dict[str, Record] = {}
@@ -72,7 +66,6 @@ def get_licenses(**run_command_kwargs: Unpack[RunOptions]) -> dict[str, Record]:
 
 
 def _named(kind: str, name: str, records: Mapping[str, Record]) -> Record:
-    __tracebackhide__ = True
     if str(name) not in records:
         raise SlurmError(f"There is no {kind} {name!r}. There are: {', '.join(records) or 'none'}.")
     return records[str(name)]

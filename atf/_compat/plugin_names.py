@@ -54,7 +54,6 @@ _RENAMED = {"topology/default": "topology/flat", "job_container/tmpfs": "namespa
 
 def first_available(parameter: str, values: Sequence[T]) -> T:
     """The first value whose plugins this build has. ``Unavailable`` if there is none."""
-    __tracebackhide__ = True
     for value in values:
         if not _missing(parameter, value):
             return value

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from atf._compat import context, places, state
+from atf._compat import context, state, workdir
 from atf._compat.commands import execute
 from atf._compat.compiling import Trees, require_library
 from atf._compat.outcomes import flat
@@ -23,7 +23,6 @@ SPANK_TMP = "/tmp/spank"
 @flat
 def python_program(name: str) -> str:
     """An executable copy of ``<name>.py``."""
-    __tracebackhide__ = True
     require_tool("python3")
     return str(_copy(f"{name}.py"))
 
@@ -31,7 +30,6 @@ def python_program(name: str) -> str:
 @flat
 def c_program(name: str, *arguments: str, compiler: str = "gcc") -> str:
     """``<name>.c``, built without Slurm."""
-    __tracebackhide__ = True
     require_tool(compiler)
     source = _copy(f"{name}.c")
     program = str(source.with_suffix(""))
@@ -41,14 +39,12 @@ def c_program(name: str, *arguments: str, compiler: str = "gcc") -> str:
 
 @flat
 def mpi_program(name: str) -> str:
-    __tracebackhide__ = True
     require_mpi("pmix", "mpicc")
     return c_program(name, compiler="mpicc")
 
 
 @flat
 def numaget() -> str:
-    __tracebackhide__ = True
     require_library("numa.h", "-lnuma", "libnuma-dev", "LIBNUMA_API_VERSION >= 2")
     return c_program("numaget", "-lnuma")
 
@@ -56,7 +52,6 @@ def numaget() -> str:
 @flat
 def slurm_program(name: str, *arguments: str) -> str:
     """``<name>.c``, built with libslurmfull."""
-    __tracebackhide__ = True
     source = _copy(f"{name}.c")
     program = source.with_suffix("")
     Trees.of().compile(source, program, shlex.join(arguments), {"fatal": True}, full=True)
@@ -65,7 +60,6 @@ def slurm_program(name: str, *arguments: str) -> str:
 
 @flat
 def prio_multifactor() -> str:
-    __tracebackhide__ = True
     objects = ("src/slurmctld/locks.o", "src/sshare/process.o")
     build_dir = Trees.of().require_build_dir(" and ".join(objects))
     paths = [build_dir / name for name in objects]
@@ -79,7 +73,6 @@ def prio_multifactor() -> str:
 @flat
 def spank_plugin(name: str, *arguments: str, since: tuple[int, int] = (0, 0)) -> str:
     """``<name>.c`` as a plugin. Both slurmd and sbatch load it, and only into their own release."""
-    __tracebackhide__ = True
     version = get_version("sbin/slurmd")
     if version < since and not state.cluster()._ignore_version:
         raise Unavailable(f"{name}.c needs Slurm {since[0]}.{since[1]:02d} or later.")
@@ -95,7 +88,6 @@ def spank_plugin(name: str, *arguments: str, since: tuple[int, int] = (0, 0)) ->
 @flat
 def make_spank_tmp() -> str:
     """Create the directory in which the plugins leave their traces, until the module ends."""
-    __tracebackhide__ = True
     current = state.current()
     if not current.spank_tmp_made:
         if not execute(["mkdir", "-m", "777", SPANK_TMP], quiet=True).ok:
@@ -118,7 +110,6 @@ def spank_tmp_emptied() -> Iterator[None]:
 @flat
 def openapi_spec(number: object) -> Any:
     """The specification that the suite keeps for data_parser v0.0.``number``."""
-    __tracebackhide__ = True
     path = _in_suite("testsuite_data_dir", f"openapi_specs/openapi_spec_v{number}.json")
     try:
         return json.loads(path.read_bytes())
@@ -132,7 +123,6 @@ def _empty_spank_tmp() -> None:
 
 
 def _in_suite(folder: str, name: str) -> Path:
-    __tracebackhide__ = True
     path = Path(state.current().properties[folder], name)
     if not path.is_file():
         raise Unavailable(f"Needs {path}, which comes with Slurm's test suite.")
@@ -141,9 +131,8 @@ def _in_suite(folder: str, name: str) -> Path:
 
 def _copy(name: str) -> Path:
     """Bring a file from ``scripts`` to the module's directory, where every user can reach it."""
-    __tracebackhide__ = True
     text = _in_suite("testsuite_scripts_dir", name).read_text("utf-8-sig", "surrogateescape")
-    target = places.locate((context.current().module_tmp_path or Path.cwd()) / name)
+    target = workdir.locate((context.current().module_tmp_path or Path.cwd()) / name)
     script = 'cat >"$0" && chmod 755 "$0"'
     execute(["sh", "-c", script, str(target)], input=text, fatal=True, quiet=True)
     return target

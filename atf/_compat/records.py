@@ -29,7 +29,6 @@ def by_name(text: str, key: str) -> dict[str, Record]:
 
 def json_list(result: Result, key: str, *, fatal: bool) -> list[Record]:
     """One list from a ``--json`` answer. If there is none, fail or warn as ``fatal`` says."""
-    __tracebackhide__ = True
     try:
         text = re.sub(r"(?sm)\A.*?^(?={)", "", result.stdout)  # A site may print a banner.
         return list(json.JSONDecoder().raw_decode(text)[0][key])

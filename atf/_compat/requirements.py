@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atf._backends.base import Consent
-from atf._backends.runtimes.build_tree import read_macros
-from atf._cluster.daemons import upgrades
-from atf._cluster.daemons.control import PROGRAMS
-from atf._compat import context, places, rest, state
+from atf._cluster.parts.daemons import upgrades
+from atf._cluster.parts.daemons.control import PROGRAMS
+from atf._compat import context, rest, state, workdir
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter
 from atf._compat.config_requiring import require_config_parameter
@@ -22,12 +21,12 @@ from atf._compat.utilities import is_tool
 from atf._errors import Unavailable, UsageError
 from atf._formats.version import Version
 from atf._hosts.base import StrPath
+from atf._runtimes.build_tree import read_macros
 
 
 @flat
 def require_slurm_running() -> None:
     """Unless Slurm answers, start it clean, or in local-config skip. Refreshes ``atf.nodes``."""
-    __tracebackhide__ = True
     current = state.current()
     if not is_slurmctld_running(quiet=True):
         if not context.current().auto_config:
@@ -48,7 +47,6 @@ def require_slurm_running() -> None:
 @flat
 def get_version(component: str = "sbin/slurmctld", slurm_prefix: StrPath = "") -> tuple[int, ...]:
     """The version of a program such as ``"bin/scontrol"``, or of ``"config.h"``: ``(26, 5, 5)``."""
-    __tracebackhide__ = True
     current = state.current()
     if component == "config.h":
         return _header_version(slurm_prefix)
@@ -73,7 +71,6 @@ def require_version(
     max_version: Sequence[int] | None = None,
 ) -> None:
     """Skip unless ``min_version <= version < max_version``, or ``--atf-ignore-version`` is on."""
-    __tracebackhide__ = True
     low, high = _bound(min_version), _bound(max_version)
     cluster = state.cluster()
     program = os.path.basename(component)
@@ -92,7 +89,6 @@ def get_build_config(name: str, fatal: bool = False) -> str | None:
 
     A packaged build has no config.h, and answers for the macros that its plugins give away.
     """
-    __tracebackhide__ = True
     current = state.current()
     build_dir = Path(current.properties["slurm-build-dir"])
     if "slurmbuilddir" in current.suite.settings and (macros := read_macros(build_dir)):
@@ -106,7 +102,6 @@ def get_build_config(name: str, fatal: bool = False) -> str | None:
 @flat
 def require_build_config(name: str, value: str | None = None, reason: str | None = None) -> None:
     """Skip unless the build defines the macro, and as ``value`` if that is given."""
-    __tracebackhide__ = True
     found = get_build_config(name)
     if found is None or value not in (None, found):
         wanted = name if value is None else f"{name}={value}"
@@ -116,7 +111,6 @@ def require_build_config(name: str, value: str | None = None, reason: str | None
 @flat
 def require_auto_config(reason: str = "") -> None:
     """Skip in local-config."""
-    __tracebackhide__ = True
     if not context.current().auto_config:
         raise Unavailable(f"Needs --auto-config: {reason}" if reason else "Needs --auto-config.")
 
@@ -124,7 +118,6 @@ def require_auto_config(reason: str = "") -> None:
 @flat
 def require_sudo_rights() -> None:
     """Skip without passwordless sudo."""
-    __tracebackhide__ = True
     if not state.current().properties["sudo-rights"]:
         raise Unavailable("Needs passwordless sudo.")
 
@@ -132,7 +125,6 @@ def require_sudo_rights() -> None:
 @flat
 def require_tool(tool: str) -> None:
     """Skip unless a program is on ``PATH``."""
-    __tracebackhide__ = True
     if not is_tool(tool):
         raise Unavailable(f"Needs {tool}, which is not on PATH.")
 
@@ -140,14 +132,12 @@ def require_tool(tool: str) -> None:
 @flat
 def require_tty(number: int) -> None:
     """Make sure that ``/dev/tty<number>`` exists, to stand in for a GPU."""
-    __tracebackhide__ = True
     state.cluster()._backend.stand_in_devices([f"/dev/tty{int(number)}"])
 
 
 @flat
 def require_mpi(mpi_option: str = "pmix", mpi_compiler: str = "mpicc") -> None:
     """Skip unless the compiler is on ``PATH`` and ``srun --mpi=list`` names the option."""
-    __tracebackhide__ = True
     require_tool(mpi_compiler)
     listing = execute(["srun", "--mpi=list"], quiet=True)
     if mpi_option not in re.findall(r"\w+", listing.stdout + listing.stderr):
@@ -157,7 +147,6 @@ def require_mpi(mpi_option: str = "pmix", mpi_compiler: str = "mpicc") -> None:
 @flat
 def require_tls() -> None:
     """Skip unless the cluster is set up for TLS."""
-    __tracebackhide__ = True
     kind = get_config_parameter("TLSType", live=False)
     if kind is None and is_slurmctld_running(quiet=True):
         kind = get_config_parameter("TLSType")
@@ -168,7 +157,6 @@ def require_tls() -> None:
 @flat
 def require_whereami() -> None:
     """Require task binding, and build ``scripts/whereami.c`` as ``properties["whereami"]``."""
-    __tracebackhide__ = True
     properties = state.current().properties
     source = Path(properties["testsuite_scripts_dir"], "whereami.c")
     if not source.is_file():
@@ -176,7 +164,7 @@ def require_whereami() -> None:
     require_tool("gcc")
     require_config_parameter("TaskPlugin", "task/cgroup,task/affinity")
     directory = context.current().module_tmp_path or Path.cwd()
-    program = str(places.locate(directory / "whereami"))
+    program = str(workdir.locate(directory / "whereami"))
     execute(["gcc", "-x", "c", "-", "-o", program], input=source.read_text(), fatal=True)
     properties["whereami"] = program
 
@@ -188,7 +176,6 @@ def _is_installed(program: str) -> bool:
 
 
 def _ask_version(program: Path) -> tuple[int, ...]:
-    __tracebackhide__ = True
     # The exit status means nothing: sh5util's is wrong before 26.05.
     shown = execute([str(program), "-V"], chdir="/", quiet=True)
     if not (line := re.search(r"^slurm\S* \d\S+", shown.stdout, re.MULTILINE)):
@@ -197,7 +184,6 @@ def _ask_version(program: Path) -> tuple[int, ...]:
 
 
 def _header_version(directory: StrPath) -> tuple[int, ...]:
-    __tracebackhide__ = True
     build_dir = Path(directory or state.current().properties["slurm-build-dir"])
     macros = read_macros(build_dir)
     if text := macros.get("SLURM_VERSION_STRING") or macros.get("VERSION"):

@@ -8,8 +8,8 @@ import socket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from atf._cluster.accounting import setup as accounting_setup
-from atf._cluster.daemons.services import Service
+from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.parts.daemons.services import Service
 from atf._compat import context, state
 from atf._compat.commands import default_command_timeout
 from atf._compat.logger import NOTE, log
@@ -36,7 +36,6 @@ def require_slurmrestd(openapi_plugins: str | None, data_parsers: str | None) ->
 
     Local-config uses the one at ``$SLURM_TESTSUITE_SLURMRESTD_URL``.
     """
-    __tracebackhide__ = True
     current = state.current()
     if context.current().auto_config:
         Service(current.cluster, "slurmrestd").require_program()
@@ -50,7 +49,6 @@ def require_slurmrestd(openapi_plugins: str | None, data_parsers: str | None) ->
 @flat
 def start_slurmrestd() -> None:
     """Start slurmrestd as the test user, on its earlier port if that is free, and wait for it."""
-    __tracebackhide__ = True
     properties = state.current().properties
     with state.changing("Starting slurmrestd") as cluster:
         if not isinstance(cluster._backend.login, LocalHost):
@@ -81,7 +79,6 @@ def start_slurmrestd() -> None:
 @flat
 def setup_slurmrestd_headers() -> None:
     """Put the test user's name and a new token in ``properties["slurmrestd-headers"]``."""
-    __tracebackhide__ = True
     current = state.current()
     current.properties["slurmrestd-headers"] = _headers(current.cluster, current.cluster.user)
 
@@ -89,7 +86,6 @@ def setup_slurmrestd_headers() -> None:
 @flat
 def is_slurmrestd_running() -> bool:
     """Whether slurmrestd comes to serve its OpenAPI document within 45 s."""
-    __tracebackhide__ = True
     current = state.current()
     ours = "slurmrestd_port" in current.properties
     service = Service(current.cluster, "slurmrestd")
@@ -104,7 +100,6 @@ def is_slurmrestd_running() -> bool:
 @flat
 def request_slurmrestd(request: str) -> requests.Response:
     """GET a path such as ``"openapi/v3"`` as the test user. Any status is returned."""
-    __tracebackhide__ = True
     log.log(NOTE, "Asking slurmrestd for %s", request)
     return _ask_slurmrestd(request)
 
@@ -112,7 +107,6 @@ def request_slurmrestd(request: str) -> requests.Response:
 @flat
 def request_slurmctld(request: str, user: str | None = None) -> requests.Response:
     """GET a path such as ``"metrics"`` from the controller (25.11 on), as ``user`` or as nobody."""
-    __tracebackhide__ = True
     current = state.current()
     if "slurmctld_host" not in current.properties:
         raise UsageError("Call require_slurm_running() before request_slurmctld().")
@@ -123,7 +117,6 @@ def request_slurmctld(request: str, user: str | None = None) -> requests.Respons
 
 def start_if_required() -> None:
     """Start slurmrestd if the module has required it, unless it is up."""
-    __tracebackhide__ = True
     current = state.current()
     required = current.properties["slurmrestd-started"]
     if required and not Service(current.cluster, "slurmrestd").is_running():
@@ -131,7 +124,6 @@ def start_if_required() -> None:
 
 
 def _attach() -> None:
-    __tracebackhide__ = True
     if not (url := os.environ.get(_URL_VARIABLE, "").strip()):
         raise Unavailable(f"Needs a running slurmrestd. Put its address in {_URL_VARIABLE}.")
     current = state.current()
@@ -145,7 +137,6 @@ def _attach() -> None:
 
 
 def _require_plugins(cluster: Cluster, lists: Mapping[str, str | None]) -> None:
-    __tracebackhide__ = True
     names = [
         f"{kind}/{name.rpartition('/')[2].partition('+')[0]}"  # As in v0.0.42+fast.
         for kind, text in lists.items()
@@ -179,7 +170,6 @@ def _free_port(preferred: int) -> int:
 
 def _headers(cluster: Cluster, user: str) -> dict[str, str]:
     """Credentials for a user. They are kept out of the log."""
-    __tracebackhide__ = True
     own = user == cluster.user
     for lifespan in _LIFESPANS:
         command = ["scontrol", "token", f"lifespan={lifespan}", *[f"username={user}"] * (not own)]
@@ -198,7 +188,6 @@ def _status() -> str:
 
 
 def _ask_slurmrestd(path: str) -> requests.Response:
-    __tracebackhide__ = True
     properties = state.current().properties
     if "slurmrestd_url" not in properties:
         raise UsageError("There is no slurmrestd. Call require_slurmrestd() before Slurm starts.")
@@ -206,7 +195,6 @@ def _ask_slurmrestd(path: str) -> requests.Response:
 
 
 def _get(server: str, path: str, headers: Mapping[str, str]) -> requests.Response:
-    __tracebackhide__ = True
     import requests
 
     url = server + path.lstrip("/")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from atf._cluster.accounting import setup as accounting_setup
-from atf._cluster.daemons.services import Service
+from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.parts.daemons.services import Service
 from atf._compat import state
 from atf._compat.outcomes import flat, problems_of
 
@@ -13,7 +13,6 @@ _SACK_SOCKET = "/run/slurm/sack.socket"
 @flat
 def start_slurmdbd(clean: bool = False, quiet: bool = False) -> None:
     """Start slurmdbd unless it is up, and wait until it answers. ``clean`` has no effect."""
-    __tracebackhide__ = True
     with state.changing("Starting slurmdbd") as cluster:
         cluster.daemons.start("slurmdbd")
 
@@ -21,7 +20,6 @@ def start_slurmdbd(clean: bool = False, quiet: bool = False) -> None:
 @flat
 def stop_slurmdbd(quiet: bool = False) -> list[str] | None:
     """Stop slurmdbd in good order. Returns the problems, if any."""
-    __tracebackhide__ = True
     with state.changing("Stopping slurmdbd") as cluster:
         if not cluster.daemons.is_running("slurmdbd"):
             return ["slurmdbd was not running."]
@@ -31,7 +29,6 @@ def stop_slurmdbd(quiet: bool = False) -> list[str] | None:
 @flat
 def start_sackd(quiet: bool = False) -> None:
     """Start sackd as SlurmUser, in place of an earlier one, and wait for its socket."""
-    __tracebackhide__ = True
     with state.changing("Starting sackd") as cluster:
         listening = ["grep", "-q", f" {_SACK_SOCKET}$", "/proc/net/unix"]
         Service(cluster, "sackd").start(
@@ -42,13 +39,11 @@ def start_sackd(quiet: bool = False) -> None:
 @flat
 def stop_sackd(quiet: bool = False) -> list[str] | None:
     """Stop the sackd that ``start_sackd`` started. Returns the problems, if any."""
-    __tracebackhide__ = True
     return stop_service("sackd") or None
 
 
 def start_supports(quiet: bool, *, slurmdbd: bool) -> None:
     """Start what the configuration calls for ahead of the controller, unless it is up."""
-    __tracebackhide__ = True
     cluster = state.cluster()
     # Without this, each of the other daemons answers for sackd.
     needs_sackd = "disable_sack" in cluster.config.get("AuthInfo", "").lower()
@@ -60,7 +55,6 @@ def start_supports(quiet: bool, *, slurmdbd: bool) -> None:
 
 def stop_supports(quiet: bool) -> list[str]:
     """Stop the daemons other than the controller and the slurmds, and return the problems."""
-    __tracebackhide__ = True
     cluster, problems = state.cluster(), list[str]()
     # One that is no longer configured must not live on. One that is down must be reported.
     leftover = cluster._backend.supplies_database and cluster.daemons.is_running("slurmdbd")
@@ -73,7 +67,6 @@ def stop_supports(quiet: bool) -> list[str]:
 
 
 def stop_service(program: str) -> list[str]:
-    __tracebackhide__ = True
     with state.changing(f"Stopping {program}") as cluster:
         service = Service(cluster, program)
         return (

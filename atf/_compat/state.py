@@ -19,10 +19,10 @@ from atf._errors import Unavailable, UsageError
 from atf._formats.config_places import spool_dir, state_dir
 
 if TYPE_CHECKING:
-    from atf._backends.runtimes import Runtime
     from atf._cluster.cluster import Cluster
     from atf._formats.config import ConfigFile
     from atf._hosts.base import Host
+    from atf._runtimes import Runtime
 
 #: One dict for the whole run, as a module may keep a reference to it while it is imported.
 PROPERTIES: dict[str, Any] = {}
@@ -103,7 +103,6 @@ def cluster() -> Cluster:
 
 def require_auto(action: str) -> None:
     """Skip in local-config. ``action`` is the subject of "... needs --auto-config"."""
-    __tracebackhide__ = True
     if not context.current().auto_config:
         raise Unavailable(f"{action} needs --auto-config.")
 
@@ -111,7 +110,6 @@ def require_auto(action: str) -> None:
 @contextmanager
 def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Cluster]:
     """Skip unless the cluster may be changed, and make the change last until the module ends."""
-    __tracebackhide__ = True
     require_auto(action)
     target = cluster()
     target._require_consent(needed, action)
@@ -122,7 +120,6 @@ def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Cluster]
 @contextmanager
 def editing(file: str, action: str) -> Iterator[ConfigFile]:
     """Change a config file until the module ends, and tell no daemon."""
-    __tracebackhide__ = True
     with (
         changing(action) as target,
         target.config._batch(apply=False),

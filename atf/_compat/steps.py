@@ -29,7 +29,6 @@ def get_steps(
     job_id: int | str | None = None, **run_command_kwargs: Unpack[RunOptions]
 ) -> dict[str, Record]:
     """The steps of a job, one step, or all steps, by ids such as ``"7.0"``. Empty on an error."""
-    __tracebackhide__ = True
     one = [] if job_id is None else [str(job_id)]
     result = query(["scontrol", "-d", "show", "steps", *one], run_command_kwargs)
     return by_name(result.stdout, "StepId") if result.ok else {}
@@ -39,7 +38,6 @@ def get_step_parameter(
     step_id: str, parameter_name: str, default: Any = None, quiet: bool = False
 ) -> Any:
     """One field of a step such as ``"7.0"``, or ``default`` if step or field is missing."""
-    __tracebackhide__ = True
     return get_steps(step_id, quiet=quiet).get(str(step_id), {}).get(parameter_name, default)
 
 
@@ -54,7 +52,6 @@ def wait_for_step(
 
     That is also the default in the editions of SchedMD's suite that had no ``state``.
     """
-    __tracebackhide__ = True
     if state is _RUNNING and current().suite.awaits_any_step:
         state = None
 
@@ -74,7 +71,6 @@ def wait_for_step(
 @flat
 def get_pending_async_step(job_id: int) -> str | None:
     """The id of a further step that is pending, or ``None`` if none appears in 30 s."""
-    __tracebackhide__ = True
     pending: list[str] = []
 
     def probe() -> list[str]:

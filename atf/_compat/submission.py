@@ -41,7 +41,6 @@ def submit_job_sbatch(
     sbatch_args: str = '--wrap "sleep 60"', **run_command_kwargs: Unpack[RunOptions]
 ) -> int:
     """Run sbatch, and return the job's id, or 0 if it reported none."""
-    __tracebackhide__ = True
     run_command_kwargs.pop("background", None)
     result = run_command(f"sbatch {sbatch_args}", **run_command_kwargs)
     return _record(_SBATCH_ID, result["stdout"])
@@ -53,7 +52,6 @@ def submit_job_srun(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) ->
 
     With ``background``, return as soon as the id shows.
     """
-    __tracebackhide__ = True
     if not run_command_kwargs.get("background"):
         result = run_command(f"srun -v {srun_args}", **run_command_kwargs)
         return _record(_SRUN_ID, result["stderr"], result["command"])
@@ -69,7 +67,6 @@ def submit_job_salloc(salloc_args: str, **run_command_kwargs: Unpack[RunOptions]
 
     With ``background``, return as soon as an id shows, even that of a pending job.
     """
-    __tracebackhide__ = True
     command = f"salloc {salloc_args}"
     if run_command_kwargs.get("background"):
         return _submit_in_background(command, _SALLOC_ID, run_command_kwargs)
@@ -87,7 +84,6 @@ def submit_job(
     **run_command_kwargs: Unpack[RunOptions],
 ) -> int:
     """Submit ``job`` with sbatch, srun or salloc. ``wrap_job`` passes it to sbatch's ``--wrap``."""
-    __tracebackhide__ = True
     if command not in _SUBMITTERS:
         raise AssertionError(f"The command must be sbatch, srun or salloc, not {command!r}.")
     if command == "sbatch" and wrap_job:
@@ -98,7 +94,6 @@ def submit_job(
 @flat
 def run_job(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> ResultDict:
     """``run_command`` for srun."""
-    __tracebackhide__ = True
     result = run_command(f"srun {srun_args}", **run_command_kwargs)
     if result["exit_code"] == TIMED_OUT and not state.cluster()._backend.throwaway:
         _record(_QUEUED_ID, result["stderr"])  # Or it would stay in someone's queue.
@@ -107,19 +102,16 @@ def run_job(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> ResultD
 
 def run_job_output(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
     """The standard output of ``run_job``."""
-    __tracebackhide__ = True
     return str(run_job(srun_args, **run_command_kwargs)["stdout"])
 
 
 def run_job_error(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> str:
     """The standard error of ``run_job``."""
-    __tracebackhide__ = True
     return str(run_job(srun_args, **run_command_kwargs)["stderr"])
 
 
 def run_job_exit(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> int:
     """The exit code of ``run_job``."""
-    __tracebackhide__ = True
     code: int = run_job(srun_args, **run_command_kwargs)["exit_code"]
     return code
 
@@ -127,7 +119,6 @@ def run_job_exit(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> in
 @flat
 def run_job_nodes(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> list[str]:
     """The nodes that srun was given, or none if it failed."""
-    __tracebackhide__ = True
     result = run_job(f"-v {srun_args}", **run_command_kwargs)
     nodes = _SRUN_NODES.search(result["stderr"])
     return hostlist.expand(nodes[1]) if nodes and result["exit_code"] == 0 else []
@@ -161,7 +152,6 @@ def _record(pattern: re.Pattern[str], output: str, command: str = "") -> int:
 
 
 def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOptions) -> int:
-    __tracebackhide__ = True
     fatal, xfail, quiet = (bool(options.get(key)) for key in ("fatal", "xfail", "quiet"))
     launch = Launch.prepare(command, quiet, options)
     launch.try_out()

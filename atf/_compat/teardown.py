@@ -48,7 +48,6 @@ class Verdict:
 
     def report(self) -> None:
         """Make the failures, or else the first expected one, the outcome of the teardown."""
-        __tracebackhide__ = True
         if self._broken:  # No mark speaks for that.
             raise EnvironmentFailure("\n".join([*map(str, self._broken), *self.failures]))
         if self.failures:

@@ -6,14 +6,14 @@ import os
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
-from atf._cluster.daemons import upgrades
+from atf._cluster.parts.daemons import upgrades
 from atf._compat import context, state
 from atf._compat.outcomes import flat
 from atf._errors import Unavailable, UsageError
 from atf._hosts.base import StrPath
 
 if TYPE_CHECKING:
-    from atf._backends.runtimes import Runtime
+    from atf._runtimes import Runtime
 
 OLD_PREFIX = "/opt/slurm-old"
 NEW_PREFIX = "/opt/slurm-new"
@@ -30,7 +30,6 @@ def is_upgrade_setup(
     force_old: bool = False,
 ) -> bool:
     """Whether there are two installations. If so, this is also ``setup_upgrades``."""
-    __tracebackhide__ = True
     trees = (old_build_prefix, new_build_prefix, old_source_prefix, new_source_prefix)
     try:
         sides = _sides(old_slurm_prefix, new_slurm_prefix)
@@ -51,7 +50,6 @@ def require_upgrades(
     force_old: bool = True,
 ) -> None:
     """``setup_upgrades``, or skip: in local-config, or without an older and a newer Slurm."""
-    __tracebackhide__ = True
     state.require_auto("Upgrading Slurm")
     trees = (old_build_prefix, new_build_prefix, old_source_prefix, new_source_prefix)
     sides = _sides(old_slurm_prefix, new_slurm_prefix)
@@ -75,7 +73,6 @@ def setup_upgrades(
     In place of the defaults, ``--atf-upgrade-from`` gives the old one and the run's own Slurm is
     the new. ``force_old`` makes every program the old one's until the module ends.
     """
-    __tracebackhide__ = True
     trees = (old_build_prefix, new_build_prefix, old_source_prefix, new_source_prefix)
     _set_up(_sides(old_slurm_prefix, new_slurm_prefix), trees, force_old)
 
@@ -86,7 +83,6 @@ def upgrade_component(component: str, new_version: bool = True) -> None:
 
     A running slurmdbd or slurmctld is restarted. Any other process stays as it is.
     """
-    __tracebackhide__ = True
     runtime = state.current().upgrade.get("new" if new_version else "old")
     if runtime is None:
         raise UsageError("upgrade_component() needs an earlier require_upgrades().")
@@ -99,7 +95,6 @@ def upgrade_component(component: str, new_version: bool = True) -> None:
 
 
 def _sides(old: StrPath, new: StrPath) -> dict[str, Runtime]:
-    __tracebackhide__ = True
     builds = upgrades.builds_of(state.cluster())
     specs: list[str | None] = [os.fspath(old), os.fspath(new)]
     if (chosen := context.current().upgrade_from) and old == OLD_PREFIX:
@@ -115,7 +110,6 @@ def _sides(old: StrPath, new: StrPath) -> dict[str, Runtime]:
 
 
 def _set_up(sides: dict[str, Runtime], trees: tuple[StrPath, ...], force_old: bool) -> None:
-    __tracebackhide__ = True
     current = state.current()
     current.upgrade = sides
     builds = upgrades.builds_of(current.cluster)

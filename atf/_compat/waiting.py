@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
-from atf._compat import places, state
+from atf._compat import state, workdir
 from atf._compat.commands import ResultDict, execute, run_command
 from atf._compat.outcomes import flat, unexpected
 from atf._errors import WaitError
@@ -65,7 +65,6 @@ def reached(
 
     ``poll_interval`` counts only with ``steady``. Otherwise the pauses adapt.
     """
-    __tracebackhide__ = True
     try:
         wait_until(
             _clock(),
@@ -98,7 +97,6 @@ def timer(
     The loop runs at least once. On expiry it ends with a warning, silently with ``xfail``,
     or fails the test if ``fatal``.
     """
-    __tracebackhide__ = True
     clock = _clock()
     start = clock.now()
     for elapsed in polls(clock, timeout, poll_interval):
@@ -122,7 +120,6 @@ def repeat_until(
 
     ``fatal`` fails the test if it does not, or with ``xfail`` if it does.
     """
-    __tracebackhide__ = True
     options = WaitOptions(timeout=timeout, poll_interval=poll_interval, xfail=xfail, fatal=fatal)
     return reached(callable, condition, wanted=_name_of(condition), steady=True, **options)
 
@@ -134,7 +131,6 @@ def repeat_command_until(
     **repeat_until_kwargs: Unpack[WaitOptions],
 ) -> bool:
     """``repeat_until`` for the result of ``run_command(command)``."""
-    __tracebackhide__ = True
     return reached(
         lambda: run_command(command, quiet=quiet),
         condition,
@@ -150,8 +146,7 @@ def repeat_command_until(
 @flat
 def wait_for_file(file_name: StrPath, **repeat_until_kwargs: Unpack[WaitOptions]) -> bool:
     """Whether a regular file comes to exist. Its writer then gets up to a second to fill it."""
-    __tracebackhide__ = True
-    path = places.locate(file_name)
+    path = workdir.locate(file_name)
     filled_already = bool(_size(path))
     found = _appears(path, repeat_until_kwargs)
     if found and not filled_already:
@@ -171,8 +166,7 @@ def assert_file_contents(
     quiet: bool = False,
 ) -> None:
     """Wait for a file, and then for its text to equal ``expected``, or to contain it."""
-    __tracebackhide__ = True
-    path = places.locate(file_name)
+    path = workdir.locate(file_name)
     _appears(path, {"timeout": timeout, "poll_interval": poll_interval, "fatal": True})
     text = ""
     for _ in polls(_clock(), timeout):
@@ -196,7 +190,6 @@ def _name_of(condition: object) -> str:
 
 
 def _appears(path: Path, options: WaitOptions) -> bool:
-    __tracebackhide__ = True
     return reached(
         lambda: _size(path) is not None,
         wanted=f"the file {path}",

@@ -115,7 +115,6 @@ class Result:
 
     def check(self) -> Result:
         """Return this result, or raise ``CommandError`` if the command failed."""
-        __tracebackhide__ = True
         if not self.ok:
             raise CommandError(self)
         return self

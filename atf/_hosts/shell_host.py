@@ -86,7 +86,7 @@ class ShellHost(Host):
         self._on_use()
         shell = self._reuse(user) or self._create(user)
         process = ShellProcess(
-            shell, command_line(command), timeout, on_end=lambda: self._put_back(user, shell)
+            shell, command_line(command), timeout, on_end=lambda: self._give_back(user, shell)
         )
         shell.start(process, script, input or b"")
         return process
@@ -143,7 +143,7 @@ class ShellHost(Host):
             self._discard(shell)
             raise
 
-    def _put_back(self, user: str | None, shell: Shell) -> None:
+    def _give_back(self, user: str | None, shell: Shell) -> None:
         with self._pool_lock:
             if shell not in self._shells:
                 return

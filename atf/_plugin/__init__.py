@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-import atf._plugin.plain_imports  # noqa: F401 (it must precede our other modules)
+import atf._plugin.own_modules  # noqa: F401 (it must precede our other modules)
 from atf._plugin import checkout, detection, fixtures, options, parallel, repeats, restart
 from atf._plugin.fixtures import *  # noqa: F403 (pytest finds fixtures in this namespace)
 from atf._plugin.flat_fixtures import *  # noqa: F403

@@ -1,6 +1,6 @@
 """The host's side of running modules in sandboxes.
 
-The host's pytest keeps its network, its user and its reports. For each module it forks a tenant
+The host's pytest keeps its network, its user and its reports. For each module it forks a worker
 into fresh namespaces, has it run the tests one by one, and logs the results as its own.
 """
 
@@ -14,58 +14,58 @@ import pytest
 
 from atf._backends.sandbox.machine import Machine
 from atf._errors import AtfError
-from atf._plugin import stand_ins
+from atf._plugin import proxies
 from atf._plugin.fatal import ending_run_on_error
-from atf._plugin.lease import Kept, Lease
 from atf._plugin.link import Gone
+from atf._plugin.worker_handle import Kept, WorkerHandle
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run
 
 
 class Delegation:
-    """The hooks that hand modules over. In a tenant they stand aside."""
+    """The hooks that hand modules over. In a worker they stand aside."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._lease: Lease | None = None
+        self._worker: WorkerHandle | None = None
         self._indexes: dict[pytest.Item, int] = {}
         run.config.add_cleanup(self._end_lease)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        # One tenant imports all modules of a folder. It lacks the conftest files of the next.
-        same_folder = self._lease and self._lease.anchor is collector.parent
-        if isinstance(collector, stand_ins.Module) and not same_folder:
+        # One worker imports all modules of a folder. It lacks the conftest files of the next.
+        same_folder = self._worker and self._worker.anchor is collector.parent
+        if isinstance(collector, proxies.Module) and not same_folder:
             self._begin_lease(collector, workspace=None, warp=1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> pytest.CollectReport | None:
-        """Have the tenant import a module. If that fails or skips, its report is the module's."""
-        if not isinstance(collector, stand_ins.Module):
+        """Have the worker import a module. If that fails or skips, its report is the module's."""
+        if not isinstance(collector, proxies.Module):
             return None
-        assert self._lease
+        assert self._worker
         try:
-            answer = self._lease.ask("outline", collector.path)
+            answer = self._worker.ask("outline", collector.path)
         except Gone:
             failure = f"{self._obituary()} while importing the module."
             return pytest.CollectReport(collector.nodeid, "failed", failure, None)
-        if isinstance(answer, stand_ins.Outline):
+        if isinstance(answer, proxies.Outline):
             collector.outline = answer
             return None
-        report: pytest.CollectReport = self._lease.deserialise(answer)
+        report: pytest.CollectReport = self._worker.deserialise(answer)
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         self._end_lease()
-        stand_ins.restore_order(items)
+        proxies.restore_order(items)
         return (yield)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
-        """The tenant keeps the time."""
+        """The worker keeps the time."""
         return self._is_delegated(item) or None
 
     @pytest.hookimpl(tryfirst=True)
@@ -74,12 +74,12 @@ class Delegation:
     ) -> bool | None:
         if not self._is_delegated(item):
             return None
-        if self._lease is None or self._lease.module != item.path:
+        if self._worker is None or self._worker.module != item.path:
             module = next(node for node in item.listchain() if isinstance(node, pytest.File))
             self._begin_lease(module, self._make_workspace(item.path), self._warp_of(item))
         following = nextitem if nextitem and nextitem.path == item.path else None
         self._run_test(item, following)
-        if following is None or (self._lease and self._lease.is_spent):
+        if following is None or (self._worker and self._worker.is_spent):
             self._end_lease()
         item.session._setupstate.teardown_exact(nextitem)
         return True
@@ -91,19 +91,19 @@ class Delegation:
         return self._run.delegates and item.path in self._run.modules
 
     def _run_test(self, item: pytest.Item, following: pytest.Item | None) -> None:
-        lease = self._lease
-        assert lease
-        lease.begin(item)
+        worker = self._worker
+        assert worker
+        worker.begin(item)
         try:
-            lease.ask("run", self._index(item), following and self._index(following))
+            worker.ask("run", self._index(item), following and self._index(following))
         except Gone:
-            lease.conclude(f"{self._obituary()} during this test.")
+            worker.conclude(f"{self._obituary()} during this test.")
         except Kept:
             self._end_lease()
-            lease.conclude(None)
+            worker.conclude(None)
         except AtfError as error:
             self._end_lease()
-            lease.conclude(str(error))
+            worker.conclude(str(error))
 
     def _index(self, item: pytest.Item) -> int:
         if item not in self._indexes:
@@ -133,16 +133,16 @@ class Delegation:
                 warp,
                 writable=self._run.settings.writable,
             )
-            self._lease = Lease(self._run, module, machine)
+            self._worker = WorkerHandle(self._run, module, machine)
 
     def _end_lease(self) -> None:
-        lease, self._lease = self._lease, None
-        if lease and self._run.delegates:
-            lease.end()
+        worker, self._worker = self._worker, None
+        if worker and self._run.delegates:
+            worker.end()
 
     def _obituary(self) -> str:
-        assert self._lease
-        status = self._lease.sandbox.wait()
+        assert self._worker
+        status = self._worker.sandbox.wait()
         self._end_lease()
         how = f"was killed by signal {status - 128}" if status > 128 else f"exited {status}"
         return f"The pytest process in the sandbox {how}"

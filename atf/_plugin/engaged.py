@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from atf import _api
-from atf._plugin import marks, parallel, stand_ins
+from atf._plugin import marks, parallel, proxies
 from atf._plugin.delegation import Delegation
-from atf._plugin.health import Ward
+from atf._plugin.health import HealthHooks
 from atf._plugin.lifecycle import Lifecycle, add_backstop
 from atf._plugin.run import Run
 
@@ -23,13 +23,13 @@ class Engaged:
 
     def __init__(self, config: pytest.Config) -> None:
         self.run = run = Run(config)
-        ward = Ward(run)
-        self.lifecycle = Lifecycle(run, ward)
+        health_hooks = HealthHooks(run)
+        self.lifecycle = Lifecycle(run, health_hooks)
         config.add_cleanup(run.close)
         config.pluginmanager.register(run, "atf-run")
         config.pluginmanager.register(self, "atf-collection")
         config.pluginmanager.register(self.lifecycle, "atf-lifecycle")
-        config.pluginmanager.register(ward, "atf-health")
+        config.pluginmanager.register(health_hooks, "atf-health")
         config.pluginmanager.register(Delegation(run), "atf-delegation")
 
     @classmethod
@@ -43,7 +43,7 @@ class Engaged:
     def make_module(self, path: Path, parent: pytest.Collector) -> pytest.File | None:
         """Note a module that imports atf. One that needs a sandbox is not imported here."""
         self.run.modules.add(path)
-        return stand_ins.Module.from_parent(parent, path=path) if self.run.delegates else None
+        return proxies.Module.from_parent(parent, path=path) if self.run.delegates else None
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if collector.path in self.run.modules:
@@ -61,7 +61,7 @@ class Engaged:
         if items:
             self.run.prepare(session)
         if self.run.delegates and len({item.path for item in items}) > 1:
-            _api.load_all()  # Once, and not in each tenant.
+            _api.load_all()  # Once, and not in each worker.
         parallel.announce(self.run.config, self.run.modules, session.items)
         if target := self.run.config.getoption("collect_file", None):
             _write_module_list(items, self.run.config.invocation_params.dir / target)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from atf._cluster.evidence.window import Window
+from atf._cluster.recovery.evidence.window import Window
 from atf._errors import Unavailable
 from atf._plugin.notes import Report, notes_of
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.evidence.findings import Findings
+    from atf._cluster.recovery.evidence.findings import Findings
     from atf._report.redaction import Redactor
 
 _QUOTED_LINES = 15
@@ -32,7 +32,7 @@ _FAILURES = (Exception, pytest.fail.Exception)
 _NOT_FAILURES = (Unavailable, pytest.skip.Exception, pytest.xfail.Exception, pytest.exit.Exception)
 
 
-class Witness:
+class EvidenceCollector:
     """Watches one test after another. A test that passes costs it no command and no import."""
 
     def __init__(self) -> None:
@@ -72,8 +72,8 @@ class Witness:
             return
         if isinstance(error, _NOT_FAILURES) or self._findings_for(error):
             return
-        from atf._cluster.evidence.findings import Findings
-        from atf._cluster.evidence.gather import gather
+        from atf._cluster.recovery.evidence.findings import Findings
+        from atf._cluster.recovery.evidence.gather import gather
 
         try:
             findings = gather(self._cluster, self._window)
@@ -151,7 +151,6 @@ class _Watched:
         self._seen = seen
 
     def __call__(self) -> None:
-        __tracebackhide__ = True
         try:
             self._finalizer()
         except _FAILURES as error:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from atf._cluster.accounting.accounting import Accounting
     from atf._cluster.cluster import Cluster
-    from atf._cluster.config.config import Config
-    from atf._cluster.daemons.daemons import Daemons
-    from atf._cluster.faults.faults import Faults
-    from atf._cluster.hooks.hooks import Hooks
-    from atf._cluster.jobs.jobs import Jobs
-    from atf._cluster.logs.logs import Logs
-    from atf._cluster.nodes.nodes import Nodes
+    from atf._cluster.features.accounting.accounting import Accounting
+    from atf._cluster.features.faults.faults import Faults
+    from atf._cluster.features.hooks.hooks import Hooks
+    from atf._cluster.parts.config.config import Config
+    from atf._cluster.parts.daemons.daemons import Daemons
+    from atf._cluster.parts.jobs.jobs import Jobs
+    from atf._cluster.parts.logs.logs import Logs
+    from atf._cluster.parts.nodes.nodes import Nodes
     from atf._plugin.lifecycle import ModuleRun
 
 __all__ = [
@@ -124,7 +124,7 @@ def slurm_faults(_atf_cluster: Cluster) -> Faults:
 @pytest.fixture(scope="module")
 def slurm_accounting(_atf_cluster: Cluster) -> Accounting:
     """Add accounts, users and QOS, and wait for sacct's records. Needs or starts slurmdbd."""
-    from atf._cluster.accounting.setup import provide
+    from atf._cluster.features.accounting.setup import provide
 
     provide(_atf_cluster)
     return _atf_cluster.accounting

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from atf._cluster.cluster import Cluster
-from atf._cluster.health.drift import Drift
-from atf._cluster.health.health import Baseline, Health, Treatment
+from atf._cluster.recovery.health.drift import Drift
+from atf._cluster.recovery.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
 from atf._plugin import detection
@@ -26,8 +26,8 @@ _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 class ModuleHealth:
     """The checks for one module."""
 
-    def __init__(self, ward: Ward, cluster: Cluster, module: pytest.Module) -> None:
-        self._ward = ward
+    def __init__(self, health_hooks: HealthHooks, cluster: Cluster, module: pytest.Module) -> None:
+        self._health_hooks = health_hooks
         self._cluster = cluster
         self._module = module
         self._health = Health(cluster)
@@ -43,23 +43,24 @@ class ModuleHealth:
     @contextmanager
     def around_module(self) -> Iterator[None]:
         """Encloses the undoing of the module's changes. A sandbox just ends."""
-        custody = self._ward.run.custody
-        before = self._baseline() if custody else None
+        access = self._health_hooks.run.access
+        before = self._baseline() if access else None
         try:
             yield
         finally:
             name = self._module.nodeid
             if carried := [f"{drift} (since {test})" for drift, test in self._carried.items()]:
-                self._ward.note(f"{name} carried state from test to test: {_listing(carried)}")
-            if custody and before and not self._ward.has_given_up:
-                with self._ward.giving_up_on_error(name):
-                    custody.catch_up()
+                self._health_hooks.note(
+                    f"{name} carried state from test to test: {_listing(carried)}"
+                )
+            if access and before and not self._health_hooks.has_given_up:
+                with self._health_hooks.giving_up_on_error(name):
+                    access.catch_up()
                 self._conclude(name, self._health.heal(before))
 
     @contextmanager
     def around_test(self, item: pytest.Item) -> Iterator[None]:
         """Encloses the undoing of the test's changes."""
-        __tracebackhide__ = True
         self._expected = self._baseline()
         try:
             yield
@@ -81,7 +82,7 @@ class ModuleHealth:
         """Give up if the cluster is too broken for any test to be set up."""
         self._health.forget()
         if silence := self._baseline().state.silence:
-            self._ward.give_up(culprit, [f"the controller does not answer ({silence})"])
+            self._health_hooks.give_up(culprit, [f"the controller does not answer ({silence})"])
 
     def _carries_state(self, item: pytest.Item) -> bool:
         """Tests in SchedMD's style build on each other. One that takes our fixtures never does."""
@@ -91,33 +92,30 @@ class ModuleHealth:
         return self._imports_flat or state is not None
 
     def _baseline(self) -> Baseline:
-        __tracebackhide__ = True
-        with self._ward.giving_up_on_error(self._module.nodeid):
+        with self._health_hooks.giving_up_on_error(self._module.nodeid):
             return self._health.baseline()
 
     def _remember(self, item: pytest.Item, expected: Baseline) -> None:
-        __tracebackhide__ = True
-        with self._ward.giving_up_on_error(item.nodeid):
+        with self._health_hooks.giving_up_on_error(item.nodeid):
             self._cluster._undo.confirm()
             for drift in self._health.compare(expected):
                 self._carried.setdefault(drift, item.name)
 
     def _conclude(self, culprit: str, treatment: Treatment) -> None:
-        __tracebackhide__ = True
         if treatment.healed:
-            self._ward.note(f"healed after {culprit}: {_listing(treatment.healed)}")
+            self._health_hooks.note(f"healed after {culprit}: {_listing(treatment.healed)}")
         for note in treatment.notes:
-            self._ward.note(f"after {culprit}, {note}")
+            self._health_hooks.note(f"after {culprit}, {note}")
         for reason in dict.fromkeys(drift.spared for drift in treatment.spared):
             new = [d for d in treatment.spared if d.spared == reason and d not in self._reported]
             self._reported.update(new)
             if new:
-                self._ward.note(f"not healed after {culprit}, as {reason}: {_listing(new)}")
+                self._health_hooks.note(f"not healed after {culprit}, as {reason}: {_listing(new)}")
         if treatment.failures:
-            self._ward.give_up(culprit, treatment.failures)
+            self._health_hooks.give_up(culprit, treatment.failures)
 
 
-class Ward:
+class HealthHooks:
     """The hooks through which the checks of all modules report, and end the run."""
 
     def __init__(self, run: Run) -> None:
@@ -132,7 +130,6 @@ class Ward:
 
     def give_up(self, culprit: str, failures: Iterable[str]) -> None:
         """Run no more tests on this cluster. Unless it can be replaced, that is an error."""
-        __tracebackhide__ = True
         first, self.has_given_up = not self.has_given_up, True
         details = list(failures)
         if self.run.inside:
@@ -149,7 +146,6 @@ class Ward:
 
     @contextmanager
     def giving_up_on_error(self, culprit: str) -> Iterator[None]:
-        __tracebackhide__ = True
         try:
             yield
         except EnvironmentFailure as error:
@@ -158,17 +154,15 @@ class Ward:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        __tracebackhide__ = True
         try:
             return (yield)
         except (EnvironmentFailure, DaemonError):
-            if self.module and self.run.custody and not self.has_given_up:
+            if self.module and self.run.access and not self.has_given_up:
                 self.module.require_controller(f"the set-up of {item.nodeid}")
             raise
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        __tracebackhide__ = True
         try:
             return (yield)
         finally:
@@ -180,7 +174,6 @@ class Ward:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
-        __tracebackhide__ = True
         try:
             return (yield)
         finally:

@@ -16,14 +16,14 @@ from atf._backends.base import Sharing
 from atf._backends.choice import SANDBOX
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._cluster.cluster import Cluster
-from atf._cluster.requirements import requirements
-from atf._cluster.undo import Scope
+from atf._cluster.core.undo import Scope
+from atf._cluster.features.requirements import requirements
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
 from atf._plugin import detection, marks
-from atf._plugin.evidence import Witness
-from atf._plugin.health import ModuleHealth, Ward
+from atf._plugin.evidence import EvidenceCollector
+from atf._plugin.health import HealthHooks, ModuleHealth
 from atf._plugin.notes import notes_of
 from atf._plugin.versions import Versions
 
@@ -40,12 +40,14 @@ _OWN_FIXTURES = {"module": "_atf_module", "class": "_atf_class", "function": "_a
 class ModuleRun:
     """One test module on its cluster."""
 
-    def __init__(self, node: pytest.Module, context: Context, run: Run, ward: Ward) -> None:
+    def __init__(
+        self, node: pytest.Module, context: Context, run: Run, health_hooks: HealthHooks
+    ) -> None:
         self._run = run
         self.node = node
         self.context = context
         self.cluster = context.cluster
-        self.health = ModuleHealth(ward, self.cluster, node)
+        self.health = ModuleHealth(health_hooks, self.cluster, node)
         self.versions = Versions(self.cluster)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
@@ -54,7 +56,6 @@ class ModuleRun:
 
     def running_cluster(self) -> Cluster:
         """The cluster, brought up as the current test's marks ask."""
-        __tracebackhide__ = True
         self.cluster.require(**marks.requirements_of(self.item or self.node))
         return self.cluster
 
@@ -75,7 +76,7 @@ class ModuleRun:
                 stack.callback(self.fail_on_crash)
             stack.enter_context(self.health.around_module())
             if backend.name != SANDBOX:  # A sandbox ends with its module.
-                stack.callback(self.cluster._undo.unwind, self.cluster._undo.outermost)
+                stack.callback(self.cluster._undo.undo, self.cluster._undo.outermost)
             elif not self.context.auto_config:
                 self.running_cluster()
             stack.enter_context(flat.around_module(self.context, self.node))
@@ -116,7 +117,6 @@ class ModuleRun:
             self.cluster.daemons._control.crashes.look(self._run.out_of_reach)
 
     def fail_on_crash(self) -> None:
-        __tracebackhide__ = True
         if crashes := self.cluster.daemons._crashes():
             if "function" in self._scopes:
                 self.cluster.daemons._revive_later([crash.daemon for crash in crashes])
@@ -135,11 +135,11 @@ class ModuleRun:
 class Lifecycle:
     """The hooks for tests that use a cluster."""
 
-    def __init__(self, run: Run, ward: Ward) -> None:
+    def __init__(self, run: Run, health_hooks: HealthHooks) -> None:
         self._run = run
-        self._ward = ward
+        self._health_hooks = health_hooks
         self.current: ModuleRun | None = None
-        self.witness = Witness()
+        self.evidence = EvidenceCollector()
         self._expectations: marks.Expectations | None = None
 
     def module_run(self, node: pytest.Module) -> ModuleRun:
@@ -149,34 +149,34 @@ class Lifecycle:
                 "Name the fixture as an argument, or in pytest.mark.usefixtures."
             )
         if self.current is None or self.current.node is not node:
-            self._turn_to(ModuleRun(node, self._run.new_context(node.path), self._run, self._ward))
+            self._turn_to(
+                ModuleRun(node, self._run.new_context(node.path), self._run, self._health_hooks)
+            )
         assert self.current
         return self.current
 
     def _turn_to(self, module: ModuleRun | None) -> None:
         self.current = module
         self._run.module_context = module.context if module else None
-        self._ward.module = module.health if module else None
+        self._health_hooks.module = module.health if module else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
         self._expectations = marks.Expectations(item)
         node = item.getparent(pytest.Module)
         if not (node and isinstance(item, pytest.Function) and self._run.runs_here(item.path)):
             self._turn_to(None)
-            self.witness.begin(None)
+            self.evidence.begin(None)
             return
         _add_own_fixtures(item)
         module = self.module_run(node)
         module.item = item
-        self.witness.begin(module.cluster)
+        self.evidence.begin(module.cluster)
         item.user_properties += _properties(module.cluster, item)
         requirements.check_build(module.cluster, marks.requirements_of(item))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        __tracebackhide__ = True
         if self.current is None or fixturedef.argname in _OWN_FIXTURES.values():
             return (yield)
         with self.current.setting_up(fixturedef.scope):
@@ -184,7 +184,6 @@ class Lifecycle:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:
-        __tracebackhide__ = True
         if self.current is None or self._expectations is None:
             return (yield)
         self.current.versions.begin()
@@ -198,7 +197,7 @@ class Lifecycle:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        self.witness.watch_teardown(item)
+        self.evidence.watch_teardown(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(
@@ -206,15 +205,15 @@ class Lifecycle:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """A module that calls flat functions while it is imported has a cluster by then."""
         is_ours = self._run.runs_here(collector.path)
-        is_open = self._run.inside or self._run.custody
+        is_open = self._run.inside or self._run.access
         cluster = self._run.context().cluster if is_ours and is_open else None
-        self.witness.begin(cluster)
+        self.evidence.begin(cluster)
         report = yield
         call = getattr(report, "call", None)
         if report.failed and call and (is_ours or self._run.settings.artifacts):
             if cluster:
                 notes_of(report)["build"] = _build_of(cluster)
-            self.witness.attach(report, call.excinfo.value, collector.path)
+            self.evidence.attach(report, call.excinfo.value, collector.path)
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -243,8 +242,8 @@ class Lifecycle:
         if report.failed or (call.excinfo and hasattr(report, "wasxfail")):
             if report.failed and self.current:
                 _stop_timer(item)
-            self.witness.attach(report, call.excinfo and call.excinfo.value, item.path)
-        self.witness.censor_output(report)
+            self.evidence.attach(report, call.excinfo and call.excinfo.value, item.path)
+        self.evidence.censor_output(report)
         return report
 
 

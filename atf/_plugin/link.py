@@ -1,4 +1,4 @@
-"""The conversation between pytest on the host and its fork inside a sandbox, the tenant.
+"""The conversation between pytest on the host and its fork inside a sandbox, the worker.
 
 One side runs at a time. Each sends the other calls, and serves the calls that it gets while it
 waits for an answer.

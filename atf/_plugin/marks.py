@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from _pytest.skipping import xfailed_key
 
-from atf._cluster.requirements import requirements
+from atf._cluster.features.requirements import requirements
 from atf._errors import UsageError
 from atf._formats.version import Version
 from atf._plugin.notes import notes_of

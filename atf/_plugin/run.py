@@ -11,20 +11,20 @@ import pytest
 
 from atf._backends.base import Backend, Consent, Daemon
 from atf._backends.choice import SANDBOX, open_backend
-from atf._backends.runtimes import Runtime, resolve
 from atf._cluster.cluster import Cluster
 from atf._compat.context import Context
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.options import Settings
+from atf._runtimes import Runtime, resolve
 
 if TYPE_CHECKING:
-    from atf._cluster.safety.custody import Custody
+    from atf._cluster.recovery.access import ClusterAccess
 
 
 class Run:
     """Created when the first sign of atf is seen.
 
-    With a sandbox, this process stays on the host and a fork of it, the tenant, lives in each
+    With a sandbox, this process stays on the host and a fork of it, the worker, lives in each
     module's sandbox. With any other cluster, modules run in this process.
     """
 
@@ -37,10 +37,10 @@ class Run:
         self.module_context: Context | None = None
         #: The files of the modules that use the cluster.
         self.modules: set[Path] = set()
-        #: In a tenant, the backend of the sandbox around it.
+        #: In a worker, the backend of the sandbox around it.
         self.inside: Backend | None = None
         #: Elsewhere, our hold on the cluster once it has been opened.
-        self.custody: Custody | None = None
+        self.access: ClusterAccess | None = None
         #: pytest's own. While a module runs, a cluster's shared directory may stand in for it.
         self.basetemp: Path | None = None
         #: The daemons on hosts that have not let us in, which are not tried again and again.
@@ -53,7 +53,7 @@ class Run:
 
     @property
     def delegates(self) -> bool:
-        """Whether this process hands its atf modules to tenants."""
+        """Whether this process hands its atf modules to workers."""
         return self.settings.cluster == SANDBOX and self.inside is None
 
     def runs_here(self, module: Path) -> bool:
@@ -92,9 +92,9 @@ class Run:
         return Context(cluster, self.config, auto, module, upgrade_from=old)
 
     def move_into(self, backend: Backend) -> None:
-        """Become the run of a tenant."""
+        """Become the run of a worker."""
         self.inside = backend
-        self.custody = self._collection_context = None
+        self.access = self._collection_context = None
 
     def describe(self, cluster: Cluster) -> str:
         backend = cluster._backend
@@ -103,19 +103,19 @@ class Run:
 
     def close(self) -> None:
         """Leave the cluster. Raises ``EnvironmentFailure`` if it is not as we found it."""
-        custody, self.custody, self._collection_context = self.custody, None, None
-        if custody:
-            custody.close()
+        access, self.access, self._collection_context = self.access, None, None
+        if access:
+            access.close()
 
-    def _open(self) -> Custody:
-        if self.custody is None:
-            from atf._cluster.safety.custody import Custody
+    def _open(self) -> ClusterAccess:
+        if self.access is None:
+            from atf._cluster.recovery.access import ClusterAccess
 
             settings, root = self.settings, self.config.rootpath
             backend = open_backend(settings.cluster, slurm=settings.slurm, directory=root)
             if self.config.getoption("collectonly") and not backend.throwaway:
                 backend.consent = Consent.READ_ONLY  # So it needs no lock.
-            custody = Custody(backend)
-            self.notes += custody.begin("pytest")
-            self.custody = custody
-        return self.custody
+            access = ClusterAccess(backend)
+            self.notes += access.begin("pytest")
+            self.access = access
+        return self.access

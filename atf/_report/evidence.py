@@ -8,13 +8,13 @@ from datetime import datetime, timezone
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from atf._cluster.events import INPUT, Event
+from atf._cluster.core.events import INPUT, Event
 from atf._report import storage
 from atf._report.redaction import Redactor, names_key_file
 from atf._report.timeline import Moment, timeline
 
 if TYPE_CHECKING:
-    from atf._cluster.evidence.findings import Findings
+    from atf._cluster.recovery.evidence.findings import Findings
 
 INDEX = "timeline.json"
 #: Characters in one folder. Past that, the longest files lose their beginning.

@@ -14,7 +14,7 @@ from atf._formats.version import Version
 from atf._report.blame import Blame, blame, is_excused, may_be_symptom
 from atf._report.policy import Policy, Rule, naming
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Tone, Verdict
-from atf._report.soundness import CANCELLED, GRAVITY, body_passed, listing, tally, troubles
+from atf._report.validity import CANCELLED, GRAVITY, body_passed, listing, tally, troubles
 
 PASSED, NOW_PASSES, FLAKY = "passed", "now passing", "flaky"
 KNOWN, EXPECTED, SKIPPED = "known to fail", "expected to fail", "skipped"

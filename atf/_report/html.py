@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from atf._formats.text import span, visible
 from atf._report import matrix, picture, storage
-from atf._report.exhibits import Exhibits
+from atf._report.excerpts import Excerpts
 from atf._report.record import Run
 
 
@@ -40,7 +40,7 @@ def render(run: Run, directory: Path) -> str:
         cells=cells,
         entries=entries,
         tally=matrix.tally,
-        exhibits=Exhibits(directory, sum(bool(entry.attempt.evidence) for entry in entries)),
+        excerpts=Excerpts(directory, sum(bool(entry.attempt.evidence) for entry in entries)),
         picture=picture,
     )
 

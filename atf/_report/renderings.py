@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from atf._formats.text import visible
 from atf._report import storage
 from atf._report.record import Build, Case, Judgement, Run, Verdict
-from atf._report.soundness import GRAVITY, listing, tally
+from atf._report.validity import GRAVITY, listing, tally
 
 FORMAT = 1
 #: Stands near the top of each file, which tells it from one of the user's.

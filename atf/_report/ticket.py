@@ -8,7 +8,7 @@ from math import comb
 
 from atf._report.blame import blame, fits, may_be_symptom
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Verdict
-from atf._report.soundness import CANCELLED, body_passed, troubles
+from atf._report.validity import CANCELLED, body_passed, troubles
 
 BUG, PASSED, UNCLEAR = "showed the bug", "passed", "unclear"
 
@@ -64,7 +64,7 @@ class _Hearing:
         self._has_tickets = any(case.tickets for case in build.tests)
         #: The rounds in which some test showed the bug, and those tests.
         self.sightings: set[int] = set()
-        self.witnesses: set[str] = set()
+        self.showing: set[str] = set()
         #: Each module and round in which it showed.
         self._moments: set[tuple[str, int]] = set()
         #: Each test and exception of a teardown that failed after the bug, in the same module.
@@ -103,7 +103,7 @@ class _Hearing:
             elif attempt.failure_in("call"):
                 bugs.append(attempt)
                 self.sightings.add(min(turn, self._repeat - 1))  # Another plugin may add attempts.
-                self.witnesses.add(case.id)
+                self.showing.add(case.id)
                 self._moments.add(moment)
             if moment in self._moments and (teardown := attempt.failure_in("teardown")):
                 self._aftermath.add((case.id, teardown.exception))
@@ -157,9 +157,9 @@ class _Hearing:
 
 def _mismatches(bad: _Hearing, good: _Hearing) -> Iterator[str]:
     """What makes two builds unfit to be compared."""
-    for test in sorted(bad.witnesses - {case.id for case in good.build.tests}):
+    for test in sorted(bad.showing - {case.id for case in good.build.tests}):
         yield f"{good.build.name}: there is no test {test}."
-    for test in sorted(good.witnesses - {case.id for case in bad.build.tests}):
+    for test in sorted(good.showing - {case.id for case in bad.build.tests}):
         yield f"{bad.build.name}: there is no test {test}."
     first, second = ((h.build.version, h.build.origin, h.build.cluster) for h in (bad, good))
     if first == second and bad.build.version and bad.sightings and not good.sightings:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from atf._cluster.jobs.records import ENDED
+from atf._cluster.parts.jobs.records import ENDED
 from atf._errors import FormatError
 from atf._formats import hostlist
 
 if TYPE_CHECKING:
-    from atf._cluster.events import Event
-    from atf._cluster.evidence.findings import Findings, Log
+    from atf._cluster.core.events import Event
+    from atf._cluster.recovery.evidence.findings import Findings, Log
 
 #: Of more, the last are kept.
 MOST_MOMENTS = 400

@@ -6,9 +6,9 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.config.files import ConfigChanged
-from atf._cluster.config.merge import replay
-from atf._cluster.undo import Scope
+from atf._cluster.core.undo import Scope
+from atf._cluster.parts.config.files import ConfigChanged
+from atf._cluster.parts.config.merge import replay
 from atf._hosts.base import Host
 
 pytestmark = pytest.mark.slurm(nodes=2)
@@ -221,7 +221,9 @@ def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
 
 @pytest.mark.slurm(nodes=3, version=">=23.11")
 def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm, monkeypatch):
-    monkeypatch.setattr("atf._cluster.daemons.ready._PATIENCE", -1)  # Every wait counts as slow.
+    monkeypatch.setattr(
+        "atf._cluster.parts.daemons.ready._PATIENCE", -1
+    )  # Every wait counts as slow.
     with slurm.config._batch(apply=False):
         slurm.config.set_partition("p", Nodes="ghost")
     with pytest.raises(atf.DaemonError, match="reconfigure failed"):
@@ -298,7 +300,7 @@ def test_undo_keeps_what_an_outer_scope_changed_in_the_meantime(slurm, snapshot)
     keys = ("KillWait", "MinJobAge", "WaitTime", "DebugFlags")
     assert [config.live(key) for key in keys] == ["8 sec", "300 sec", "9 sec", "Gres"]
     assert [node.get("weight") for node in config.read().nodes().values()] == ["6", None]
-    slurm._undo.unwind(outer)
+    slurm._undo.undo(outer)
     assert snapshot() == before
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.hooks import script as hooks_script
+from atf._cluster.features.hooks import script as hooks_script
 
 pytestmark = pytest.mark.slurm(nodes=2)
 

@@ -4,8 +4,8 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.requirements.nodes import Wanted
-from atf._cluster.requirements.requirements import validate
+from atf._cluster.features.requirements.nodes import Wanted
+from atf._cluster.features.requirements.requirements import validate
 
 
 def listing(slurm, form="%N %c %m %G %f %t"):

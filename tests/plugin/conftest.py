@@ -1,6 +1,6 @@
 import pytest
 
-from atf._backends.runtimes import cache_dir
+from atf._runtimes import cache_dir
 
 CACHE = cache_dir()
 

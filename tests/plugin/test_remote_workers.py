@@ -5,7 +5,7 @@ import sys
 
 from rigs.ssh import SshRig
 
-from atf._backends.runtimes import cache_dir, resolve
+from atf._runtimes import cache_dir, resolve
 
 MODULE = """
     def test_runs(slurm):

@@ -12,8 +12,8 @@ import pytest
 from rigs.runs import ATF, eventually
 
 import atf
-from atf._backends.runtimes import cache_dir, resolve
 from atf._backends.sandbox import init
+from atf._runtimes import cache_dir, resolve
 
 
 def execute(script, *options, **arguments):
@@ -159,14 +159,14 @@ def test_entering_process_zero_starts_no_new_sandbox(pytester):
     result.stderr.fnmatch_lines(["atf: Process 0 is no sandbox*"])
 
 
-def test_a_slow_keeper_opens_dev_null_before_dev_is_replaced(monkeypatch):
+def test_a_slow_namespace_parent_opens_dev_null_before_dev_is_replaced(monkeypatch):
     detach, devices = init.detach, os.stat("/dev").st_dev
 
     def late(name, **options):
-        for _ in range(500 if name == "atf-keeper" else 0):
+        for _ in range(500 if name == "atf-parent" else 0):
             time.sleep(0.001)
             if os.stat("/dev").st_dev != devices:
-                raise OSError("/dev has changed under the keeper")
+                raise OSError("/dev has changed under the namespace parent")
         detach(name, **options)
 
     monkeypatch.setattr(init, "detach", late)

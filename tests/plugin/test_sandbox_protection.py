@@ -12,9 +12,9 @@ import pytest
 from rigs.rights import require_root
 
 import atf
-from atf._backends.runtimes import cache_dir, resolve
 from atf._backends.sandbox.machine import Machine
 from atf._errors import UsageError
+from atf._runtimes import cache_dir, resolve
 
 STAGE = """
 set -e

@@ -12,8 +12,8 @@ import pytest
 
 from atf._backends.base import SLURMCTLD
 from atf._clock import Clock
-from atf._cluster.events import INPUT, MOST_EVENTS, Event, Events
-from atf._cluster.evidence.findings import Crew, Findings, Log
+from atf._cluster.core.events import INPUT, MOST_EVENTS, Event, Events
+from atf._cluster.recovery.evidence.findings import Findings, Log, ParallelSteps
 from atf._formats.log_time import stamp_of
 from atf._hosts.base import Result
 from atf._report import evidence
@@ -100,9 +100,9 @@ def test_the_content_of_a_key_file_is_withheld():
 
 def test_a_step_that_hangs_or_fails_costs_only_itself():
     findings, release = Findings(0, 0, []), Signal()
-    crew = Crew(findings, 600)
-    crew.run([("a", lambda: 1 / 0), ("b", lambda: findings.files.update(b=""))])
-    Crew(findings, 0.05).run([("c", release.wait)])
+    steps = ParallelSteps(findings, 600)
+    steps.run([("a", lambda: 1 / 0), ("b", lambda: findings.files.update(b=""))])
+    ParallelSteps(findings, 0.05).run([("c", release.wait)])
     release.set()
     assert findings.files == {"b": ""}
     assert findings.gaps == ["Missing a: division by zero", "Missing c: time ran out."]

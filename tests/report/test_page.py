@@ -2,7 +2,7 @@
 
 import pytest
 
-from atf._report import evidence, exhibits
+from atf._report import evidence, excerpts
 from atf._report.folders import RunFolder
 from atf._report.html import render
 from atf._report.record import Attempt, Build, Case, Failure, Judgement, Run, Ticket, Verdict
@@ -66,7 +66,7 @@ def test_a_run_without_a_verdict_is_a_pass_only_if_it_is_one(tmp_path, outcomes,
 
 
 def test_a_long_log_is_cut_but_keeps_the_lines_that_are_linked(tmp_path, monkeypatch):
-    monkeypatch.setattr(exhibits, "_ROOM", 0)
+    monkeypatch.setattr(excerpts, "_ROOM", 0)
     files = evidence.files_of(captured("24.11"), Redactor())
     files["slurmctld.log"] += "chatter\n" * 100_000
     source = render(Run([Build("b", tests=[Case("t", [failed(tmp_path, "t", files)])])]), tmp_path)
@@ -77,7 +77,7 @@ def test_a_long_log_is_cut_but_keeps_the_lines_that_are_linked(tmp_path, monkeyp
 
 
 def test_of_two_thousand_failures_few_are_built_at_once_and_all_are_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr(exhibits, "MOST_EXHIBITS", 30)
+    monkeypatch.setattr(excerpts, "MOST_EXCERPTS", 30)
     attempt = failed(tmp_path, "t", evidence.files_of(captured("24.11"), Redactor()))
     cases = [Case(f"test_{number}", [attempt]) for number in range(2000)]
     source = render(Run([Build("b", tests=cases)]), tmp_path)

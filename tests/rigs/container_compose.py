@@ -9,8 +9,8 @@ from rigs.containers import ContainerRig
 
 from atf._backends.attached.fleet import side_by_side
 from atf._backends.containers import image
-from atf._backends.runtimes import resolve
 from atf._clock import Clock
+from atf._runtimes import resolve
 from atf._wait import wait_until
 
 _SLURM_CONF = """\

@@ -6,8 +6,8 @@ As at many sites, the units have been given ``Restart=on-failure``.
 from rigs.containers import ContainerRig
 
 from atf._backends.containers import image
-from atf._backends.runtimes import resolve
 from atf._clock import Clock
+from atf._runtimes import resolve
 from atf._wait import wait_until
 
 NODE = "box"

@@ -12,9 +12,9 @@ from pathlib import Path
 from rigs.rights import require_root
 from rigs.ssh import USERS, SshRig, put
 
-from atf._backends.runtimes import resolve
 from atf._backends.sandbox.slurm_files import idle_cgroup_plugin
 from atf._clock import Clock
+from atf._runtimes import resolve
 from atf._wait import wait_until
 
 NODES = ("node1", "node2")

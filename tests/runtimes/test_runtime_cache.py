@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from atf._backends.runtimes import cache, cache_dir, installed, resolve, tool
 from atf._cli import slurm
 from atf._errors import EnvironmentFailure, UsageError
+from atf._runtimes import cache, cache_dir, installed, resolve, tool
 
 
 @pytest.fixture(autouse=True)
@@ -186,7 +186,7 @@ def test_failed_refresh_keeps_the_old_build():
 
 def test_entry_in_use_is_neither_removed_nor_refreshed():
     add_entry()
-    script = "from atf._backends.runtimes import resolve; resolve('24.11'); input('held\\n')"
+    script = "from atf._runtimes import resolve; resolve('24.11'); input('held\\n')"
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
         assert run.stdout.readline() == b"held\n"
@@ -213,9 +213,6 @@ def test_remove_touches_only_its_own_entries(tmp_path):
 
 def test_resolving_imports_no_fetching_code():
     add_entry()
-    script = (
-        "import sys; from atf._backends.runtimes import resolve; resolve('24.11');"
-        "print(*sys.modules)"
-    )
+    script = "import sys; from atf._runtimes import resolve; resolve('24.11');print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"rich", "atf._backends.runtimes.recipes"} & set(modules)
+    assert not {"rich", "atf._runtimes.recipes"} & set(modules)

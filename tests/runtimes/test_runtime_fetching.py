@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from atf._backends.runtimes import cache, catalog, debian, resolve, spec, tool
 from atf._clock import Clock
 from atf._errors import EnvironmentFailure, UsageError
+from atf._runtimes import cache, catalog, debian, resolve, spec, tool
 from atf._wait import wait_until
 
 # Root is dropped after the imports, as the checkout may be in a folder that only root can enter.
 FETCH_AS_A_USER = """
 import os
-from atf._backends.runtimes import recipes, tool
+from atf._runtimes import recipes, tool
 if os.geteuid() == 0:
     os.setgroups([])
     os.setgid(65534)

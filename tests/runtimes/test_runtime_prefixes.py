@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from atf._backends.runtimes import build_tree, resolve
 from atf._errors import UsageError
 from atf._formats.version import Version
+from atf._runtimes import build_tree, resolve
 
 VERSION = Version(26, 11, 0)
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from atf._backends.runtimes import binaries, resolve, tool
+from atf._runtimes import binaries, resolve, tool
 
 SERIES = ["22.05", "24.11", "26.05"]
 
@@ -127,7 +127,7 @@ def test_prefix_is_probed_to_the_same_answers(run, tmp_path):
     """Without its metadata, a mounted tree is just a Slurm that someone built into a prefix."""
     runtime = resolve("22.05")
     (tmp_path / "probe.py").write_text(
-        "import json; from atf._backends.runtimes import resolve\n"
+        "import json; from atf._runtimes import resolve\n"
         "print(json.dumps(vars(resolve(None)), default=lambda value:"
         " sorted(value) if isinstance(value, frozenset) else str(value)))"
     )

@@ -64,8 +64,8 @@ class Workstation:
     @contextmanager
     def script(self, cluster, statements, *, then="", elsewhere=False, lease=None):
         """A script that has run ``statements``. A line on its stdin makes it go on."""
-        source = "import atf, atf._cluster.safety.claim as claim\n"
-        source += f"claim.LOCK_LEASE = claim.JOBS_LEASE = {lease}\n" if lease else ""
+        source = "import atf\nfrom atf._cluster.recovery import lock\n"
+        source += f"lock.LOCK_LEASE = lock.JOBS_LEASE = {lease}\n" if lease else ""
         source += f"slurm = atf.Cluster.open({cluster!r})\n{dedent(statements)}\n"
         source += f"print('ready'); input()\n{dedent(then)}"
         with self.start([*ELSEWHERE * elsewhere, sys.executable, "-uc", source]) as process:

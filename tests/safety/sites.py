@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from rigs.ssh import put
 from rigs.ssh_slurm import NODES, SlurmRig
 
-from atf._backends.runtimes import tool
 from atf._backends.sandbox import database
 from atf._clock import Clock
+from atf._runtimes import tool
 from atf._wait import polls
 
 HOSTS = ("login", *NODES)

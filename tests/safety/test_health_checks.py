@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from atf._backends.runtimes import cache_dir
+from atf._runtimes import cache_dir
 
 CACHE = cache_dir()
 

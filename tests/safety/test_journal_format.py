@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import atf
-from atf._cluster.config.files import ConfigChanged
-from atf._cluster.nodes.nodes import NodeWas
-from atf._cluster.safety import journal_format
-from atf._cluster.safety.journal_format import HEADER, Entry, Unreadable, decode, encode
-from atf._cluster.undo import Change
+from atf._cluster.core.undo import Change
+from atf._cluster.parts.config.files import ConfigChanged
+from atf._cluster.parts.nodes.nodes import NodeWas
+from atf._cluster.recovery import journal_format
+from atf._cluster.recovery.journal_format import HEADER, Entry, Unreadable, decode, encode
 
 ENTRIES = [
     Entry("a", ConfigChanged("ctl", "/etc/x.conf", b"\xff\0\r\n", 0o640, "a:b", None)),

@@ -1,6 +1,6 @@
 """What raw commands do to reservations, licences and accounting does not reach the next test."""
 
-from atf._backends.runtimes import cache_dir
+from atf._runtimes import cache_dir
 from safety.runs import Workstation
 from safety.sites import running_site
 

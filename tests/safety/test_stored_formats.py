@@ -4,9 +4,9 @@ import dataclasses
 import json
 from pathlib import Path
 
-from atf._backends.attached.ledger import Entries
+from atf._backends.attached.manifest import Entries
 from atf._backends.base import Daemon
-from atf._cluster.safety.journal_format import decode
+from atf._cluster.recovery.journal_format import decode
 
 STORED = Path(__file__).with_name("stored")
 

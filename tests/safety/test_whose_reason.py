@@ -2,7 +2,7 @@
 
 import pytest
 
-from atf._cluster.trail import Trail
+from atf._cluster.core.history import CommandHistory
 from atf._formats.live_settings import Key
 
 
@@ -19,9 +19,9 @@ from atf._formats.live_settings import Key
     ],
 )
 def test_a_word_in_one_of_our_commands_is_not_yet_our_reason(command, reason, is_ours):
-    trail = Trail()
-    trail.note_command(command)
-    assert trail.gave_reason("n1", reason) is is_ours
+    history = CommandHistory()
+    history.note_command(command)
+    assert history.gave_reason("n1", reason) is is_ours
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def test_a_word_in_one_of_our_commands_is_not_yet_our_reason(command, reason, is
     ],
 )
 def test_reading_a_file_does_not_explain_a_change_to_it(command, is_ours):
-    trail = Trail()
-    trail.note_command(command)
-    assert trail.has_written("/etc/slurm/slurm.conf", since=0) is is_ours
+    history = CommandHistory()
+    history.note_command(command)
+    assert history.has_written("/etc/slurm/slurm.conf", since=0) is is_ours
 
 
 @pytest.mark.parametrize(
@@ -53,16 +53,16 @@ def test_reading_a_file_does_not_explain_a_change_to_it(command, is_ours):
     ],
 )
 def test_a_setting_is_ours_only_with_the_value_that_we_gave(key, value, is_ours):
-    trail = Trail()
-    trail.note_command("scontrol update PartitionName=batch maxtime=300")
-    trail.note_command("scontrol update nodename=n[1-2] Features='a,b'; sinfo")
-    assert trail.has_set(key, value, since=0) is is_ours
+    history = CommandHistory()
+    history.note_command("scontrol update PartitionName=batch maxtime=300")
+    history.note_command("scontrol update nodename=n[1-2] Features='a,b'; sinfo")
+    assert history.has_set(key, value, since=0) is is_ours
 
 
 @pytest.mark.parametrize(
     ("nodes", "is_ours"), [("n[1-2]", True), ("$node", True), ("all", True), ("n1,n20", False)]
 )
 def test_resuming_one_node_does_not_explain_the_return_of_another(nodes, is_ours):
-    trail = Trail()
-    trail.note_command(f"scontrol update NodeName={nodes} State=RESUME")
-    assert trail.has_resumed("n2", since=0) is is_ours
+    history = CommandHistory()
+    history.note_command(f"scontrol update NodeName={nodes} State=RESUME")
+    assert history.has_resumed("n2", since=0) is is_ours

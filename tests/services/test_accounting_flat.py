@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import atf
-from atf._cluster.accounting.database import DatabaseSaved
+from atf._cluster.features.accounting.database import DatabaseSaved
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -8,7 +8,7 @@ import os
 import pytest
 
 import atf
-from atf._backends.runtimes import derived
+from atf._runtimes import derived
 
 
 @pytest.mark.parametrize("version", ["22.05", "24.11", "26.05"])

@@ -8,7 +8,7 @@ import pytest
 from atf._report import gate
 from atf._report.policy import Policy, Rule
 from atf._report.record import Build, Run
-from atf._report.soundness import joined
+from atf._report.validity import joined
 
 SUITE = {
     "test_a.py": """

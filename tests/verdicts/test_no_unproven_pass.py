@@ -13,7 +13,7 @@ import pytest
 from atf._report import gate, ticket
 from atf._report.policy import Policy, Rule
 from atf._report.record import Attempt, Build, Case, Run
-from atf._report.soundness import joined
+from atf._report.validity import joined
 
 SEED, RECIPES, TRIALS = 20251, 300, 3000
 VERSION = "24.11.5"
@@ -119,7 +119,7 @@ def recorded(record_of):
     files = {
         "test_a.py": source,
         # Gathering evidence of hundreds of failures would take most of the time.
-        "conftest.py": "from atf._plugin.evidence import Witness\nWitness.take = lambda *_: None",
+        "conftest.py": "import atf._plugin.evidence as e\ne.EvidenceCollector.take = lambda *_: None",
     }
 
     def recorded(*options):

@@ -7,7 +7,7 @@ import pytest
 
 from atf._report import ticket
 from atf._report.record import Build, Run
-from atf._report.soundness import joined
+from atf._report.validity import joined
 
 SUITE = {
     "test_a.py": """

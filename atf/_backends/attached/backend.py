@@ -19,10 +19,10 @@ from atf._backends.attached.fleet import (
     side_by_side,
     where_reachable,
 )
-from atf._backends.attached.ledger import Ledger, owner_of
 from atf._backends.attached.login import RemoteLogin, ThisMachine
+from atf._backends.attached.manifest import RunManifest, owner_of
 from atf._backends.attached.site import Site
-from atf._backends.base import Archive, Backend, Consent, Daemon, Exit, IsOver, Sharing
+from atf._backends.base import Backend, Consent, Daemon, Exit, IsOver, Sharing, StateDirectory
 from atf._backends.devices import LINK_DEVICES
 from atf._backends.settings.model import Attached
 from atf._clock import Clock
@@ -54,15 +54,15 @@ class AttachedBackend(Backend):
         self._handed_out: set[Host] = set()
         self._with_directory: set[Host] = set()
         self._devices: list[str] = []
-        self._ledger = ledger = Ledger(fleet, settings.temp_dir)
+        self._manifest = manifest = RunManifest(fleet, settings.temp_dir)
         try:
             self._site = site = Site(settings, fleet, self._recall_host)
         except BaseException:
             fleet.close()
             raise
-        self._daemons = SiteDaemons(settings, site, ledger)
+        self._daemons = SiteDaemons(settings, site, manifest)
         self.unreachable = self._daemons.unreachable
-        self._files = SiteFiles(settings, site, fleet, ledger)
+        self._files = SiteFiles(settings, site, fleet, manifest)
         self.build = site.build
         self.config_dir = site.conf.parent
         self.test_user = settings.test_user or site.login.user
@@ -87,7 +87,7 @@ class AttachedBackend(Backend):
     def host_of(self, daemon: Daemon) -> Host:
         host = self._site.host_of(daemon)
         self._handed_out.add(host)
-        if self._scratch == self._ledger.entries.directory:
+        if self._scratch == self._manifest.entries.directory:
             self._provide_directory([host])
         return host
 
@@ -154,11 +154,11 @@ class AttachedBackend(Backend):
         self._provide_directory(lacking)
         side_by_side(self._link_devices, lacking)
 
-    def archive(self, *, shared: bool) -> Archive:
+    def state_directory(self, *, shared: bool) -> StateDirectory:
         site, spare = self._site, str(self._settings.temp_dir)
         if shared:
-            return Archive(site.config_host, site.config_host.admin, str(site.conf), spare)
-        return Archive(self._fleet.login, None, str(site.login_conf or site.conf), spare)
+            return StateDirectory(site.config_host, site.config_host.admin, str(site.conf), spare)
+        return StateDirectory(self._fleet.login, None, str(site.login_conf or site.conf), spare)
 
     def label(self, host: Host) -> str:
         # Each user has their own name for the login host, and "localhost" is another everywhere.
@@ -172,16 +172,16 @@ class AttachedBackend(Backend):
         return next((h for h in hosts if self.label(h) == label), None) or self._fleet.named(label)
 
     def pin(self, pinned: bool, *, in_conflict: bool = False) -> None:
-        self._ledger.pin(str(self._site.conf) if pinned else "", in_conflict)
+        self._manifest.pin(str(self._site.conf) if pinned else "", in_conflict)
 
     def has_conflict(self) -> bool:
         names = {str(self._site.conf), str(self._site.login_conf)}
-        return any(run.in_conflict and run.pinned_by in names for run in self._ledger.others())
+        return any(run.in_conflict and run.pinned_by in names for run in self._manifest.others())
 
     def sweep(self, dry_run: bool = False, is_over: IsOver | None = None) -> list[str]:
         is_over = is_over or (lambda owner, pinned: owner.is_abandoned() and not pinned)
         lines = []
-        for run in self._ledger.others():
+        for run in self._manifest.others():
             owner, is_ours = owner_of(run.directory.name), run.pinned_by == str(self._site.conf)
             if not (owner and is_over(owner, is_ours)) or (run.pinned_by and not is_ours):
                 continue
@@ -195,16 +195,16 @@ class AttachedBackend(Backend):
 
     def close(self) -> None:
         with closing(self._fleet):
-            if self._ledger.exists and not self._ledger.entries.pinned_by:
+            if self._manifest.exists and not self._manifest.entries.pinned_by:
                 self._remove_own_files()
-                self._ledger.exists = False
+                self._manifest.exists = False
 
     @cached_property
     def _config_hosts(self) -> Sequence[Host]:
         return self._files.find_config_hosts()
 
     def _recall_host(self, daemon: Daemon) -> str | None:
-        seen = self._ledger.recall(daemon)
+        seen = self._manifest.recall(daemon)
         return seen.host if seen else None
 
     def _make_shared_scratch(self) -> Path | None:
@@ -221,22 +221,24 @@ class AttachedBackend(Backend):
         few = len(self._site.nodes()) <= _FEW_NODES
         nodes = self._files.node_hosts() if few else []
         self._provide_directory([self._fleet.login, *self._handed_out, *nodes])
-        return self._ledger.entries.directory
+        return self._manifest.entries.directory
 
     def _provide_directory(self, hosts: Iterable[Host]) -> None:
         """A host that is out of reach is passed over. Whoever needs it will hear why."""
         if new := self._files.reachable(set(hosts) - self._with_directory):
-            self._ledger.add_hosts(new)
-            made = where_reachable(lambda h: self._ledger.create_directory(h, self.test_user), new)
+            self._manifest.add_hosts(new)
+            made = where_reachable(
+                lambda h: self._manifest.create_directory(h, self.test_user), new
+            )
             self._with_directory |= made.keys()
 
     def _link_devices(self, host: Host) -> None:
         self._provide_directory([host])
-        directory = self._ledger.entries.directory
+        directory = self._manifest.entries.directory
         output_of(host, LINK_DEVICES, directory, *self._devices, user=host.admin)
 
     def _remove_own_files(self) -> None:
-        run = self._ledger.entries
+        run = self._manifest.entries
         if self._scratch == run.directory:
             with suppress(AtfError):
                 self._provide_directory(self._hosts_with_job_output())
@@ -254,7 +256,7 @@ class AttachedBackend(Backend):
             return []
         command = ["squeue", "--me", "-ah", "--states=all", "--Format=BatchHost:256,StdOut:1024"]
         lines = self.login.run(command, cwd="/").stdout.splitlines()
-        nodes = {line.split()[0] for line in lines if str(self._ledger.entries.directory) in line}
+        nodes = {line.split()[0] for line in lines if str(self._manifest.entries.directory) in line}
         return [
             self._site.host_of(Daemon("slurmd", node)) for node in nodes & {*self._site.nodes()}
         ]

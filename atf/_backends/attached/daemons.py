@@ -10,7 +10,7 @@ from atf._backends.attached.control import Method, Target, method_for
 from atf._backends.attached.exits import ExitWatch
 from atf._backends.attached.fleet import SwitchedHost, output_of, side_by_side
 from atf._backends.attached.installation import Installation
-from atf._backends.attached.ledger import Ledger, Sighting
+from atf._backends.attached.manifest import FoundDaemon, RunManifest
 from atf._backends.attached.processes import Launch, Running
 from atf._backends.attached.site import Site
 from atf._backends.base import Consent, Daemon
@@ -24,10 +24,10 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class SiteDaemons:
-    def __init__(self, settings: Attached, site: Site, ledger: Ledger) -> None:
+    def __init__(self, settings: Attached, site: Site, manifest: RunManifest) -> None:
         self._settings = settings
         self._site = site
-        self._ledger = ledger
+        self._manifest = manifest
         #: Those that were down before any run stopped them, and so may be left down.
         self._optional: set[Daemon] = set()
         self.watch = ExitWatch()
@@ -51,17 +51,17 @@ class SiteDaemons:
         self.reached.update(found)
         self.watch.saw(found)
         if self._settings.consent >= Consent.MODIFY:
-            self._ledger.add_sightings(
-                {d: Sighting(hosts[d].name, own[0].launch) for d, own in found.items() if own}
+            self._manifest.add_found(
+                {d: FoundDaemon(hosts[d].name, own[0].launch) for d, own in found.items() if own}
             )
         return {daemon: [process.pid for process in found.get(daemon, ())] for daemon in daemons}
 
     def start(
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str]
     ) -> Mapping[Daemon, Result]:
-        self._optional.update(d for d in daemons if self._ledger.recall(d) is None)
+        self._optional.update(d for d in daemons if self._manifest.recall(d) is None)
         results = side_by_side(lambda d: self._method(d, config).start(arguments), daemons)
-        self._ledger.mark([d for d, result in results.items() if result.ok], stopped=False)
+        self._manifest.mark([d for d, result in results.items() if result.ok], stopped=False)
         return results
 
     def require_accepted(self, daemons: Sequence[Daemon], arguments: Sequence[str]) -> None:
@@ -87,12 +87,12 @@ class SiteDaemons:
         ending: bool,
     ) -> None:
         running = {daemon: pids for daemon, pids in self.pids(daemons).items() if pids}
-        self._ledger.mark(running.keys() - self._optional, stopped=True)
+        self._manifest.mark(running.keys() - self._optional, stopped=True)
         self.watch.dismiss(running if ending else ())
         side_by_side(lambda daemon: action(self._method(daemon, None), running[daemon]), running)
 
     def _method(self, daemon: Daemon, config: ConfigFile | None) -> Method:
-        host, seen = self._site.host_of(daemon), self._ledger.recall(daemon)
+        host, seen = self._site.host_of(daemon), self._manifest.recall(daemon)
         target = Target(
             daemon=daemon,
             host=host,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from atf._backends.attached.fleet import Fleet, output_of, where_reachable
-from atf._backends.attached.ledger import Ledger
+from atf._backends.attached.manifest import RunManifest
 from atf._backends.attached.site import Site
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon, Sharing
 from atf._backends.settings.model import Attached
@@ -25,12 +25,12 @@ _IS_OPEN = 'd=$1; while [ -n "$d" ]; do find "$d/" -maxdepth 0 ! -perm -o=x; d=$
 
 
 class SiteFiles:
-    def __init__(self, settings: Attached, site: Site, fleet: Fleet, ledger: Ledger) -> None:
+    def __init__(self, settings: Attached, site: Site, fleet: Fleet, manifest: RunManifest) -> None:
         self._settings = settings
         self._site = site
         self._fleet = fleet
-        self._ledger = ledger
-        self._run_name = ledger.entries.directory.name
+        self._manifest = manifest
+        self._run_name = manifest.entries.directory.name
         self._reached: set[Host] = {fleet.login}
         #: When each host last turned us away.
         self._refused: dict[Host, float] = {}
@@ -106,7 +106,7 @@ class SiteFiles:
     def _try_shared(self, directory: Path, nodes: Sequence[Host]) -> str | None:
         """What is wrong with the directory's place, if anything. It stays only if nothing is."""
         login, user = self._fleet.login, self._settings.test_user
-        self._ledger.add_path(login, directory)
+        self._manifest.add_path(login, directory)
         made = login.run(["bash", "-c", _MAKE_SHARED, "bash", str(directory)], user=user, cwd="/")
         if not made.ok:
             return f"cannot be written on {login.name} ({made.stderr.strip().rpartition(': ')[2]})"
@@ -129,7 +129,7 @@ class SiteFiles:
         if not others:
             return []
         marker = conf.with_name(f".{self._run_name}")
-        self._ledger.add_path(first, marker)
+        self._manifest.add_path(first, marker)
         try:
             first.write(marker, b"")
         except EnvironmentFailure as error:

@@ -20,7 +20,7 @@ _PARALLEL = 8
 
 
 @dataclass(frozen=True)
-class Place:
+class HostAddress:
     """What Slurm calls a machine."""
 
     hostname: str
@@ -43,7 +43,7 @@ class Fleet(ABC):
         """A host whose ``name`` is that one, and whose commands get ``_environment``."""
 
     @abstractmethod
-    def find(self, place: Place) -> Host | None:
+    def find(self, place: HostAddress) -> Host | None:
         """The host that goes by Slurm's names, if there is one."""
 
     def named(self, name: str) -> Host:

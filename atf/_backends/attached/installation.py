@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from atf._backends.attached.fleet import output_of
-from atf._backends.runtimes import build_tree, installed
-from atf._backends.runtimes.model import name_plugins
 from atf._errors import EnvironmentFailure
 from atf._formats.version import Version
 from atf._hosts.base import Host
+from atf._runtimes import build_tree, installed
+from atf._runtimes.model import name_plugins
 
 # Prints NUL-separated pairs of a name and a value. The arguments are globs for plugin folders.
 _EXAMINE = r"""

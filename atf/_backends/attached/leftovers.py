@@ -1,4 +1,4 @@
-"""Removing what a ledger lists: at the end of our own run, and after a dead one."""
+"""Removing what a manifest lists: at the end of our own run, and after a dead one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from atf._backends.attached.daemons import SiteDaemons
 from atf._backends.attached.fleet import Fleet, output_of, where_reachable
-from atf._backends.attached.ledger import Entries
+from atf._backends.attached.manifest import Entries
 
 _Item = TypeVar("_Item")
 
@@ -28,7 +28,7 @@ def describe(run: Entries, fleet: Fleet) -> list[str]:
 
 
 def remove(run: Entries, fleet: Fleet, daemons: SiteDaemons, test_user: str | None) -> list[str]:
-    """Remove a run's files, and return why its ledger had to stay, if it did."""
+    """Remove a run's files, and return why its manifest had to stay, if it did."""
 
     def remove_path(item: tuple[str, str]) -> None:
         host, path = fleet.named(item[0]), item[1]

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from threading import RLock
 
-from atf._backends.attached.fleet import Fleet, Place
+from atf._backends.attached.fleet import Fleet, HostAddress
 from atf._backends.attached.installation import FoundBuild, Installation
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._backends.settings.model import Attached
@@ -30,7 +30,7 @@ _SILENT = re.compile(r"NOT_RESPONDING|\*|POWER(ED|ING)|FUTURE(?<!_FUTURE)")
 
 @dataclass(frozen=True)
 class _Node:
-    place: Place
+    place: HostAddress
     #: As the controller had it.
     state: str = ""
 
@@ -172,12 +172,12 @@ class Site:
             return ConfigFile._load(str(self.login_conf), self._fleet.login.read)
         return ConfigFile._load(str(self.conf), self.config_host.read)
 
-    def _controllers(self) -> list[Place]:
+    def _controllers(self) -> list[HostAddress]:
         lines = [text for key, text in self._live.items() if key.startswith("SlurmctldHost[")]
         if not lines:
             lines = self._config.get_all("SlurmctldHost") or self._config.get_all("ControlMachine")
         matches = filter(None, map(_CONTROLLER.fullmatch, lines))
-        return [Place(match[1], match[2] or match[1]) for match in matches]
+        return [HostAddress(match[1], match[2] or match[1]) for match in matches]
 
     def _list_nodes(self) -> dict[str, _Node]:
         nodes = {}
@@ -192,7 +192,7 @@ class Site:
             for name, fields in self._read_config().nodes().items()
         }
 
-    def _place_of_node(self, name: str) -> Place:
+    def _place_of_node(self, name: str) -> HostAddress:
         if name not in self._nodes:
             self._nodes = self._configured_nodes() | self._nodes
         if name not in self._nodes and self._live:
@@ -227,12 +227,12 @@ class Site:
             f"Name it under `hosts: {{{key}: ...}}` of cluster {self._settings.name} in atf.yaml."
         )
 
-    def _primary(self) -> Place:
+    def _primary(self) -> HostAddress:
         if controllers := self._controllers():
             return controllers[0]
         raise EnvironmentFailure(f"The slurm.conf of {self._settings.name} has no SlurmctldHost.")
 
-    def _host_at(self, place: Place) -> Host | None:
+    def _host_at(self, place: HostAddress) -> Host | None:
         own, *addresses = self.login.names
         same_name = place.hostname.partition(".")[0] == own.partition(".")[0]
         if same_name or place.address in addresses or _LOOPBACK.fullmatch(place.address):
@@ -240,10 +240,10 @@ class Site:
         return self._fleet.find(place)
 
 
-def _place(name: str, hostname: str | None, address: str | None) -> Place:
-    return Place(hostname or name, address or hostname or name)
+def _place(name: str, hostname: str | None, address: str | None) -> HostAddress:
+    return HostAddress(hostname or name, address or hostname or name)
 
 
-def _fill(template: str, node: str, place: Place) -> str:
+def _fill(template: str, node: str, place: HostAddress) -> str:
     values: Mapping[str, str] = {"node": node, "hostname": place.hostname, "address": place.address}
     return template.format_map(values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from atf._backends.attached.fleet import Fleet, Place
+from atf._backends.attached.fleet import Fleet, HostAddress
 from atf._backends.attached.login import ThisMachine
 from atf._backends.settings.model import Attached
 from atf._hosts.base import Host
@@ -15,7 +15,7 @@ class SshFleet(Fleet):
         self._settings = settings
         self.login = self.named(settings.login or "localhost")
 
-    def find(self, place: Place) -> Host:
+    def find(self, place: HostAddress) -> Host:
         return self.named(place.hostname)
 
     def _create(self, name: str) -> Host:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import cast
 
 from atf._backends.attached.backend import AttachedBackend
-from atf._backends.attached.fleet import Fleet, Place, where_reachable
-from atf._backends.base import Archive, IsOver
+from atf._backends.attached.fleet import Fleet, HostAddress, where_reachable
+from atf._backends.base import IsOver, StateDirectory
 from atf._backends.containers.engine import SERVICE_LABEL, Container, Engine
 from atf._backends.containers.stoppable import StoppableContainer
 from atf._backends.containers.sweeping import sweep_engine
@@ -31,9 +31,9 @@ class ExistingContainers(AttachedBackend):
         self._engine = Engine(settings.engine)
         super().__init__(settings, _Members(self._engine, settings))
 
-    def archive(self, *, shared: bool) -> Archive:
+    def state_directory(self, *, shared: bool) -> StateDirectory:
         """On this machine, since a container may end with its daemon."""
-        return Archive(LocalHost("this machine"), None, self._fleet.login.name)
+        return StateDirectory(LocalHost("this machine"), None, self._fleet.login.name)
 
     def sweep(self, dry_run: bool = False, is_over: IsOver | None = None) -> list[str]:
         return sweep_engine(self._engine, dry_run) + super().sweep(dry_run, is_over)
@@ -62,7 +62,7 @@ class _Members(Fleet):
             )
         return super().named((exact or service)[0])
 
-    def find(self, place: Place) -> Host | None:
+    def find(self, place: HostAddress) -> Host | None:
         name = self._by_settings(place)
         if name is None:
             self._members = self._list()
@@ -130,12 +130,12 @@ class _Members(Fleet):
             "Name the one that runs Slurm's commands as `login` in atf.yaml."
         )
 
-    def _by_settings(self, place: Place) -> str | None:
+    def _by_settings(self, place: HostAddress) -> str | None:
         names = {place.hostname, place.hostname.partition(".")[0], place.address}
         named = [each.name for each in self._members if names & each.hostnames]
         return named[0] if len(named) == 1 else None
 
-    def _by_own_account(self, place: Place) -> str | None:
+    def _by_own_account(self, place: HostAddress) -> str | None:
         """An entry point may have set a host name that the engine does not know of."""
         for name, hostname in self._ask_all("uname -n").items():
             if hostname.partition(".")[0] == place.hostname.partition(".")[0]:

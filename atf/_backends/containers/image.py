@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import IO
 
 from atf._backends.containers.engine import Engine
-from atf._backends.runtimes import Runtime
 from atf._backends.sandbox import machine, slurm_files, users
 from atf._errors import EnvironmentFailure
 from atf._hosts.local import LocalHost
+from atf._runtimes import Runtime
 
 #: On the images that are kept between runs. Its value says which runtime they hold.
 IMAGE_LABEL = "slurm-atf.image"

@@ -9,18 +9,18 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from atf._backends.attached.fleet import Fleet, Place, output_of, side_by_side
-from atf._backends.attached.ledger import new_run_name
+from atf._backends.attached.fleet import Fleet, HostAddress, output_of, side_by_side
+from atf._backends.attached.manifest import new_run_name
 from atf._backends.containers import image
 from atf._backends.containers.engine import Engine, owner_label
 from atf._backends.containers.sweeping import DIRECTORY_SUFFIX, remove_directory
 from atf._backends.devices import LINK_DEVICES
-from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.slurm_files import MUNGE_KEY
 from atf._backends.settings.model import Owned
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.base import Host
 from atf._hosts.container import ContainerHost
+from atf._runtimes import Runtime
 
 CONTROLLER = "controller"
 #: How many containers tests may add to those that atf.yaml asks for.
@@ -102,7 +102,7 @@ class Machines(Fleet):
             self._devices += paths
             side_by_side(self._link_devices, map(self.named, self._addresses))
 
-    def find(self, place: Place) -> Host:
+    def find(self, place: HostAddress) -> Host:
         self.provide([place.hostname])
         return self.named(place.hostname)
 

@@ -10,7 +10,6 @@ from atf._backends.base import SLURMCTLD, Consent, Daemon, IsOver, Sharing
 from atf._backends.containers.engine import Engine
 from atf._backends.containers.machines import CONTROLLER, Machines
 from atf._backends.containers.sweeping import sweep_engine
-from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.slurm_files import LOG_DIR, RUN_DIR, SPOOL_DIR
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._backends.settings.model import Attached, Owned
@@ -19,6 +18,7 @@ from atf._errors import EnvironmentFailure, WaitError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
 from atf._hosts.base import Host, Result
+from atf._runtimes import Runtime
 from atf._wait import wait_until
 
 _SLURM_CONF = f"""\

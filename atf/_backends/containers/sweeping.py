@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from atf._backends.attached.ledger import owner_of
+from atf._backends.attached.manifest import owner_of
 from atf._backends.containers.engine import OWNER_LABEL, Engine
 from atf._backends.containers.image import IMAGE_LABEL
 from atf._backends.owner import Owner

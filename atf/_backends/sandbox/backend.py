@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon, Exit
-from atf._backends.runtimes import Runtime, Tool
 from atf._backends.sandbox import backup, slurm_files
 from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
@@ -24,6 +23,7 @@ from atf._backends.sandbox.node_hosts import NodeHosts
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
+from atf._runtimes import Runtime, Tool
 
 if TYPE_CHECKING:
     from atf._formats.config import ConfigFile
@@ -75,7 +75,7 @@ class SandboxBackend(Backend):
 
     @classmethod
     def inside(cls, machine: Machine, outside: Outside) -> SandboxBackend:
-        """The backend for a sandbox's tenant."""
+        """The backend for a sandbox's worker."""
         return cls(machine, InsideHost(SandboxClock(warped=machine.warp != 1)), outside)
 
     @classmethod
@@ -168,7 +168,6 @@ class SandboxBackend(Backend):
         return new
 
     def prepare_cgroups(self, config: ConfigFile) -> bool:
-        __tracebackhide__ = True
         return self._cgroups.prepare(config)
 
     def start_database(self) -> None:

@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.runtimes import Runtime, resolve
 from atf._backends.sandbox import linux
 from atf._backends.sandbox.mounts import View
 from atf._backends.sandbox.privileged import as_root
+from atf._runtimes import Runtime, resolve
 
 if TYPE_CHECKING:
     from atf._backends.sandbox.backend import SandboxBackend
@@ -38,7 +38,6 @@ class Builds:
 
     def get(self, spec: str | None) -> Runtime:
         """The build that a SPEC names, fetched and made runnable here. ``None`` is the own one."""
-        __tracebackhide__ = True
         if spec is None:
             return self.own
         if spec not in self._known:

@@ -67,7 +67,7 @@ def create(needed: frozenset[str], named_parent: str | None) -> frozenset[str]:
 
 
 def remove() -> None:
-    """As the keeper, once init has ended: remove the subtree, if there is one."""
+    """As the namespace parent, once init has ended: remove the subtree, if there is one."""
     if _RECORD.exists():
         top = Path(os.fsdecode(_RECORD.read_bytes()))
         for _ in range(2):  # Our cgroup2, and the cover.

@@ -45,7 +45,6 @@ class Cgroups:
 
         Returns whether the cgroups are new, so that running slurmds are outside them.
         """
-        __tracebackhide__ = True
         host, before = self._backend.login, self._controllers
         path = str(self._backend.config_dir / "cgroup.conf")
         try:
@@ -72,7 +71,6 @@ class Cgroups:
 
     def _settings_for(self, plugins: list[str], settings: ConfigFile) -> dict[str, str]:
         """What cgroup.conf has to say."""
-        __tracebackhide__ = True
         build = self._backend.builds.source_of("slurmd")
         stated = settings.get("CgroupPlugin", "").lower()
         if not plugins and stated != _V2:
@@ -91,7 +89,6 @@ class Cgroups:
         return {"CgroupPlugin": _V2, "CgroupMountpoint": mount_point, "IgnoreSystemd": "yes"}
 
     def _provide(self, needed: frozenset[str]) -> None:
-        __tracebackhide__ = True
         if self._controllers is None:
             host, parent = self._backend.login, os.environ.get(cgroup_tree.PARENT_VARIABLE)
             self._controllers = as_root(host, partial(cgroup_tree.create, needed, parent))

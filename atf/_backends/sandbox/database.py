@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.runtimes import Tool, derived, tool
 from atf._backends.sandbox.slurm_files import SPOOL_DIR
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._errors import EnvironmentFailure, WaitError
+from atf._runtimes import Tool, derived, tool
 from atf._wait import wait_until
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from atf._backends.sandbox.warp.governor import Governor
 #: A line "program pid status" for each daemon that ended badly. Daemons detach, which makes them
 #: init's children, so only init learns their status.
 EXITS = Path("/run/atf/exits")
-#: From the owner: stay up without it. Any other message is a signal for the tenant.
+#: From the owner: stay up without it. Any other message is a signal for the worker.
 RELEASE = 0
 
 _NAME = "atf-init"
@@ -27,15 +27,15 @@ _NAME_IF_KEPT = "atf-init-kept"
 _DAEMONS = ("slurmctld", "slurmd", "slurmdbd", "slurmrestd", "sackd")
 
 
-def serve(owner: Connection, tenant: int | None, on_death: Callable[[], None]) -> int:
-    """Run until the owner goes, the tenant ends or SIGTERM comes. Returns the tenant's status."""
+def serve(owner: Connection, worker: int | None, on_death: Callable[[], None]) -> int:
+    """Run until the owner goes, the worker ends or SIGTERM comes. Returns the worker's status."""
     linux.become(0, 0)
     detach(_NAME, keep=owner.fileno())
     EXITS.write_text("")
     EXITS.chmod(0o644)
     try:
         owner.send(0)
-        if (status := _watch(owner, tenant)) and tenant:
+        if (status := _watch(owner, worker)) and worker:
             on_death()
         return status
     finally:
@@ -76,7 +76,7 @@ def shell_status(wait_status: int) -> int:
     return 128 - code if code < 0 else code
 
 
-def _watch(owner: Connection, tenant: int | None) -> int:
+def _watch(owner: Connection, worker: int | None) -> int:
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
@@ -88,7 +88,7 @@ def _watch(owner: Connection, tenant: int | None) -> int:
         sources.register(source, select.POLLIN)
     governor = Governor() if page.PATH.exists() else None
     while True:
-        if (status := _reap(tenant)) is not None:
+        if (status := _reap(worker)) is not None:
             return status
         ready = dict(sources.poll(1000 * governor.look() if governor else None))
         if signals in ready and signal.SIGTERM in os.read(signals, 4096):
@@ -99,16 +99,16 @@ def _watch(owner: Connection, tenant: int | None) -> int:
             except (EOFError, OSError):
                 return 0
             if message == RELEASE:
-                tenant = None
+                worker = None
                 sources.unregister(owner)
                 linux.name_process(_NAME_IF_KEPT)
                 owner.send(0)
-            elif tenant:
-                os.kill(tenant, message)
+            elif worker:
+                os.kill(worker, message)
 
 
-def _reap(tenant: int | None) -> int | None:
-    """Collect every child that has ended. Returns the tenant's status if it is among them."""
+def _reap(worker: int | None) -> int | None:
+    """Collect every child that has ended. Returns the worker's status if it is among them."""
     with suppress(ChildProcessError):
         while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             pid = child.si_pid
@@ -118,7 +118,7 @@ def _reap(tenant: int | None) -> int | None:
                 with suppress(OSError), EXITS.open("a") as exits:
                     exits.write(f"{name} {pid} {status}\n")
             wait_status = os.waitpid(pid, 0)[1]
-            if pid == tenant:
+            if pid == worker:
                 return shell_status(wait_status)
     return None
 

@@ -14,7 +14,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from atf._backends.runtimes import Runtime, Tool, cache_dir
 from atf._backends.sandbox import linux, protection, slurm_files
 from atf._backends.sandbox.mounts import View, held
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
@@ -22,10 +21,11 @@ from atf._backends.sandbox.warp import page
 from atf._backends.sandbox.warp.library import preload_library
 from atf._errors import EnvironmentFailure, UsageError
 from atf._hosts.environment import without_slurm_variables
+from atf._runtimes import Runtime, Tool, cache_dir
 
 #: Where ``Machine.workspace`` appears.
 WORKSPACE = Path("/tmp/atf_tmp")
-#: The folder in the workspace that gets the logs and the config if the tenant dies.
+#: The folder in the workspace that gets the logs and the config if the worker dies.
 REMAINS = "atf-remains"
 SCRATCH = Path("/run/atf/scratch")
 #: A set-uid copy of setpriv(1), through which any user becomes any other.

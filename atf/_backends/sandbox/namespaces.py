@@ -1,9 +1,9 @@
 """The processes that hold a sandbox up, and that take it down however its owner ends.
 
-The owner forks a *keeper*, which creates the namespaces and forks their first process, *init*.
-Init assembles the machine, may fork a *tenant* to run Python inside, and then watches a socket
-whose other end only the owner has. When that closes, even by SIGKILL, init kills everything and
-ends, and the kernel takes the mounts and the network with it.
+The owner forks a *namespace parent*, which creates the namespaces and forks their first process,
+*init*. Init assembles the machine, may fork a *worker* to run Python inside, and then watches a
+socket whose other end only the owner has. When that closes, even by SIGKILL, init kills everything
+and ends, and the kernel takes the mounts and the network with it.
 """
 
 from __future__ import annotations
@@ -57,20 +57,20 @@ os.register_at_fork(after_in_child=_drop_lifelines)
 class Sandbox:
     """A running set of namespaces, as its owner sees it.
 
-    ``tenant`` is called inside, in a fork of this process, as the test user. The sandbox ends when
+    ``worker`` is called inside, in a fork of this process, as the test user. The sandbox ends when
     it returns, with the returned number as the exit status.
     """
 
-    def __init__(self, machine: Machine, tenant: Callable[[], int] | None = None) -> None:
+    def __init__(self, machine: Machine, worker: Callable[[], int] | None = None) -> None:
         id_maps = IdMaps.find()
         self._status: int | None = None
         self._lifeline, far_end = Pipe()
         _lifelines.add(self._lifeline)
-        self._keeper = _fork_keeper(far_end, machine, tenant)
+        self._parent = _fork_parent(far_end, machine, worker)
         far_end.close()
         try:
             self._receive()
-            id_maps.apply(self._keeper)
+            id_maps.apply(self._parent)
             self._lifeline.send(None)
             #: Init's process id on the host.
             self.pid: int = self._receive()
@@ -82,14 +82,14 @@ class Sandbox:
                 raise EnvironmentFailure(_explain(error)) from None
             raise
 
-    def signal_tenant(self, number: int) -> None:
+    def signal_worker(self, number: int) -> None:
         with suppress(OSError):
             self._lifeline.send(number)
 
     def wait(self) -> int:
         """Wait until the sandbox has ended and nothing of it is left. Returns its exit status."""
         if self._status is None:
-            self._status = init.shell_status(os.waitpid(self._keeper, 0)[1])
+            self._status = init.shell_status(os.waitpid(self._parent, 0)[1])
         return self._status
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class Sandbox:
             self.wait()
 
     def release(self) -> None:
-        """Let the sandbox outlive its tenant and its owner, until init is sent SIGTERM."""
+        """Let the sandbox outlive its worker and its owner, until init is sent SIGTERM."""
         self._lifeline.send(init.RELEASE)
         self._lifeline.recv()
         self._lifeline.close()
@@ -111,21 +111,21 @@ class Sandbox:
         return message
 
 
-def _fork_keeper(owner: Connection, machine: Machine, tenant: Callable[[], int] | None) -> int:
+def _fork_parent(owner: Connection, machine: Machine, worker: Callable[[], int] | None) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
-    # Until they have left the terminal's session, Ctrl-C would reach the keeper and init too.
+    # Until they have left the terminal's session, Ctrl-C would reach the parent and init too.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
     try:
         with warnings.catch_warnings():
             # Forking is how a process with threads, such as an xdist worker, gets to unshare.
             warnings.simplefilter("ignore", DeprecationWarning)
-            return _fork(lambda: _keep(owner, machine, tenant), owner)
+            return _fork(lambda: _be_parent(owner, machine, worker), owner)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None) -> int:
+def _be_parent(owner: Connection, machine: Machine, worker: Callable[[], int] | None) -> int:
     gc.freeze()  # The owner's garbage is not ours to finalize.
     directory = os.getcwd()
     environment = machine.environment()
@@ -136,7 +136,7 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
     owner.recv()  # The ids are mapped.
 
     def move_in() -> int:
-        assert tenant
+        assert worker
         owner.close()
         linux.become(TEST_UID, TEST_UID)
         os.umask(0o022)  # Other users run the scripts that a test writes.
@@ -145,19 +145,19 @@ def _keep(owner: Connection, machine: Machine, tenant: Callable[[], int] | None)
         with suppress(OSError):
             os.chdir(directory)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        return tenant()
+        return worker()
 
     def be_init() -> int:
-        owner.recv()  # The owner knows our id, so the keeper has finished writing.
+        owner.recv()  # The owner knows our id, so the namespace parent has finished writing.
         machine.assemble(host_sockets)
         if not own_groups:
             os.setgroups([TEST_UID])
         os.chdir("/")
-        return init.serve(owner, _fork(move_in) if tenant else None, machine.leave_remains)
+        return init.serve(owner, _fork(move_in) if worker else None, machine.leave_remains)
 
     pid = _fork(be_init, owner)
     # This needs /dev/null, which is missing for a moment once init has the owner's go-ahead.
-    init.detach("atf-keeper", keep=owner.fileno())
+    init.detach("atf-parent", keep=owner.fileno())
     owner.send(pid)
     owner.close()
     status = os.waitpid(pid, 0)[1]

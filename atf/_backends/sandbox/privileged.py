@@ -18,7 +18,6 @@ _MAIN = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import serve
 
 def as_root(host: Host, function: Callable[[], T]) -> T:
     """Call a picklable function in a new process. Its ``AtfError`` is raised here."""
-    __tracebackhide__ = True
     command = [sys.executable, "-IB", "-c", _MAIN, str(Path(__file__).parents[3])]
     result = host.run(command, user="root", cwd="/", input=pickle.dumps(function))
     if not result.ok:

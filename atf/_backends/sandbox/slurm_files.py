@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from atf._backends.runtimes import Runtime
 from atf._backends.sandbox.mounts import View
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
+from atf._runtimes import Runtime
 
 HOST_NAME = "sandbox"
 LOG_DIR = Path("/var/log/slurm")

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from atf._backends.base import Consent
-from atf._backends.runtimes import spec
 from atf._backends.settings import document
 from atf._backends.settings.document import Value
 from atf._backends.settings.model import Attached, Control, HostOverrides, Owned, SshOptions
 from atf._errors import UsageError
 from atf._formats import hostlist
+from atf._runtimes import spec
 
 FORMAT = 1
 

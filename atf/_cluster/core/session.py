@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from os import fspath
 
 from atf._backends.base import Backend, Consent
-from atf._cluster.events import Events
-from atf._cluster.trail import Trail
-from atf._cluster.undo import UndoStack
+from atf._cluster.core.events import Events
+from atf._cluster.core.history import CommandHistory
+from atf._cluster.core.undo import UndoStack
 from atf._errors import UsageError
 from atf._hosts.base import Command, Host, Process, Result, StrPath, command_line
 
@@ -24,7 +24,7 @@ class Session:
         self.clock = backend.clock
         self.undo = undo
         self.events = Events(self.clock)
-        self.history = Trail()
+        self.history = CommandHistory()
 
     @property
     def is_shared(self) -> bool:

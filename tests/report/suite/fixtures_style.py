@@ -80,7 +80,7 @@ def test_too_slow(slurm):
 
 
 def test_broken_collector(slurm, monkeypatch):
-    monkeypatch.setattr("atf._cluster.evidence.gather.gather", None)
+    monkeypatch.setattr("atf._cluster.recovery.evidence.gather.gather", None)
     raise RuntimeError("its own failure")
 
 

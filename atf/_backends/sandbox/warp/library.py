@@ -11,8 +11,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from atf._backends.runtimes import derived
 from atf._errors import EnvironmentFailure
+from atf._runtimes import derived
 
 _SOURCE = Path(__file__).with_name("preload.c")
 _FLAGS = ("-shared", "-fPIC", "-O2", "-U_FORTIFY_SOURCE", "-fno-stack-protector", "-fexceptions")

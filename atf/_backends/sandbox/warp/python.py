@@ -1,6 +1,6 @@
 """The sandbox's clock for the code of tests.
 
-The tenant is a fork, so it has no preloaded library. In its place, ``time``, ``datetime`` and
+The worker is a fork, so it has no preloaded library. In its place, ``time``, ``datetime`` and
 ``select`` are replaced by warped copies for the user's modules and for all that is imported from
 now on. pytest, its plugins and the standard library keep the real ones, and so real time.
 """

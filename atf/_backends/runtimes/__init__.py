@@ -1,7 +1,0 @@
-"""Where Slurm comes from: Debian's builds in a user cache, the installed one, or a prefix."""
-
-from atf._backends.runtimes.cache import cache_dir
-from atf._backends.runtimes.catalog import resolve, tool
-from atf._backends.runtimes.model import Runtime, Tool
-
-__all__ = ["Runtime", "Tool", "cache_dir", "resolve", "tool"]

@@ -1,0 +1,128 @@
+"""The SQL database behind slurmdbd, reached as slurmdbd.conf says."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import fspath
+from typing import TYPE_CHECKING
+
+from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
+from atf._cluster.core.undo import Change, Stage
+from atf._errors import EnvironmentFailure
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._hosts.base import Host, StrPath
+
+#: Real seconds for a dump or a reload.
+SQL_TIMEOUT = 120
+
+_OPTIONS = {"StorageHost": "--host", "StoragePort": "--port"}
+
+# In each script, $1 is a file and the rest is the client with its options.
+_DUMP = """
+set -eo pipefail; umask 077; file=$1; shift
+draft=$(mktemp -- "$file.XXXXXX"); trap 'rm -f -- "$draft"' EXIT
+"$@" | gzip > "$draft"; mv -T -- "$draft" "$file"
+"""
+_LOAD = 'set -eo pipefail; file=$1; shift; gzip -dc < "$file" | "$@"'
+
+
+class Database:
+    """Runs ``mysql`` and ``mysqldump`` on a host, with slurmdbd's account."""
+
+    def __init__(self, cluster: Cluster, host: Host) -> None:
+        self._cluster = cluster
+        self._host = host
+        config = cluster.config.read("slurmdbd.conf")
+        self.name = config.get("StorageLoc", "slurm_acct_db")
+        self._password = config.get("StoragePass")
+        self._options = [f"--user={config.get('StorageUser') or cluster.slurm_user}"]
+        self._options += [
+            f"{o}={config.get(key)}" for key, o in _OPTIONS.items() if config.get(key)
+        ]
+        cluster._backend.start_database()
+
+    def client(self) -> list[str]:
+        """``mysql`` with all that it needs to work on this database, for any user."""
+        password = [f"--password={self._password}"] if self._password else []
+        return ["mysql", *self._options, *password, f"--database={self.name}"]
+
+    def exists(self) -> bool:
+        return self.name in self.execute("SHOW DATABASES").splitlines()
+
+    def execute(self, script: str, *options: str) -> str:
+        """Run SQL, and return its rows."""
+        return self._run(["mysql", *self._options, "--skip-column-names", *options], script)
+
+    def dump(self, file: StrPath) -> None:
+        """Write a gzipped dump, whole or not at all, unless there is no database."""
+        if self.exists():
+            dump = ["mysqldump", *self._options, "--single-transaction", "--routines", self.name]
+            self._run(["bash", "-c", _DUMP, "dump", fspath(file), *dump])
+
+    def restore(self, file: StrPath) -> None:
+        """Drop the database. If the dump exists, reload that."""
+        self._cluster._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
+        name = "`{}`".format(self.name.replace("`", "``"))
+        if saved := self._host.stat(file):  # A damaged dump must not cost the database.
+            self._run(["gzip", "--test", "--", fspath(file)])
+        self.execute(f"DROP DATABASE IF EXISTS {name}")
+        if saved:
+            self.execute(f"CREATE DATABASE {name}")
+            load = ["mysql", *self._options, f"--database={self.name}"]
+            self._run(["bash", "-c", _LOAD, "load", fspath(file), *load])
+
+    def _run(self, command: Sequence[str], input: str = "") -> str:
+        secret = {"MYSQL_PWD": self._password} if self._password else {}
+        result = self._host.run(
+            command, cwd="/", env=secret, input=input.encode(), timeout=SQL_TIMEOUT
+        )
+        if not result.ok:
+            cause = "it timed out" if result.timed_out else result.stderr.strip()
+            raise EnvironmentFailure(
+                f"Cannot work on database {self.name} from {self._host.name}, which takes mysql, "
+                f"mysqldump and the Storage settings of slurmdbd.conf: {cause}"
+            )
+        return result.stdout
+
+
+@dataclass(frozen=True)
+class DatabaseSaved(Change):
+    """The whole database has been dumped on slurmdbd's host, as a test may change anything."""
+
+    stage = Stage.ACCOUNTING
+
+    #: ``None`` if there was no database.
+    file: str | None
+
+    def describe(self) -> str:
+        return "the changes to the accounting database"
+
+    @classmethod
+    def take(cls, cluster: Cluster) -> None:
+        """Save the database, to be put back when the current scope ends."""
+        cluster._session.permit(Consent.DISPOSABLE, "Changing the accounting database at will")
+        if any(isinstance(change, cls) for change in cluster._undo.current.changes):
+            return
+        host = cluster._backend.host_of(SLURMDBD)
+        file = str(cluster._backend.scratch_dir / "accounting.sql.gz")
+        Database(cluster, host).dump(file)
+        cluster._undo.record(cls(file if host.stat(file) else None))
+
+    @classmethod
+    def undo(cls, cluster: Cluster, changes: Sequence[DatabaseSaved]) -> None:
+        host, file = cluster._backend.host_of(SLURMDBD), changes[-1].file
+        if file and not host.stat(file):  # It has been reloaded already.
+            return
+        control = cluster.daemons._control
+        running = control.running([SLURMDBD, SLURMCTLD])
+        control.note_interruption(running)
+        control.halt(running)
+        try:
+            Database(cluster, host).restore(file or cluster._backend.scratch_dir / "no-dump")
+            if file:
+                host.remove(file)
+        finally:
+            control.launch(running)

@@ -1,0 +1,185 @@
+"""Removing, renaming and adding the device files of a node's GRES."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from atf._backends.base import Daemon
+from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults import targets
+from atf._cluster.features.faults.fault import Fault, FaultChange, causing
+from atf._cluster.scripts import run_script
+from atf._errors import Unavailable, UsageError
+from atf._formats import hostlist
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._cluster.parts.nodes.nodes import NodeSet
+    from atf._hosts.base import StrPath
+
+#: gres.conf may name these as stand-ins, but no machine works without them.
+_VITAL = re.compile(r"/dev/(null|zero|full|u?random|tty|console|ptmx)")
+
+# A device's identity is "link TARGET" or "char MAJOR MINOR MODE UID:GID". Anything else that
+# exists is "other", and is never touched.
+_FUNCTIONS = r"""
+set -e
+identify() {
+    if [ -L "$1" ] && [ -c "$1" ]; then printf 'link %s' "$(readlink -- "$1")"
+    elif [ -c "$1" ]; then stat --printf 'char 0x%t 0x%T %a %u:%g' -- "$1"
+    elif [ -e "$1" ] || [ -L "$1" ]; then printf other
+    fi
+}
+place() {
+    case $2 in
+        link*) ln -sfT -- "${2#link }" "$1" ;;
+        *) set -- "$1" $2; rm -f -- "$1"; mknod -m "$5" -- "$1" c "$3" "$4"; chown "$6" -- "$1" ;;
+    esac
+}
+"""
+_IDENTIFY = _FUNCTIONS + r"""for path; do identify "$path"; printf '\0'; done"""
+# Arguments: the identity, the old path and the new one. Either path may be empty.
+_CHANGE = (
+    _FUNCTIONS
+    + r"""
+if [ -z "$2" ]; then place "$3" "$1"
+elif [ -n "$3" ]; then mv -nT -- "$2" "$3"
+else
+    case $1 in char*) # Remove none that could not be made again, as in a user namespace.
+        probe=$(mktemp -u -- "$2.atf-XXXXXX"); place "$probe" "$1"; rm -- "$probe"
+    esac
+    rm -- "$2"
+fi
+[ -z "$2" ] || [ -z "$(identify "$2")" ] || { echo "$2 is still there" >&2; exit 1; }
+[ -z "$3" ] || [ -c "$3" ] || { echo "$3 did not appear" >&2; exit 1; }
+"""
+)
+# The same arguments. The system under test may have repaired any part of it.
+_CHANGE_BACK = (
+    _FUNCTIONS
+    + r"""
+if [ -n "$3" ] && [ "$(identify "$3")" = "$1" ]; then
+    if [ -n "$2" ] && [ -z "$(identify "$2")" ]; then mv -nT -- "$3" "$2"; else rm -- "$3"; fi
+fi
+[ -n "$2" ] || exit 0
+case $(identify "$2") in
+    "$1") ;;
+    other) echo "something that is no device has taken the place of $2" >&2; exit 1 ;;
+    *) place "$2" "$1" ;;
+esac
+"""
+)
+_STAND_IN = "link /dev/null"
+
+
+@dataclass(frozen=True)
+class DeviceChanged(FaultChange):
+    """A device is about to leave ``old`` and appear at ``new``. One of them may be empty."""
+
+    stage = Stage.FAULTS
+
+    node: str
+    identity: str
+    old: str
+    new: str
+
+    def describe(self) -> str:
+        if self.old and self.new:
+            return f"the renaming of {self.old} to {self.new} on {self.node}"
+        what = f"removal of {self.old}" if self.old else f"addition of {self.new}"
+        return f"the {what} on {self.node}"
+
+    def mend(self, cluster: Cluster) -> None:
+        self.run(cluster, "undo", _CHANGE_BACK)
+
+    def run(self, cluster: Cluster, verb: str, script: str) -> None:
+        host = cluster._backend.node_host(self.node)
+        run_script(host, f"{verb} {self.describe()}", script, self.identity, self.old, self.new)
+
+
+def change(cluster: Cluster, nodes: NodeSet, old: str, new: str) -> Fault:
+    """Remove the device ``old``, add the device ``new``, or turn the one into the other."""
+    node, *others = targets.known(cluster, nodes)
+    if others:
+        raise UsageError(f"A device belongs to one node, and {nodes!r} names {len(others) + 1}.")
+    if old:
+        _require_gres(cluster, node, old)
+    targets.permit(cluster, f"Changing a device of {node}", [node] if old else [])
+    _make_private(cluster, node)
+    _require_unshared(cluster, node, [old, new])
+    was, occupant, directory = _identify(cluster, node, old, new, posixpath.dirname(new))
+    if old and was in ("", "other"):
+        raise UsageError(f"{node} has no device at {old} now.")
+    if occupant:
+        raise UsageError(f"{new} already exists on {node}. Remove or rename it first.")
+    if new and directory != "other":
+        raise UsageError(f"{node} has no directory {posixpath.dirname(new)}.")
+    device = DeviceChanged(node, was or _STAND_IN, old, new)
+    with causing(cluster, device) as fault:
+        device.run(cluster, "carry out", _CHANGE)
+    cluster.faults._devices.add((node, new))
+    return fault
+
+
+def device_path(path: StrPath) -> str:
+    """The path as text, if it is one at which a device can be."""
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str) or not text.isprintable():
+        raise UsageError(f"Name a device by its path, such as '/dev/gpu0', not by {path!r}.")
+    if not (text := posixpath.normpath(text)).startswith("/dev/"):
+        raise UsageError(f"A device's path must be below /dev, such as '/dev/gpu0', not {text!r}.")
+    return text
+
+
+def _gres_files(cluster: Cluster, node: str) -> list[str]:
+    """The files that gres.conf gives a node."""
+    files = []
+    for key, value, rest in cluster.config._saved("gres.conf").statements():
+        fields = {name.lower(): text for name, text in {key: value, **rest}.items()}
+        if node in hostlist.expand(fields.get("nodename", node)):
+            for kind in fields.keys() & {"file", "files", "multiplefiles"}:
+                files += hostlist.expand(fields[kind])
+    return files
+
+
+def _require_gres(cluster: Cluster, node: str, path: str) -> None:
+    files = _gres_files(cluster, node)
+    if path not in files and (node, path) not in cluster.faults._devices:
+        has = hostlist.fold(files) if files else 'none. Ask for some with slurm(gres="gpu:2")'
+        raise UsageError(f"{path} is not a GRES device of {node}. gres.conf gives it {has}.")
+    if _VITAL.fullmatch(path):
+        raise Unavailable(f"{node} cannot do without {path}. Give its GRES another File.")
+
+
+def _make_private(cluster: Cluster, node: str) -> None:
+    """Where nodes share /dev, a slurmd gets its own when it next starts."""
+    if cluster._backend.separate_devices(node):
+        slurmd = Daemon("slurmd", node)
+        if slurmd in cluster.daemons._control.frozen:
+            raise UsageError(
+                f"{node} gets devices of its own by a restart of its slurmd, which is paused. "
+                "Mark the test with slurm(separate_hosts=True)."
+            )
+        if cluster.daemons._control.running([slurmd]):
+            cluster.daemons.restart("slurmd", [node])
+
+
+def _require_unshared(cluster: Cluster, node: str, paths: Sequence[str]) -> None:
+    host, nodes = cluster._backend.node_host, cluster.config._saved().nodes()
+    hostnames = {name: fields.get("nodehostname", name) for name, fields in nodes.items()}
+    for other in (
+        name for name in nodes if name != node and hostnames[name] == hostnames.get(node)
+    ):
+        if host(other) is host(node) and (shared := set(paths) & set(_gres_files(cluster, other))):
+            raise Unavailable(f"{node} shares {min(shared)} with {other}, on the same host.")
+
+
+def _identify(cluster: Cluster, node: str, *paths: str) -> list[str]:
+    host = cluster._backend.node_host(node)
+    output = run_script(host, f"examine the devices of {node}", _IDENTIFY, *paths)
+    return os.fsdecode(output).split("\0")[:-1]

@@ -1,0 +1,96 @@
+"""What a test can ask of a cluster, and how that is met."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.features.requirements.nodes import Wanted, as_list
+from atf._errors import Unavailable, UsageError
+from atf._formats.version import Version
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+
+class Requirements(TypedDict, total=False):
+    """The arguments of the ``slurm`` mark and of ``Cluster.require``. ``None`` asks for nothing."""
+
+    nodes: int | None
+    #: Of each node, as in slurm.conf: ``"gpu:2"``, ``"gpu:a100:2,shard:8"``.
+    gres: str | None
+    cpus: int | None
+    #: Megabytes on each node.
+    memory: int | None
+    features: str | Sequence[str] | None
+    #: Such as ``">=24.11"``.
+    version: str | None
+    #: Such as ``"switch/lua"``.
+    plugins: str | Sequence[str] | None
+    #: Whether slurmdbd is needed.
+    accounting: bool | None
+    #: Whether each node needs its own host name, network, /dev and munged, as faults may.
+    separate_hosts: bool | None
+    #: Whether a second slurmctld must stand by.
+    backup_controller: bool | None
+
+
+_SIGNATURE = (
+    'slurm(nodes=2, gres="gpu:2", cpus=4, memory=1024, features=["fast"], version=">=24.11", '
+    'plugins=["switch/lua"], accounting=True, separate_hosts=True, backup_controller=True)'
+)
+_COUNTS = ("nodes", "cpus", "memory")
+_LISTS = ("features", "plugins")
+_SWITCHES = ("accounting", "separate_hosts", "backup_controller")
+
+
+def validate(requirements: Mapping[str, Any]) -> None:
+    """Raise ``UsageError`` for a key or a value that no cluster could make sense of."""
+    for key, value in requirements.items():
+        if problem := _problem(key, value):
+            raise UsageError(f"{problem} Each argument is optional:\n  {_SIGNATURE}")
+    Wanted.of(requirements)
+    if requirements.get("version") is not None:
+        Version(0, 0).satisfies(requirements["version"])
+
+
+def check_build(cluster: Cluster, requirements: Mapping[str, Any]) -> None:
+    """Raise ``Unavailable`` unless this Slurm has the version and the plugins that are needed."""
+    validate(requirements)
+    spec, version = requirements.get("version"), cluster.version
+    lacking = [name for name in as_list(requirements.get("plugins")) if name not in cluster.plugins]
+    plugins = f"the plugin {', '.join(lacking)}"
+    if spec and not cluster._ignore_version and not version.satisfies(spec):
+        also = f" and {plugins}" if lacking else ""
+        raise Unavailable(f"Needs Slurm {spec}{also}, but this is {version}.")
+    if lacking:
+        raise Unavailable(f"Needs {plugins}, which this build of Slurm {version} lacks.")
+
+
+def meet(cluster: Cluster, requirements: Mapping[str, Any]) -> list[str]:
+    """Bring the cluster up with what is required, and return the nodes that qualify."""
+    from atf._cluster.features.requirements.supply import supply
+
+    check_build(cluster, requirements)
+    if requirements.get("accounting"):
+        accounting_setup.provide(cluster)
+    return supply(cluster, Wanted.of(requirements))
+
+
+def _problem(key: str, value: object) -> str | None:
+    if key not in Requirements.__annotations__:
+        close = difflib.get_close_matches(key, Requirements.__annotations__, 1)
+        return f"There is no requirement {key!r}." + "".join(f" Try {x!r}." for x in close)
+    if value is None:
+        return None
+    if key in _SWITCHES:
+        return None if isinstance(value, bool) else f"{key} must be True or False, not {value!r}."
+    if key in _COUNTS:
+        fits = isinstance(value, int) and not isinstance(value, bool) and value > 0
+        return None if fits else f"{key} must be a whole number, 1 or more, not {value!r}."
+    if key in _LISTS and isinstance(value, list | tuple):
+        fits = all(isinstance(item, str) for item in value)
+        return None if fits else f"{key} must be names, not {value!r}."
+    return None if isinstance(value, str) else f"{key} must be text, not {value!r}."

@@ -1,0 +1,253 @@
+"""``Config``: read and change a cluster's config files."""
+
+from __future__ import annotations
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar, overload
+
+from atf._cluster.core.undo import Scope
+from atf._cluster.parts.config.apply import Applier
+from atf._cluster.parts.config.files import DBD_CONF, Edit, Files
+from atf._cluster.read.node import NodeSet, names_of
+from atf._errors import UsageError
+from atf._formats import hostlist
+from atf._formats.config import ConfigFile
+from atf._formats.config_keys import is_default
+from atf._formats.output import parse_show_config
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+    from atf._formats.config_syntax import Value
+
+T = TypeVar("T")
+
+MAIN = "slurm.conf"
+#: Megabytes on a sandbox's node. With Slurm's default of 1, no job would fit.
+NODE_MEMORY = 4096
+
+#: Clear of Slurm's other ports, of those that tests like to pick, and of ephemeral ones.
+_FIRST_NODE_PORT = 17001
+
+
+class Config:
+    """The files in a cluster's config directory. Changes are undone when their scope ends.
+
+    A change returns once the running daemons have it. If Slurm refuses it, it is rolled back and
+    ``ConfigRejected`` is raised. The editing methods do what those of ``ConfigFile`` do.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._files = Files(cluster._session)
+        self._applier = Applier(cluster, self._files, self._load)
+        #: The edits of the open batch, by path.
+        self._draft: dict[str, Edit] | None = None
+        #: The scope in which it was opened, and whether it will be applied.
+        self._terms: tuple[Scope, bool] | None = None
+
+    # Reading
+
+    def read(self, file: str = MAIN) -> ConfigFile:
+        """A file as it is now, empty if it is missing. To change it, use ``edit``."""
+        return self._load(file, self._draft or {})
+
+    @overload
+    def get(self, key: str, *, file: str = MAIN) -> str | None: ...
+    @overload
+    def get(self, key: str, default: T, *, file: str = MAIN) -> str | T: ...
+    def get(self, key: str, default: object = None, *, file: str = MAIN) -> object:
+        """The value that the file gives a key, or ``default``."""
+        return self.read(file).get(key, default)
+
+    @overload
+    def live(self, key: None = None, *, file: str = MAIN) -> dict[str, str]: ...
+    @overload
+    def live(self, key: str, *, file: str = MAIN) -> str | None: ...
+    def live(self, key: str | None = None, *, file: str = MAIN) -> dict[str, str] | str | None:
+        """What slurmctld reports, or slurmdbd for its file: everything, or one key in any case.
+
+        A value is as Slurm prints it, such as ``"30 sec"``. One key that is not set gives ``None``.
+        """
+        client = "sacctmgr" if file == DBD_CONF else "scontrol"
+        values = parse_show_config(
+            self._cluster._queries.ask(client, "show", "config").check().stdout
+        )
+        if key is None:
+            return values
+        names = (key.lower(), f"{key.lower()}[0]")  # Slurm numbers the keys that accumulate.
+        value = next((text for name, text in values.items() if name.lower() in names), None)
+        return None if value == "(null)" else value
+
+    def text(self, file: str = MAIN) -> str:
+        """The whole of a file, or ``""`` if it is missing."""
+        content = self._content(self._path(file), file, self._draft or {})
+        return (content or b"").decode(errors="surrogateescape")
+
+    # Editing
+
+    def set(self, key: str, value: Value | None, *, file: str = MAIN) -> None:
+        """Give a key a value. ``None`` unsets it."""
+        self.update({key: value}, file=file)
+
+    def update(self, values: Mapping[str, Value | None], *, file: str = MAIN) -> None:
+        """Set several keys at once."""
+        with self.edit(file) as config:
+            for key, value in values.items():
+                config.set(key, value)
+
+    def unset(self, key: str, *, file: str = MAIN) -> None:
+        """Remove every line that starts with a key."""
+        with self.edit(file) as config:
+            config.unset(key)
+
+    def add(self, key: str, item: Value, *, file: str = MAIN) -> None:
+        """Put an item in a comma list. ``name=value`` replaces the item of that name."""
+        with self.edit(file) as config:
+            config.add(key, item)
+
+    def remove(self, key: str, item: Value, *, file: str = MAIN) -> None:
+        """Take an item out of a comma list."""
+        with self.edit(file) as config:
+            config.remove(key, item)
+
+    def set_node(self, names: NodeSet, /, **fields: Value | None) -> None:
+        """Set fields of some nodes, or remove those given as ``None``."""
+        with self.edit() as config:
+            config.set_node(names_of(names), **fields)
+
+    def add_node(self, names: NodeSet, /, **fields: Value | None) -> None:
+        """Define nodes and start their slurmds. In a sandbox, each gets a port and memory."""
+        names = names if isinstance(names, str) else ",".join(names_of(names))
+        with self.edit() as config:
+            if self._cluster._backend.elastic and not self._cluster._backend.nodes_apart:
+                given = {key.lower() for key in fields}
+                defaults = _sandbox_fields(config, len({*hostlist.expand(names)}))
+                fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields
+            config.add_node(names, **fields)
+
+    def remove_node(self, names: NodeSet, /) -> None:
+        """Remove nodes and stop their slurmds. No partition may still name them."""
+        with self.edit() as config:
+            config.remove_node(names_of(names))
+
+    def set_partition(self, name: str, /, **fields: Value | None) -> None:
+        """Create a partition or set its fields. ``None`` removes a field."""
+        with self.edit() as config:
+            config.set_partition(name, **fields)
+
+    def remove_partition(self, name: str, /) -> None:
+        """Remove a partition."""
+        with self.edit() as config:
+            config.remove_partition(name)
+
+    def write(self, file: str, text: str) -> None:
+        """Create or replace a file, such as ``job_submit.lua``, with exactly this text."""
+        if not isinstance(text, str):
+            raise UsageError(f"The content of {file} must be text, not {type(text).__name__}.")
+        self._replace(file, text.encode(errors="surrogateescape"))
+
+    def delete(self, file: str) -> None:
+        """Delete a file, if it exists."""
+        self._replace(file, None)
+
+    @contextmanager
+    def edit(self, file: str = MAIN) -> Iterator[ConfigFile]:
+        """Yield a file, and save and apply it when the ``with`` block ends without an error."""
+        with self._batch() as draft:
+            loaded: dict[str, bytes | None] = {}
+            config = self._load(file, draft, loaded)
+            yield config
+            for path, data in config._changes().items():
+                self._stage(draft, path, file, Edit(loaded.get(path), data))
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Save and apply all edits of a ``with`` block at its end, or none if it raises.
+
+        Batches nest. Inside one, ``read``, ``get`` and ``text`` show the edits so far.
+        """
+        with self._batch():
+            yield
+
+    @contextmanager
+    def _batch(self, *, apply: bool = True) -> Iterator[dict[str, Edit]]:
+        """A batch. Unless the outermost is to ``apply``, the daemons are left alone.
+
+        One that is for another scope than the open batch, or for writing only, does not wait.
+        """
+        outer, terms, scope = self._draft, self._terms, self._cluster._undo.current
+        joins = outer is not None and terms in ((scope, apply), (scope, False))
+        self._draft = draft = dict(outer) if outer and joins else {}
+        self._terms = terms if joins else (scope, apply)
+        try:
+            yield draft
+        finally:
+            self._draft, self._terms = outer, terms
+        if outer is not None and joins:
+            outer.update(draft)
+        elif edits := {path: edit for path, edit in draft.items() if edit.before != edit.after}:
+            self._applier.commit(edits, apply=apply)
+            for path in edits.keys() & (outer or {}):
+                assert outer
+                saved = edits[path].after
+                outer[path] = replace(outer[path], before=saved, after=outer[path].onto(saved))
+
+    def _saved(self, file: str = MAIN) -> ConfigFile:
+        """A file as the daemons would read it, without the edits of an open batch."""
+        return self._load(file, {})
+
+    def _replace(self, file: str, content: bytes | None) -> None:
+        with self._batch() as draft:
+            self._stage(draft, self._path(file), file, Edit(None, content, whole=True))
+
+    def _stage(self, draft: dict[str, Edit], path: str, file: str, edit: Edit) -> None:
+        """Add an edit of ``file``, or of a ``path`` that it includes, to the batch."""
+        path = posixpath.normpath(path)
+        current = self._content(path, file, draft)
+        earlier = draft.get(path, Edit(current, current))
+        whole = edit.whole or earlier.whole
+        draft[path] = Edit(earlier.before, edit.onto(current), whole, private=file == DBD_CONF)
+
+    def _load(
+        self, file: str, draft: Mapping[str, Edit], loaded: dict[str, bytes | None] | None = None
+    ) -> ConfigFile:
+        def read(path: str) -> bytes:
+            content = self._content(path, file, draft)
+            if loaded is not None:
+                loaded[path] = content
+            if content is None:
+                raise FileNotFoundError("No such file or directory")
+            return content
+
+        return ConfigFile._load(
+            self._path(file), read, missing_ok=True, version=self._cluster.version
+        )
+
+    def _content(self, path: str, file: str, draft: Mapping[str, Edit]) -> bytes | None:
+        if edit := draft.get(posixpath.normpath(path)):
+            return edit.after
+        return self._files.read(path, private=file == DBD_CONF)
+
+    def _path(self, file: str) -> str:
+        directory = self._cluster._backend.config_dir
+        parts = file.split("/") if isinstance(file, str) and "\0" not in file else [""]
+        if {"", ".", ".."}.intersection(parts):
+            raise UsageError(f"Name a file inside {directory}, such as 'gres.conf', not {file!r}.")
+        return str(directory / file)
+
+
+def _sandbox_fields(config: ConfigFile, count: int) -> dict[str, Value]:
+    """The fields that let ``count`` more nodes share the one host, and run jobs."""
+    ports = (fields.get("port", "") for fields in config.nodes().values())
+    taken = {int(port) for port in ports if port.isdecimal()}
+    free = (port for port in itertools.count(_FIRST_NODE_PORT) if port not in taken)
+    own = hostlist.compress_numbers(itertools.islice(free, count))
+    address: dict[str, Value] = {"NodeHostname": "localhost", "Port": own}
+    defaults = (line.fields for line in config.records("NodeName") if is_default(line.name))
+    if any(key.lower() == "realmemory" for fields in defaults for key in fields):
+        return address
+    return address | {"RealMemory": NODE_MEMORY}

@@ -1,0 +1,113 @@
+"""Core files: finding them under whatever name the kernel gives, and reading them with gdb."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from atf._backends.attached.exits import UNKNOWN_STATUS
+from atf._backends.base import SLURMCTLD, Exit
+from atf._cluster.parts.daemons import upgrades
+from atf._errors import AtfError
+from atf._formats.config_places import spool_dir, state_dir
+from atf._formats.core_file import HEAD_SIZE, CoreFile
+from atf._hosts.base import Host, StrPath
+
+if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
+
+#: As SchedMD's test machines name them, and as ``gcore`` does.
+_CUSTOMARY_NAME = "*.core*"
+_DUMPING = frozenset(
+    getattr(signal, f"SIG{name}")
+    for name in ("ABRT", "BUS", "FPE", "ILL", "QUIT", "SEGV", "SYS", "TRAP", "XCPU", "XFSZ")
+)
+_MOST_FRAMES = 40
+GDB = ("gdb", "-batch", "-nx", "-iex", "set auto-load off", "-iex", "set debuginfod enabled off")
+
+
+def core_pattern(host: Host) -> str:
+    """The kernel's setting. It is global to the machine, so we only ever read it."""
+    return host.read("/proc/sys/kernel/core_pattern").decode(errors="replace").strip()
+
+
+def find(host: Host, directories: Iterable[StrPath], since: float = 0) -> list[str]:
+    """The real paths of the core files below the directories, written after a time."""
+    name = re.sub(r"%.", "*", PurePosixPath(core_pattern(host)).name) + "*"
+    script = """
+    name=$0 customary=$1 since=$2; shift 2
+    find -H "$@" -type f \\( -name "$name" -o -name "$customary" \\) -newermt "@$since" \\
+        -exec realpath -z -- {} +
+    """
+    arguments = (name, _CUSTOMARY_NAME, str(int(since) - 1), *map(str, directories))
+    listing = host.run(["sh", "-c", script, *arguments], user=host.admin, cwd="/").stdout_bytes
+    paths = sorted(set(os.fsdecode(listing).split("\0")[:-1]))
+    # A name such as "core" proves nothing.
+    return [p for p in paths if fnmatchcase(os.path.basename(p), _CUSTOMARY_NAME) or read(host, p)]
+
+
+def read(host: Host, path: StrPath) -> CoreFile | None:
+    """``None`` if it is no core file, or no file."""
+    try:
+        return CoreFile.read(partial(host.read, path))
+    except (AtfError, OSError):
+        return None
+
+
+def program_of(cluster: Cluster, host: Host, core: CoreFile, path: StrPath) -> str | None:
+    """The real path of the program that left the core: ``path``, or its twin in another build."""
+    twins = upgrades.twins(cluster, os.path.basename(path))
+    for candidate in map(str, (*twins, path)):
+        with suppress(AtfError, OSError):
+            if core.is_of(host.read(candidate, 0, HEAD_SIZE)):
+                return _real_path(host, candidate)
+    return None
+
+
+def _real_path(host: Host, path: str) -> str:
+    result = host.run(["realpath", "-z", "--", path], user=host.admin).check()
+    return os.fsdecode(result.stdout_bytes[:-1])
+
+
+def backtrace(cluster: Cluster, host: Host, path: str, core: CoreFile) -> list[str]:
+    """Lines for a report: the stack of the thread that died, or why there is none."""
+    program = program_of(cluster, host, core, core.program) or core.program
+    command = [*GDB, "-ex", "echo @\\n", "-ex", f"bt {_MOST_FRAMES}", program, path]
+    result = host.run(command, user=host.admin, cwd="/")
+    if frames := result.stdout.partition("\n@\n")[2].splitlines():
+        return [f"Backtrace from {path}:", *(f"  {frame}" for frame in frames)]
+    why = "Install gdb for a backtrace" if result.exit_code == 127 else "gdb could not read it"
+    return [f"It left {path}. {why}."]
+
+
+def post_mortem(cluster: Cluster, end: Exit) -> Sequence[str]:
+    """What the core of a daemon that has just ended adds to the report. Never raises."""
+    if -end.status not in _DUMPING and end.status != UNKNOWN_STATUS:
+        return ()
+    with suppress(AtfError, OSError):
+        host = cluster._backend.host_of(end.daemon)
+        pattern = core_pattern(host)
+        for path in find(host, _dump_directories(cluster, end, pattern)):
+            if (core := read(host, path)) and core.pid == end.pid:
+                return backtrace(cluster, host, path, core)
+        return [f"No core file was found. kernel.core_pattern is {pattern}"]
+    return ()
+
+
+def _dump_directories(cluster: Cluster, end: Exit, pattern: str) -> list[StrPath]:
+    if pattern.startswith("/"):
+        return [os.path.dirname(pattern.partition("%")[0])]
+    # A daemon works in the directory of its log, or failing that in the one for its state.
+    config = cluster.config.read()
+    directories: list[StrPath] = [spool_dir(config, end.daemon.node), state_dir(config)]
+    for daemon in (end.daemon, SLURMCTLD):
+        with suppress(AtfError):
+            directories.append(cluster.logs.path(daemon.program, daemon.node or None).parent)
+    return directories
