@@ -297,6 +297,7 @@ def _add_own_fixtures(item: pytest.Function) -> None:
 
 
 def _as_skip(reason: BaseException) -> pytest.ExceptionInfo[BaseException]:
+    __tracebackhide__ = False  # pytest wants one frame for a skip.
     try:
         raise pytest.skip.Exception(str(reason), _use_item_location=True)
     except pytest.skip.Exception as skip:

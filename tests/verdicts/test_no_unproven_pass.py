@@ -119,7 +119,7 @@ def recorded(record_of):
     files = {
         "test_a.py": source,
         # Gathering evidence of hundreds of failures would take most of the time.
-        "conftest.py": "import atf._plugin.evidence as e\ne.EvidenceCollector.take = lambda *_: None",
+        "conftest.py": "import atf._plugin.evidence as e\ne.EvidenceCollector.take = lambda *_: 0",
     }
 
     def recorded(*options):

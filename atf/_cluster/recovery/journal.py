@@ -64,7 +64,7 @@ class Journal:
     def close(self) -> None:
         """Make up for any write that did not get through, and give up the lock."""
         if isinstance(self._lock, RunLock):
-            with self._lock, suppress(AtfError):  # Undoing twice does no harm.
+            with self._mutex, suppress(AtfError):  # Undoing twice does no harm.
                 if self._size is None:
                     self._store(self.entries)
             self._lock.release()
