@@ -68,8 +68,8 @@ class _Hearing:
         #: Each module and round in which it showed.
         self._moments: set[tuple[str, int]] = set()
         #: Each test and exception of a teardown that failed after the bug, in the same module.
-        self._aftermath: set[tuple[str, str]] = set()
-        self._shared_aftermath = after._aftermath if after else set()
+        self.aftermath: set[tuple[str, str]] = set()
+        self._shared_aftermath = after.aftermath if after else set()
         for case in build.cases:
             case.judgement = self._judge(case)
 
@@ -106,7 +106,7 @@ class _Hearing:
                 self.showing.add(case.id)
                 self._moments.add(moment)
             if moment in self._moments and (teardown := attempt.failure_in("teardown")):
-                self._aftermath.add((case.id, teardown.exception))
+                self.aftermath.add((case.id, teardown.exception))
         if doubts:
             return Judgement(UNCLEAR, "doubtful", doubts[0])
         if len(case.attempts) < self._repeat:
