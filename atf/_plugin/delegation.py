@@ -14,7 +14,7 @@ import pytest
 
 from atf._backends.sandbox.machine import Machine
 from atf._errors import AtfError
-from atf._plugin import proxies
+from atf._plugin import internals, proxies
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.link import Gone
 from atf._plugin.worker_handle import Kept, WorkerHandle
@@ -30,13 +30,13 @@ class Delegation:
         self._run = run
         self._worker: WorkerHandle | None = None
         self._indexes: dict[pytest.Item, int] = {}
-        run.config.add_cleanup(self._end_lease)
+        run.config.add_cleanup(self._end_worker)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         # One worker imports all modules of a folder. It lacks the conftest files of the next.
         same_folder = self._worker and self._worker.anchor is collector.parent
         if isinstance(collector, proxies.Module) and not same_folder:
-            self._begin_lease(collector, workspace=None, warp=1)
+            self._begin_worker(collector, workspace=None, warp=1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
@@ -59,7 +59,7 @@ class Delegation:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        self._end_lease()
+        self._end_worker()
         proxies.restore_order(items)
         return (yield)
 
@@ -76,16 +76,16 @@ class Delegation:
             return None
         if self._worker is None or self._worker.module != item.path:
             module = next(node for node in item.listchain() if isinstance(node, pytest.File))
-            self._begin_lease(module, self._make_workspace(item.path), self._warp_of(item))
+            self._begin_worker(module, self._make_workspace(item.path), self._warp_of(item))
         following = nextitem if nextitem and nextitem.path == item.path else None
         self._run_test(item, following)
         if following is None or (self._worker and self._worker.is_spent):
-            self._end_lease()
-        item.session._setupstate.teardown_exact(nextitem)
+            self._end_worker()
+        internals.tear_down(item.session, nextitem)
         return True
 
     def pytest_sessionfinish(self) -> None:
-        self._end_lease()
+        self._end_worker()
 
     def _is_delegated(self, item: pytest.Item) -> bool:
         return self._run.delegates and item.path in self._run.modules
@@ -99,10 +99,10 @@ class Delegation:
         except Gone:
             worker.conclude(f"{self._obituary()} during this test.")
         except Kept:
-            self._end_lease()
+            self._end_worker()
             worker.conclude(None)
         except AtfError as error:
-            self._end_lease()
+            self._end_worker()
             worker.conclude(str(error))
 
     def _index(self, item: pytest.Item) -> int:
@@ -116,13 +116,12 @@ class Delegation:
         return 1 if realtime else self._run.settings.warp
 
     def _make_workspace(self, module: Path) -> Path:
-        factory: pytest.TempPathFactory = self._run.config._tmp_path_factory  # type: ignore[attr-defined]
-        workspace = factory.mktemp(module.stem)
+        workspace = internals.temporary_folders(self._run.config).mktemp(module.stem)
         workspace.chmod(0o755)  # On the host, pytest's private folder above it keeps others out.
         return workspace
 
-    def _begin_lease(self, module: pytest.Collector, workspace: Path | None, warp: float) -> None:
-        self._end_lease()
+    def _begin_worker(self, module: pytest.Collector, workspace: Path | None, warp: float) -> None:
+        self._end_worker()
         config = self._run.config
         project = [config.rootpath, config.invocation_params.dir, module.path.parent]
         with ending_run_on_error(module.session):
@@ -135,7 +134,7 @@ class Delegation:
             )
             self._worker = WorkerHandle(self._run, module, machine)
 
-    def _end_lease(self) -> None:
+    def _end_worker(self) -> None:
         worker, self._worker = self._worker, None
         if worker and self._run.delegates:
             worker.end()
@@ -143,6 +142,6 @@ class Delegation:
     def _obituary(self) -> str:
         assert self._worker
         status = self._worker.sandbox.wait()
-        self._end_lease()
+        self._end_worker()
         how = f"was killed by signal {status - 128}" if status > 128 else f"exited {status}"
         return f"The pytest process in the sandbox {how}"

@@ -14,6 +14,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 import atf
+from atf._plugin import internals
 
 #: The fixture on which all of ours depend.
 _BASE_FIXTURE = "_atf_module"
@@ -155,7 +156,7 @@ def _is_flat_user(module: ModuleType) -> bool:
 
 
 def _fixture_sources(item: pytest.Function) -> Iterator[str]:
-    for definitions in item._fixtureinfo.name2fixturedefs.values():
+    for definitions in internals.fixture_definitions(item).values():
         yield from (getattr(definition.func, "__module__", "") for definition in definitions)
 
 

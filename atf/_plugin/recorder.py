@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from atf._errors import UsageError
-from atf._plugin import attempts, marks, terminal
+from atf._plugin import attempts, internals, marks, terminal
 from atf._plugin.notes import Course, Notes, Report
 from atf._plugin.options import Settings
 from atf._plugin.rerun import rerun_command
@@ -107,7 +107,7 @@ class Recorder:
                 self._complaints[f"{chosen} cannot hold evidence: {error.strerror}."] = None
         try:
             run = self._plugin_run()
-            factory: pytest.TempPathFactory = self._config._tmp_path_factory  # type: ignore[attr-defined]
+            factory = internals.temporary_folders(self._config)
             return RunFolder(((run and run.basetemp) or factory.getbasetemp()) / _DEFAULT_FOLDER)
         except (OSError, AttributeError) as error:
             self._complaints[f"evidence was not saved: {error}. Give --atf-artifacts DIR."] = None

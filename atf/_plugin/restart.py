@@ -11,6 +11,7 @@ import os
 
 import pytest
 
+from atf._plugin import internals
 from atf._plugin.options import FLAGS_WITH_VALUE
 
 
@@ -43,5 +44,5 @@ class _Restart:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int:
-        config._ensure_unconfigure()  # It has begun to capture, which would keep stdin from --pdb.
+        internals.unconfigure(config)  # It has begun to capture, which would keep stdin from --pdb.
         return pytest.main(self._arguments, config.invocation_params.plugins)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from atf._formats.text import span
+from atf._plugin import internals
 
 if TYPE_CHECKING:
     from atf._plugin.notes import Course
@@ -66,7 +67,7 @@ def _say(config: pytest.Config, lines: Iterable[str]) -> None:
         return
     with suppress(OSError, ValueError, RuntimeError):  # Closed, or in use when a signal came.
         reporter.ensure_newline()
-        if reporter._tw.width_of_current_line:
+        if internals.is_in_mid_line(reporter):
             reporter.line("")
         for line in lines:
             reporter.line(f"slurm-atf: {line}")

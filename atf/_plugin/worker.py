@@ -20,7 +20,7 @@ from atf._backends.sandbox.backend import SandboxBackend
 from atf._backends.sandbox.machine import WORKSPACE, Machine
 from atf._backends.sandbox.warp import python as warped_python
 from atf._errors import EnvironmentFailure
-from atf._plugin import proxies
+from atf._plugin import internals, proxies
 from atf._plugin.lifecycle import add_backstop
 from atf._plugin.link import Gone, Link
 from atf._plugin.proxies import Outline
@@ -64,8 +64,8 @@ class SandboxWorker:
         if machine.warp != 1:
             warped_python.install(self._backend.clock, machine.project)
         if machine.workspace:
-            config._tmp_path_factory._basetemp = WORKSPACE  # type: ignore[attr-defined]
-        for finalizers, _ in self._session._setupstate.stack.values():
+            internals.move_temporary_folders(config, WORKSPACE)
+        for finalizers in internals.finalizers(self._session):
             finalizers.clear()  # What the host set up is the host's to tear down.
         for name in _REPORTING_HOOKS:
             for implementation in getattr(config.hook, name).get_hookimpls():
@@ -91,7 +91,7 @@ class SandboxWorker:
         for warning in caught:
             self.pytest_warning_recorded(warning, "collect", "", None)
         ranked = list(items)
-        self._session._fixturemanager.pytest_collection_modifyitems(ranked)
+        internals.group_by_parameters(self._session, ranked)
         for rank, item in enumerate(ranked):
             items[item].rank = rank
         return outline
@@ -109,7 +109,7 @@ class SandboxWorker:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=successor)
         except (KeyboardInterrupt, pytest.exit.Exception):
             try:
-                self._session._setupstate.teardown_exact(None)
+                internals.tear_down(self._session)
             except (Exception, pytest.fail.Exception, pytest.skip.Exception):
                 logging.exception("Clean-up after the interruption failed")
             raise
