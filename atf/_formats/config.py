@@ -60,7 +60,6 @@ class ConfigFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         absolute = str(Path(path).absolute())
         self._tree = Tree(absolute, config_disk.read, identify=os.path.realpath)
-        self._on_this_disk = True
 
     @classmethod
     def _load(
@@ -70,12 +69,8 @@ class ConfigFile:
         *,
         missing_ok: bool = False,
         version: Version | None = None,
-    ) -> ConfigFile:
-        """Read through ``read``, which raises ``FileNotFoundError``. Write ``_changes()`` back."""
-        config = cls.__new__(cls)
-        config._tree = Tree(path, read, missing_ok=missing_ok, version=version)
-        config._on_this_disk = False
-        return config
+    ) -> ConfigDraft:
+        return ConfigDraft(path, read, missing_ok=missing_ok, version=version)
 
     def __repr__(self) -> str:
         return f"ConfigFile({self._tree.main.path!r})"
@@ -230,8 +225,6 @@ class ConfigFile:
 
         Raises ``UsageError``, and writes nothing, if one has changed on disk since it was read.
         """
-        if not self._on_this_disk:
-            raise UsageError(f"{self._tree.main.path} belongs to a cluster, which saves it itself.")
         config_disk.write(self._changed_documents())
 
     def _changes(self) -> dict[str, bytes]:
@@ -253,6 +246,38 @@ class ConfigFile:
 
     def _accumulates(self, key: str) -> bool:
         return keys.accumulates(key.lower(), self._tree.version)
+
+
+class ConfigDraft(ConfigFile):
+    """A file that is read through ``read``, which raises ``FileNotFoundError``.
+
+    It is not on this machine's disk, so whoever made it writes ``changes()`` back.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        read: Callable[[str], bytes],
+        *,
+        missing_ok: bool = False,
+        version: Version | None = None,
+    ) -> None:
+        self._tree = Tree(path, read, missing_ok=missing_ok, version=version)
+
+    def save(self) -> None:
+        raise UsageError(f"{self._tree.main.path} belongs to a cluster, which saves it itself.")
+
+    def changes(self) -> dict[str, bytes]:
+        """The new content of each file that differs from what was read."""
+        return self._changes()
+
+    def paths(self) -> list[str]:
+        """Every file that was read, the main file first."""
+        return self._paths()
+
+    def flattened(self) -> bytes:
+        """Every statement as it is written, with each Include replaced by what it includes."""
+        return self._flattened()
 
 
 def _parsed(line: Line) -> Statement:

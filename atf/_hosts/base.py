@@ -222,12 +222,12 @@ class Host(ABC):
     def read(self, path: StrPath, offset: int = 0, limit: int | None = None) -> bytes:
         """At most ``limit`` bytes from ``offset`` on."""
         count = "" if limit is None else str(limit)
-        return self._on_file("read", _READ, path, str(offset), count).stdout_bytes
+        return self.operate_on("read", _READ, path, str(offset), count).stdout_bytes
 
     def stat(self, path: StrPath) -> FileInfo | None:
         """The file's attributes, or ``None`` if it does not exist."""
         try:
-            fields = self._on_file("examine", _STAT, path).stdout.rstrip("\n").split(":")
+            fields = self.operate_on("examine", _STAT, path).stdout.rstrip("\n").split(":")
         except FileNotFoundError:
             return None
         device, inode, size = map(int, fields[:3])
@@ -240,7 +240,7 @@ class Host(ABC):
 
     def listdir(self, path: StrPath) -> list[str]:
         """The sorted names in a directory."""
-        return sorted(self._on_file("list", _LIST, path).stdout.split("\0")[:-1])
+        return sorted(self.operate_on("list", _LIST, path).stdout.split("\0")[:-1])
 
     def write(
         self,
@@ -258,11 +258,11 @@ class Host(ABC):
         """
         octal = "" if mode is None else f"{mode:o}"
         time = "" if modified is None else file_attributes.seconds(modified)
-        self._on_file("write", _WRITE, path, octal, owner or "", str(len(data)), time, input=data)
+        self.operate_on("write", _WRITE, path, octal, owner or "", str(len(data)), time, input=data)
 
     def attributes(self, path: StrPath) -> Attributes:
         """What ``recreate`` needs once the file has been removed. The host must have GNU tar."""
-        answer = self._on_file("examine", _REQUIRE_FILE + file_attributes.READ, path)
+        answer = self.operate_on("examine", _REQUIRE_FILE + file_attributes.READ, path)
         return file_attributes.parse(answer.stdout_bytes)
 
     def recreate(self, path: StrPath, data: bytes, was: Attributes) -> None:
@@ -272,7 +272,7 @@ class Host(ABC):
         and keeps the content that it has now. ``data`` is for any other.
         """
         arguments, archive = file_attributes.recreation(was, data)
-        self._on_file("create", file_attributes.RECREATE, path, *arguments, input=archive)
+        self.operate_on("create", file_attributes.RECREATE, path, *arguments, input=archive)
 
     def mkdir(self, *paths: StrPath, mode: int = 0o755, owner: str | None = None) -> None:
         """Create directories with their parents. Those that exist are left as they are."""
@@ -284,16 +284,17 @@ class Host(ABC):
         [ -z "$owner" ] || chown -- "$owner" "$@"
         """
         if names := [fspath(path) for path in paths]:
-            self._on_file("create", script, names[0], f"{mode:o}", owner or "", *names)
+            self.operate_on("create", script, names[0], f"{mode:o}", owner or "", *names)
 
     def remove(self, path: StrPath, *, tree: bool = False) -> None:
         """Delete a file if it exists, or with ``tree`` a directory and all below it."""
         flags = "-rf --one-file-system" if tree else "-f"
-        self._on_file("remove", f'exec rm {flags} -- "$1"', path)
+        self.operate_on("remove", f'exec rm {flags} -- "$1"', path)
 
-    def _on_file(
+    def operate_on(
         self, verb: str, script: str, path: StrPath, *arguments: str, input: bytes | None = None
     ) -> Result:
+        """Run the script of a file operation, whose first argument is the path."""
         command = ["sh", "-c", script, "sh", fspath(path), *arguments]
         result = self.run(command, user=self.admin, input=input, timeout=_FILE_TIMEOUT)
         if result.exit_code == _MISSING:

@@ -119,10 +119,16 @@ class SshHost(ShellHost):
             _recent.pop(self, None)
             _recent[self] = None
             for host in list(_recent)[:-_MOST_CONNECTED]:
-                if not (host._is_door or host.is_busy):
+                if host.hang_up_if_idle():
                     del _recent[host]
-                    if host._login and host._login.wait(0):  # A failure is worth remembering.
-                        host.close()
+
+    def hang_up_if_idle(self) -> bool:
+        """Give up the connection, unless commands or other hosts need it. Returns whether idle."""
+        if self._is_door or self.is_busy:
+            return False
+        if self._login and self._login.wait(0):  # A failure is worth remembering.
+            self.close()
+        return True
 
     def _open(self, user: str | None) -> tuple[Channel, str]:
         login = self._log_in()

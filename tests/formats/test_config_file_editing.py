@@ -5,7 +5,7 @@ import pytest
 
 from atf._errors import FormatError, UsageError
 from atf._formats import config_syntax
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft
 
 
 def load(text, **others):
@@ -16,11 +16,11 @@ def load(text, **others):
             raise FileNotFoundError(path)
         return files[path]
 
-    return ConfigFile._load("/main", read)
+    return ConfigDraft("/main", read)
 
 
 def text_of(config):
-    return config._changes()["/main"].decode()
+    return config.changes()["/main"].decode()
 
 
 @pytest.mark.parametrize(
@@ -69,15 +69,15 @@ def test_what_would_not_read_back_is_refused(key, value):
     config = load("Key=0\n")
     with pytest.raises(UsageError):
         config.set(key, value)
-    assert config._changes() == {}
+    assert config.changes() == {}
 
 
 def test_edit_goes_to_the_file_whose_line_wins():
     config = load("A=1\nInclude more\nB=1\n", more="A=2\nB=2\n")
     config.set("A", 9)
-    assert config._changes() == {"/more": b"A=9\nB=2\n"}
+    assert config.changes() == {"/more": b"A=9\nB=2\n"}
     config.unset("B")
-    assert config._changes() == {"/main": b"A=1\nInclude more\n", "/more": b"A=9\n"}
+    assert config.changes() == {"/main": b"A=1\nInclude more\n", "/more": b"A=9\n"}
 
 
 def test_accumulating_key():
@@ -95,7 +95,7 @@ def test_comma_lists():
     config.add("Flags", "defer")
     config.remove("Flags", "bf_interval=1")
     config.remove("Other", "x")
-    assert config._changes() == {}
+    assert config.changes() == {}
     config.add("Flags", "BF_interval=1,new")
     assert config.get("Flags") == "Defer,BF_interval=1,n[1,3],new"
     config.remove("Flags", ["bf_interval", "n[1,3]", "DEFER"])
@@ -116,12 +116,12 @@ def test_edits_that_change_which_files_are_read():
     config = load("ClusterName=a\nInclude %c\n", a="X=1\n", b="X=2\n", c="Y=3\n")
     config.set("ClusterName", "b")
     config.append_text("Include c")
-    before = config._changes()
+    before = config.changes()
     with pytest.raises(FormatError, match="main:4: Include cycle"):
         config.append_text("Include main")
     with pytest.raises(FormatError, match="cannot read"):
         config.set("ClusterName", "absent")
-    assert (config.get("X"), config.get("Y"), config._changes()) == ("2", "3", before)
+    assert (config.get("X"), config.get("Y"), config.changes()) == ("2", "3", before)
 
 
 def test_set_node_splits_a_range():
@@ -178,7 +178,7 @@ def test_refused_edit_changes_nothing(edit, cause):
     config = load("NodeName=DEFAULT SocketsPerBoard=1\nNodeName=n[1-2]\nPartitionName=p\n")
     with pytest.raises(UsageError, match=cause):
         edit(config)
-    assert config._changes() == {}
+    assert config.changes() == {}
 
 
 def test_adding_and_removing_records():
@@ -205,10 +205,10 @@ def test_random_values_read_back_from_any_surroundings():
         noise = random_text(rng, ["K=", "a", ",", "\\", "\n", "\r\n", " ", "#", '"', "\\\n"], 12)
         value = random_text(rng, "a, \t#\\=é'", 8)
         config = load(noise)
-        assert config._changes() == {}
+        assert config.changes() == {}
         others = [each for each in config.statements() if each.key != "K"]
         config.set("K", value)
-        saved = load(config._changes().get("/main", noise.encode()).decode())
+        saved = load(config.changes().get("/main", noise.encode()).decode())
         assert ("K", value, {}) in saved.statements(), (noise, value)
         assert [each for each in saved.statements() if each.key != "K"] == others, (noise, value)
 

@@ -4,7 +4,7 @@ import pytest
 
 from atf._errors import FormatError, UsageError
 from atf._formats import config_tree
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft, ConfigFile
 from atf._formats.version import Version
 
 SITE = """\
@@ -142,7 +142,7 @@ def test_includes_are_read_in_place(load):
 )
 def test_rules_that_depend_on_the_version(version, origin, epilogs):
     files = {"/etc/m": b"Include d/a\n", "/etc/d/a": b"Include b\n", origin: b"Epilog=1\nEpilog=2"}
-    config = ConfigFile._load("/etc/m", files.__getitem__, version=version)
+    config = ConfigDraft("/etc/m", files.__getitem__, version=version)
     assert config._paths() == list(files)
     assert config.get_all("Epilog") == epilogs
 
@@ -173,7 +173,7 @@ def test_bad_include(load, tmp_path, line, cause):
 def test_runaway_includes(levels, copies, cause):
     files = {f"/{i}": f"Include {i + 1}\n".encode() * copies for i in range(levels)}
     with pytest.raises(FormatError, match=rf"/\d+:\d: .*{cause}"):
-        ConfigFile._load("/0", lambda path: files.get(path, b""))
+        ConfigDraft("/0", lambda path: files.get(path, b""))
 
 
 def test_oversized_files(load, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from atf._errors import EnvironmentFailure, UsageError
 from atf._formats import config_disk
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft, ConfigFile
 
 
 @pytest.fixture
@@ -92,9 +92,9 @@ def test_a_full_disk_leaves_every_file_as_it_was(main, tmp_path, monkeypatch):
 
 def test_a_clusters_file_is_never_saved_on_this_disk(tmp_path):
     path = str(tmp_path / "gres.conf")
-    config = ConfigFile._load(path, config_disk.read, missing_ok=True)
-    assert config._changes() == {}
+    config = ConfigDraft(path, config_disk.read, missing_ok=True)
+    assert config.changes() == {}
     config.add_record("Name", "gpu")
-    assert config._changes() == {path: b"Name=gpu\n"}
+    assert config.changes() == {path: b"Name=gpu\n"}
     with pytest.raises(UsageError, match="belongs to a cluster"):
         config.save()

@@ -117,11 +117,11 @@ class RemoteLogin(Host):
         place = self._directory(cwd)
         return self._host.spawn(command, user=user or self._user, cwd=place, env=env, input=input)
 
-    def _on_file(
+    def operate_on(
         self, verb: str, script: str, path: StrPath, *arguments: str, input: bytes | None = None
     ) -> Result:
         place = self._directory(path) or path
-        return self._host._on_file(verb, script, place, *arguments, input=input)
+        return self._host.operate_on(verb, script, place, *arguments, input=input)
 
     def _directory(self, cwd: StrPath | None) -> StrPath | None:
         shared = (sharing := self._sharing()) and sharing.directory

@@ -14,7 +14,7 @@ from atf._backends.attached.installation import FoundBuild, Installation
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._backends.settings.model import Attached
 from atf._errors import EnvironmentFailure, FormatError, UsageError
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft, ConfigFile
 from atf._formats.output import parse_records, parse_show_config
 from atf._formats.version import Version
 from atf._hosts.base import Host
@@ -169,8 +169,8 @@ class Site:
 
     def _read_config(self) -> ConfigFile:
         if self.login_conf:
-            return ConfigFile._load(str(self.login_conf), self._fleet.login.read)
-        return ConfigFile._load(str(self.conf), self.config_host.read)
+            return ConfigDraft(str(self.login_conf), self._fleet.login.read)
+        return ConfigDraft(str(self.conf), self.config_host.read)
 
     def _controllers(self) -> list[HostAddress]:
         lines = [text for key, text in self._live.items() if key.startswith("SlurmctldHost[")]

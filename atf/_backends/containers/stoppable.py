@@ -132,10 +132,10 @@ class StoppableContainer(ContainerHost, SwitchedHost):
                 self._to_repeat.pop(0)()
             return result
 
-    def _on_file(
+    def operate_on(
         self, verb: str, script: str, path: StrPath, *arguments: str, input: bytes | None = None
     ) -> Result:
-        operation = partial(super()._on_file, verb, script, path, *arguments, input=input)
+        operation = partial(super().operate_on, verb, script, path, *arguments, input=input)
         result = operation()
         if self._carries_over(path) and verb in ("write", "create", "remove"):
             if verb == "write":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon, Exit
 from atf._backends.sandbox import backup, slurm_files
@@ -16,6 +16,7 @@ from atf._backends.sandbox.clock import SandboxClock
 from atf._backends.sandbox.database import Database
 from atf._backends.sandbox.devices import slurmd_environment
 from atf._backends.sandbox.host import InsideHost, OutsideHost
+from atf._backends.sandbox.imports import Outside
 from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
@@ -23,15 +24,11 @@ from atf._backends.sandbox.node_hosts import NodeHosts
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
-from atf._runtimes import Runtime, Tool
 
 if TYPE_CHECKING:
     from atf._formats.config import ConfigFile
     from atf._hosts.base import Host, Result
-
-#: Calls a function in the process that owns the sandbox, and returns its result.
-Outside = Callable[[Callable[[], Any]], Any]
-_Tree = TypeVar("_Tree", Runtime, Tool)
+    from atf._runtimes import Runtime
 
 _LAUNCH_TIMEOUT = 60
 _NODE_OPTION = re.compile(r"\0-N\0?([^\0]+)")
@@ -59,17 +56,17 @@ class SandboxBackend(Backend):
         on_close: Callable[[], None] = lambda: None,
     ) -> None:
         self.clock = host.clock
-        self.build = self._runtime = machine.runtime
+        self._runtime = machine.runtime
         self.login = host
         self.config_dir = machine.runtime.config_dir
         self._outside = outside
         self._on_close = on_close
         self._munge_started = False
-        self._database = Database(self)
-        self._cgroups = Cgroups(self)
+        self.builds = Builds(host, outside, machine.runtime)
+        self._database = Database(host, outside)
+        self._cgroups = Cgroups(host, self.builds)
         self._node_hosts = NodeHosts(host)
-        self._backup = backup.Backup(self)
-        self.builds = Builds(self, machine.runtime)
+        self._backup = backup.Backup(host, self._node_hosts, machine.runtime.sbin_dir)
         #: A slurmd that has ended can no longer say which node it was.
         self._nodes_by_pid: dict[int, str] = {}
 
@@ -83,6 +80,10 @@ class SandboxBackend(Backend):
         """Create a sandbox, and drive it from outside."""
         sandbox = Sandbox(machine)
         return cls(machine, OutsideHost(machine, sandbox.pid), lambda call: call(), sandbox.close)
+
+    @property
+    def build(self) -> Runtime:  # type: ignore[override]
+        return self.builds.current
 
     def close(self) -> None:
         self._on_close()
@@ -134,7 +135,8 @@ class SandboxBackend(Backend):
             user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
             env = None
             if daemon.program == "slurmd":
-                env = slurmd_environment(self, config) | self._cgroups.slurmd_environment()
+                env = slurmd_environment(self.login, self._outside, config)
+                env |= self._cgroups.slurmd_environment()
             processes[daemon] = self._node_hosts[daemon.node].spawn(
                 [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR, env=env
             )
@@ -175,18 +177,6 @@ class SandboxBackend(Backend):
 
     def outside(self, function: Callable[[], Any]) -> Any:
         return self._outside(function)
-
-    def provide(self, fetch: Callable[[], _Tree]) -> _Tree:
-        """Get another runtime or a tool, and show it at its prefix.
-
-        ``fetch`` is called outside, where the network is, so it must be picklable.
-        """
-        tree: _Tree = self._outside(fetch)
-        if tree.root != tree.prefix:
-            script = '[ -d "$2" ] || { mkdir -p "$2" && mount --bind -o ro "$1" "$2"; }'
-            command = ["sh", "-c", script, "sh", str(tree.root), str(tree.prefix)]
-            self.login.run(command, user="root", cwd="/").check()
-        return tree
 
     def pids(self, daemons: Sequence[Daemon]) -> Mapping[Daemon, list[int]]:
         found: dict[Daemon, list[int]] = {daemon: [] for daemon in daemons}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.sandbox.slurm_files import LOG_DIR, RUN_DIR
@@ -12,7 +13,8 @@ from atf._hosts.processes import live_processes
 from atf._wait import polls, wait_until
 
 if TYPE_CHECKING:
-    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.host import InsideHost
+    from atf._backends.sandbox.node_hosts import NodeHosts
     from atf._formats.config import ConfigFile
 
 HOST_NAME = "sandbox-backup"
@@ -26,8 +28,10 @@ _START_TIME = 10
 
 
 class Backup:
-    def __init__(self, backend: SandboxBackend) -> None:
-        self._backend = backend
+    def __init__(self, login: InsideHost, hosts: NodeHosts, sbin_dir: Path) -> None:
+        self._login = login
+        self._hosts = hosts
+        self._program = sbin_dir / "slurmctld"
         #: The configuration that it was started with.
         self._settings: object = None
 
@@ -35,7 +39,7 @@ class Backup:
         """Whether a slurmctld is this one."""
         with suppress(OSError):
             if self._settings:
-                return bytes(_LOG) in (self._backend.login.proc / str(pid) / "cmdline").read_bytes()
+                return bytes(_LOG) in (self._login.proc / str(pid) / "cmdline").read_bytes()
         return False
 
     def follow(self, config: ConfigFile) -> None:
@@ -54,11 +58,11 @@ class Backup:
         def ask_to_end() -> list[int]:
             if pids := self._pids():  # Again and again, since one that is taking over forgets it.
                 kill = ["sh", "-c", 'kill "$@"', "sh", *map(str, pids)]
-                self._backend.login.run(kill, user="root", cwd="/")
+                self._login.run(kill, user="root", cwd="/")
             return pids
 
         wait_until(
-            self._backend.clock,
+            self._login.clock,
             ask_to_end,
             lambda pids: not pids,
             wanted="the backup slurmctld to end",
@@ -66,25 +70,24 @@ class Backup:
         )
 
     def _pids(self) -> list[int]:
-        table = live_processes(self._backend.login.proc).values() if self._settings else ()
+        table = live_processes(self._login.proc).values() if self._settings else ()
         return [
             each.pid for each in table if each.name == "slurmctld" and self.is_process(each.pid)
         ]
 
     def _start(self, config: ConfigFile) -> None:
         log = config.get("SlurmctldLogFile", str(LOG_DIR / "slurmctld.log"))
-        program = str(self._backend.build.sbin_dir / "slurmctld")
         script = 'ln -sfT -- "$1" "$2" && exec "$0" -L "$2"'
-        login = self._backend.login
+        login = self._login
         offset = info.size if (info := login.stat(log)) else 0
-        result = self._backend.node_host(HOST_NAME).run(
-            ["sh", "-c", script, program, log, str(_LOG)],
+        result = self._hosts[HOST_NAME].run(
+            ["sh", "-c", script, str(self._program), log, str(_LOG)],
             user=config.get("SlurmUser", SLURM_USER),
             cwd=LOG_DIR,
         )
         if not result.ok:
             raise DaemonError(f"The backup slurmctld would not start. {result}")
         # One that is told to end while it starts may abort. It answers a ping only 5 s later.
-        for _ in polls(self._backend.clock, _START_TIME):
+        for _ in polls(self._login.clock, _START_TIME):
             if login.stat(log) and _STANDING_BY in login.read(log, offset):
                 break

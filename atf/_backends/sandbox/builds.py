@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.sandbox import linux
+from atf._backends.sandbox.imports import Outside, import_tree
 from atf._backends.sandbox.mounts import View
 from atf._backends.sandbox.privileged import as_root
 from atf._runtimes import Runtime, resolve
 
 if TYPE_CHECKING:
-    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.host import InsideHost
 
 #: The prefix of the sandbox's own build, without any replacement.
 _ORIGINAL = Path("/run/atf/original")
@@ -27,9 +28,12 @@ _ORIGINAL = Path("/run/atf/original")
 class Builds:
     """The builds that a sandbox has, and which of them each program comes from."""
 
-    def __init__(self, backend: SandboxBackend, own: Runtime) -> None:
-        self._backend = backend
+    def __init__(self, host: InsideHost, outside: Outside, own: Runtime) -> None:
+        self._host = host
+        self._outside = outside
         self.own = own
+        #: The own one's paths, with the controller's version and plugins.
+        self.current = own
         #: By SPEC.
         self._known: dict[str, Runtime] = {}
         self._sources: dict[str, Runtime] = {}
@@ -41,11 +45,11 @@ class Builds:
         if spec is None:
             return self.own
         if spec not in self._known:
-            runtime = self._backend.provide(partial(resolve, spec))
+            runtime = import_tree(self._host, self._outside, partial(resolve, spec))
             if runtime.root == self.own.root:
                 runtime = self.own
             elif runtime not in self._known.values():
-                as_root(self._backend.login, partial(_accommodate, runtime, self.own))
+                as_root(self._host, partial(_accommodate, runtime, self.own))
             self._known[spec] = runtime
         return self._known[spec]
 
@@ -83,11 +87,11 @@ class Builds:
             (self._path(runtime, name), _program(self.own.prefix, self.own, name))
             for name, runtime in changed.items()
         ]
-        as_root(self._backend.login, partial(_mount_over, pairs))
+        as_root(self._host, partial(_mount_over, pairs))
         self._sources |= changed
         self.history += dict.fromkeys(changed.values())
         controller = self.source_of("slurmctld")  # Its version is the cluster's.
-        self._backend.build = replace(
+        self.current = replace(
             self.own,
             version=controller.version,
             origin=controller.origin,

@@ -11,10 +11,11 @@ from atf._backends.sandbox import cgroup_tree
 from atf._backends.sandbox.privileged import as_root
 from atf._backends.sandbox.slurm_files import idle_cgroup_plugin
 from atf._errors import FormatError, Unavailable
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft, ConfigFile
 
 if TYPE_CHECKING:
-    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.builds import Builds
+    from atf._backends.sandbox.host import InsideHost
 
 _PLUGIN_TYPES = {
     "ProctrackType": "proctrack",
@@ -33,8 +34,9 @@ _V1, _V2 = "cgroup/v1", "cgroup/v2"
 class Cgroups:
     """Gives slurmd cgroups from the moment that a configuration uses them."""
 
-    def __init__(self, backend: SandboxBackend) -> None:
-        self._backend = backend
+    def __init__(self, host: InsideHost, builds: Builds) -> None:
+        self._host = host
+        self._builds = builds
         #: Those of the subtree, once there is one.
         self._controllers: frozenset[str] | None = None
         #: For each key of cgroup.conf that we have set, our value and the one that it hides.
@@ -45,10 +47,10 @@ class Cgroups:
 
         Returns whether the cgroups are new, so that running slurmds are outside them.
         """
-        host, before = self._backend.login, self._controllers
-        path = str(self._backend.config_dir / "cgroup.conf")
+        host, before = self._host, self._controllers
+        path = str(self._builds.own.config_dir / "cgroup.conf")
         try:
-            settings = ConfigFile._load(path, host.read, missing_ok=True)
+            settings = ConfigDraft(path, host.read, missing_ok=True)
             for key, (ours, hidden) in self._overrides.items():
                 if settings.get(key) == ours:
                     settings.set(key, hidden)
@@ -58,7 +60,7 @@ class Cgroups:
         self._overrides = {key: (value, settings.get(key)) for key, value in wanted.items()}
         for key, value in wanted.items():
             settings.set(key, value)
-        for file, content in settings._changes().items():
+        for file, content in settings.changes().items():
             host.write(file, content)
         return self._controllers is not before
 
@@ -71,7 +73,7 @@ class Cgroups:
 
     def _settings_for(self, plugins: list[str], settings: ConfigFile) -> dict[str, str]:
         """What cgroup.conf has to say."""
-        build = self._backend.builds.source_of("slurmd")
+        build = self._builds.source_of("slurmd")
         stated = settings.get("CgroupPlugin", "").lower()
         if not plugins and stated != _V2:
             undecided = stated in ("", "autodetect", "disabled")
@@ -90,7 +92,7 @@ class Cgroups:
 
     def _provide(self, needed: frozenset[str]) -> None:
         if self._controllers is None:
-            host, parent = self._backend.login, os.environ.get(cgroup_tree.PARENT_VARIABLE)
+            host, parent = self._host, os.environ.get(cgroup_tree.PARENT_VARIABLE)
             self._controllers = as_root(host, partial(cgroup_tree.create, needed, parent))
             host.root_wrapper = cgroup_tree.ENTER
         if missing := needed - self._controllers:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from atf._backends.sandbox.imports import Outside, import_tree
 from atf._backends.sandbox.slurm_files import SPOOL_DIR
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._errors import EnvironmentFailure, WaitError
@@ -13,7 +14,7 @@ from atf._runtimes import Tool, derived, tool
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
-    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.host import InsideHost
     from atf._hosts.base import Process
 
 DATA_DIR = Path("/var/spool/mysql")
@@ -59,9 +60,9 @@ _PACK = 'for f in ib*; do cp --sparse=always "$f" new; mv new "$f"; done; tar --
 class Database:
     """A server without any of Slurm's tables, which slurmdbd makes faster than they are copied."""
 
-    def __init__(self, backend: SandboxBackend) -> None:
-        self._backend = backend
-        self._host = backend.login
+    def __init__(self, host: InsideHost, outside: Outside) -> None:
+        self._host = host
+        self._outside = outside
         self._tool: Tool | None = None
         self._server: Process | None = None
 
@@ -80,7 +81,7 @@ class Database:
         ping = [str(mariadb.bin_dir / "mariadb-admin"), "--no-defaults", "--user=root", "ping"]
         try:
             wait_until(
-                self._backend.clock,
+                self._host.clock,
                 lambda: self._host.run(ping, cwd="/"),
                 lambda result: result.ok,
                 wanted="MariaDB to answer",
@@ -92,7 +93,7 @@ class Database:
             raise EnvironmentFailure(str(error)) from None
 
     def _install(self) -> Tool:
-        mariadb = self._backend.provide(partial(tool, "mariadb"))
+        mariadb = import_tree(self._host, self._outside, partial(tool, "mariadb"))
         self._host.mkdir(DATA_DIR, LOG.parent, SOCKET.parent, owner=f"{_OWNER}:{_OWNER}")
         # A new database gives the cluster a new id, and slurmctld 24.11 dies if it recalls another.
         self._host.remove(SPOOL_DIR / "state/clustername")
@@ -101,10 +102,10 @@ class Database:
         server = (mariadb.root / "sbin/mariadbd").stat()
         recipe = (*_OPTIONS, _BEFORE_TABLES, _AFTER_TABLES, _PACK)
         name = derived.name_for("mariadb", str(server.st_size), str(server.st_mtime), *recipe)
-        if template := self._backend.outside(partial(derived.load, name)):
+        if template := self._outside(partial(derived.load, name)):
             self._run(["tar", "-xzf", "-"], input=template)
         else:
-            self._backend.outside(partial(derived.store, name, self._bootstrap(mariadb)))
+            self._outside(partial(derived.store, name, self._bootstrap(mariadb)))
         return mariadb
 
     def _bootstrap(self, mariadb: Tool) -> bytes:

@@ -11,18 +11,19 @@ from typing import TYPE_CHECKING
 from atf._backends.sandbox.warp.library import shared_library
 
 if TYPE_CHECKING:
-    from atf._backends.sandbox.backend import SandboxBackend
+    from atf._backends.sandbox.imports import Outside
     from atf._formats.config import ConfigFile
+    from atf._hosts.base import Host
 
 _LIBRARY = "/run/atf/mknod.so"
 
 
-def slurmd_environment(backend: SandboxBackend, config: ConfigFile) -> dict[str, str]:
+def slurmd_environment(host: Host, outside: Outside, config: ConfigFile) -> dict[str, str]:
     """The variables that a slurmd needs under this configuration. Its slurmstepds inherit them."""
     if not config.get("SwitchType", "").lower().endswith("nvidia_imex"):
         return {}
-    if not backend.login.stat(_LIBRARY):
-        backend.login.write(_LIBRARY, backend.outside(_library))
+    if not host.stat(_LIBRARY):
+        host.write(_LIBRARY, outside(_library))
     return {"LD_PRELOAD": _LIBRARY}
 
 
