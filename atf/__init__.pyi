@@ -4,8 +4,8 @@ from typing import Any
 
 from atf._cluster.features.accounting.accounting import Accounting as Accounting
 from atf._cluster.cluster import Cluster as Cluster
-from atf._cluster.parts.config.config import Config as Config
-from atf._cluster.parts.daemons.daemons import Daemons as Daemons
+from atf._cluster.parts.config import Config as Config
+from atf._cluster.parts.daemons import Daemons as Daemons
 from atf._cluster.features.faults.fault import Fault as Fault
 from atf._cluster.features.faults.faults import Faults as Faults
 from atf._cluster.features.hooks.hooks import Hooks as Hooks
@@ -14,9 +14,9 @@ from atf._cluster.parts.jobs.attempts import Attempt as Attempt
 from atf._cluster.parts.jobs.job import Job as Job
 from atf._cluster.parts.jobs.jobs import JobResult as JobResult, Jobs as Jobs
 from atf._cluster.parts.jobs.steps import BackgroundStep as BackgroundStep, Step as Step
-from atf._cluster.parts.logs.bookmark import Bookmark as Bookmark
+from atf._cluster.read.logs.bookmark import Bookmark as Bookmark
 from atf._cluster.parts.logs.logs import Logs as Logs
-from atf._cluster.parts.nodes.nodes import Node as Node, Nodes as Nodes
+from atf._cluster.parts.nodes import Node as Node, Nodes as Nodes
 from atf._cluster.parts.reservations import Reservations as Reservations
 from atf._compat.accounting import (
     check_steps_delayed as check_steps_delayed,

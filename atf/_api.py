@@ -12,8 +12,8 @@ from atf._providers import PROVIDERS
 _CLASSES = {
     "_cluster.features.accounting.accounting": "Accounting",
     "_cluster.cluster": "Cluster",
-    "_cluster.parts.config.config": "Config",
-    "_cluster.parts.daemons.daemons": "Daemons",
+    "_cluster.parts.config": "Config",
+    "_cluster.parts.daemons": "Daemons",
     "_cluster.features.faults.fault": "Fault",
     "_cluster.features.faults.faults": "Faults",
     "_cluster.features.hooks.hooks": "Hooks",
@@ -22,9 +22,9 @@ _CLASSES = {
     "_cluster.parts.jobs.job": "Job",
     "_cluster.parts.jobs.jobs": "JobResult Jobs",
     "_cluster.parts.jobs.steps": "BackgroundStep Step",
-    "_cluster.parts.logs.bookmark": "Bookmark",
+    "_cluster.read.logs.bookmark": "Bookmark",
     "_cluster.parts.logs.logs": "Logs",
-    "_cluster.parts.nodes.nodes": "Node Nodes",
+    "_cluster.parts.nodes": "Node Nodes",
     "_cluster.parts.reservations": "Reservations",
     "_errors": """
         AtfError CommandError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError

@@ -12,9 +12,9 @@ from time import perf_counter
 from atf import ConfigFile
 from atf._backends.base import SLURMCTLD
 from atf._clock import Clock
-from atf._cluster.parts.logs.bookmark import Bookmark
-from atf._cluster.parts.logs.files import LogFiles
-from atf._cluster.parts.logs.follow import Follower
+from atf._cluster.read.logs.bookmark import Bookmark
+from atf._cluster.read.logs.files import LogFiles
+from atf._cluster.read.logs.follow import Follower
 from atf._hosts.local import LocalHost
 from benchmarks.bench import Bench, Figure
 from benchmarks.timing import medians

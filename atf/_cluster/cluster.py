@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Backend
 from atf._backends.choice import open_backend
+from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Scope, UndoStack
-from atf._cluster.parts.jobs.registry import JobRegistry
 from atf._cluster.read.queries import Queries
 
 if TYPE_CHECKING:
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from atf._cluster.features.hooks.hooks import Hooks
     from atf._cluster.features.requirements.requirements import Requirements
     from atf._cluster.features.requirements.supply import CreatedNodes
-    from atf._cluster.parts.config.config import Config
-    from atf._cluster.parts.daemons.daemons import Daemons
+    from atf._cluster.parts.config import Config
+    from atf._cluster.parts.daemons import Daemons
     from atf._cluster.parts.jobs.jobs import Jobs
     from atf._cluster.parts.logs.logs import Logs
-    from atf._cluster.parts.nodes.nodes import Nodes
+    from atf._cluster.parts.nodes import Nodes
     from atf._cluster.parts.reservations import Reservations
     from atf._cluster.read.node import Node
     from atf._cluster.recovery.journal import Journal
@@ -91,13 +91,13 @@ class Cluster:
 
     @cached_property
     def config(self) -> Config:
-        from atf._cluster.parts.config.config import Config
+        from atf._cluster.parts.config import Config
 
         return Config(self)
 
     @cached_property
     def daemons(self) -> Daemons:
-        from atf._cluster.parts.daemons.daemons import Daemons
+        from atf._cluster.parts.daemons import Daemons
 
         return Daemons(self)
 
@@ -109,7 +109,7 @@ class Cluster:
 
     @cached_property
     def nodes(self) -> Nodes:
-        from atf._cluster.parts.nodes.nodes import Nodes
+        from atf._cluster.parts.nodes import Nodes
 
         return Nodes(self)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._cluster.parts.daemons import upgrades
+from atf._cluster.control import upgrades
 from atf._compat import state
 from atf._compat.commands import RunOptions, execute, judge
 from atf._compat.outcomes import flat

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.control.settings import REEXECUTES, is_read_once
+from atf._cluster.read.settings import REEXECUTES, is_read_once
 from atf._compat import daemons, state
 from atf._compat.config_reading import file_of, items_of, written_value
 from atf._compat.outcomes import flat, unexpected

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from atf._cluster.cluster import Cluster
-from atf._cluster.parts.daemons import cores
+from atf._cluster.control.daemons import cores
 from atf._compat import context, state, workdir
 from atf._compat.commands import execute
 from atf._compat.logger import log

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD
-from atf._cluster.parts.jobs.records import ENDED, PURGED
-from atf._cluster.parts.jobs.registry import describe_jobs
+from atf._cluster.control.job_registry import describe_jobs
+from atf._cluster.read.job_records import ENDED, PURGED
 from atf._cluster.read.queries import id_batches
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, default_command_timeout, query

@@ -13,8 +13,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
+from atf._cluster.control.job_registry import OurJob
 from atf._cluster.core.undo import Stage
-from atf._cluster.parts.jobs.registry import OurJob
 from atf._compat import state
 from atf._compat.context import Context
 from atf._compat.coredumps import dumping_allowed, judge_cores

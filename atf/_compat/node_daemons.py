@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.settings import dormant_nodes
-from atf._cluster.parts.daemons.ready import Registrations
+from atf._cluster.control.daemons.ready import Registrations
+from atf._cluster.read.settings import dormant_nodes
 from atf._compat import state
 from atf._compat.commands import ResultDict, execute, judge, result_dict
 from atf._compat.config_writing import write_file

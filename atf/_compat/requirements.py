@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atf._backends.base import Consent
-from atf._cluster.parts.daemons import upgrades
-from atf._cluster.parts.daemons.control import PROGRAMS
+from atf._cluster.control import upgrades
+from atf._cluster.control.daemons.launcher import PROGRAMS
 from atf._compat import context, rest, state, workdir
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter

@@ -8,8 +8,8 @@ import socket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from atf._cluster.control.daemons.services import Service
 from atf._cluster.features.accounting import setup as accounting_setup
-from atf._cluster.parts.daemons.services import Service
 from atf._compat import context, state
 from atf._compat.commands import default_command_timeout
 from atf._compat.logger import NOTE, log

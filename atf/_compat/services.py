@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.services import Service
 from atf._cluster.features.accounting import setup as accounting_setup
-from atf._cluster.parts.daemons.services import Service
 from atf._compat import state
 from atf._compat.outcomes import flat, problems_of
 

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from atf._cluster.features.accounting.accounting import Accounting
     from atf._cluster.features.faults.faults import Faults
     from atf._cluster.features.hooks.hooks import Hooks
-    from atf._cluster.parts.config.config import Config
-    from atf._cluster.parts.daemons.daemons import Daemons
+    from atf._cluster.parts.config import Config
+    from atf._cluster.parts.daemons import Daemons
     from atf._cluster.parts.jobs.jobs import Jobs
     from atf._cluster.parts.logs.logs import Logs
-    from atf._cluster.parts.nodes.nodes import Nodes
+    from atf._cluster.parts.nodes import Nodes
     from atf._plugin.lifecycle import ModuleRun
 
 __all__ = [

@@ -3,7 +3,7 @@
 import pytest
 
 from atf._cluster.parts.jobs.attempts import accounted_runs, is_up_to_date
-from atf._cluster.parts.jobs.records import JobRecord, merge
+from atf._cluster.read.job_records import JobRecord, merge
 
 DAY = "2026-03-02T16:"
 FAILED = "1|NODE_FAIL|node1|11:34|11:35|11:36"

@@ -3,8 +3,8 @@
 import pytest
 
 import atf
-from atf._cluster.recovery.health.catalog import Catalog
-from atf._cluster.recovery.health.records import Difference, Key
+from atf._cluster.control.records.catalog import Catalog
+from atf._cluster.control.records.difference import Difference, Key
 
 BUILD = """
 add qos low priority=5 maxwall=10 grptres=cpu=4,mem=1500M flags=DenyOnLimit gracetime=90

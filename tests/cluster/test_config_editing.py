@@ -6,9 +6,9 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
+from atf._cluster.control.config.files import ConfigChanged
 from atf._cluster.core.undo import Scope
-from atf._cluster.parts.config.files import ConfigChanged
-from atf._cluster.parts.config.merge import replay
+from atf._formats.config_merge import replay
 from atf._hosts.base import Host
 
 pytestmark = pytest.mark.slurm(nodes=2)
@@ -222,7 +222,7 @@ def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
 @pytest.mark.slurm(nodes=3, version=">=23.11")
 def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm, monkeypatch):
     monkeypatch.setattr(
-        "atf._cluster.parts.daemons.ready._PATIENCE", -1
+        "atf._cluster.control.daemons.ready._PATIENCE", -1
     )  # Every wait counts as slow.
     with slurm.config._batch(apply=False):
         slurm.config.set_partition("p", Nodes="ghost")

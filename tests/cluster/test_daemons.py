@@ -132,7 +132,7 @@ def test_a_daemon_that_the_test_froze_itself_still_stops(slurm, slurm_daemons):
 
 
 def test_a_daemon_that_ignores_its_signal_is_killed(slurm_daemons, monkeypatch):
-    monkeypatch.setattr("atf._cluster.parts.daemons.control._GRACE", {"slurmd": 0.3})
+    monkeypatch.setattr("atf._cluster.control.daemons.launcher._GRACE", {"slurmd": 0.3})
     slurm_daemons.stop("slurmd", "node1", signal="USR2")
     assert not slurm_daemons.is_running("slurmd", "node1")
 

@@ -9,7 +9,7 @@ import pytest
 
 import atf
 from atf._backends.base import Consent
-from atf._cluster.parts.jobs.registry import OurJob
+from atf._cluster.control.job_registry import OurJob
 
 pytestmark = pytest.mark.slurm(nodes=2, gres="gpu:2", cpus=4)
 

@@ -12,7 +12,7 @@ import pytest
 
 import atf
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
-from atf._cluster.parts.logs.files import LogFiles
+from atf._cluster.read.logs.files import LogFiles
 
 pytestmark = pytest.mark.slurm(nodes=2)
 

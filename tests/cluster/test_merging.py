@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from atf._cluster.parts.config.merge import take_out
+from atf._formats.config_merge import take_out
 
 NODES = "NodeName=n1 CPUs=1\n"
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from atf._backends.base import Consent, Daemon
 from atf._cluster.control import harm
 from atf._cluster.control.harm import Others
-from atf._cluster.control.settings import Settings
 from atf._cluster.core.session import Session
 from atf._cluster.read.queries import Queries
 from atf._cluster.read.queue import QueueRow
+from atf._cluster.read.settings import Settings
 from atf._errors import EnvironmentFailure
 
 #: Options that make a daemon drop its state, or read another config than we have looked at.

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from atf._cluster.control.settings import Settings, changed_fields
 from atf._cluster.read.node import Node
 from atf._cluster.read.queue import QueueRow
+from atf._cluster.read.settings import Settings, changed_fields
 from atf._formats import hostlist
 
 

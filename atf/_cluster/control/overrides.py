@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.guard import Guard
-from atf._cluster.control.settings import REEXECUTES, Settings, changed_fields
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.queries import Queries
+from atf._cluster.read.settings import REEXECUTES, Settings, changed_fields
 from atf._errors import EnvironmentFailure, FormatError, Unavailable
 from atf._formats import hostlist, live_settings
 from atf._formats.config import ConfigFile

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Backend, Consent
 from atf._backends.owner import Owner
 from atf._clock import Clock
+from atf._cluster.control.job_registry import OurJob
 from atf._cluster.core.undo import Change, Disputed, Postponed, Scope
-from atf._cluster.parts.jobs.registry import OurJob
 from atf._cluster.recovery import lock
 from atf._cluster.recovery.journal import Journal
 from atf._cluster.recovery.journal_format import Entry, Unreadable, decode

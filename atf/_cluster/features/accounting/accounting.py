@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.features.accounting import clients, setup
-from atf._cluster.features.accounting.clients import Record, Value
+from atf._cluster.features.accounting import setup
 from atf._cluster.features.accounting.progress import Progress
 from atf._cluster.features.accounting.undo import EntityAdded
-from atf._cluster.parts.jobs.records import ENDED, PURGED, read_records
+from atf._cluster.read import accounting_clients as clients
+from atf._cluster.read.accounting_clients import Record, Value
+from atf._cluster.read.job_records import ENDED, PURGED, read_records
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import UsageError
 from atf._formats.array_tasks import TaskIds

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from atf._cluster.features.accounting import clients
+from atf._cluster.read import accounting_clients as clients
 from atf._formats.array_tasks import TaskIds
 
 if TYPE_CHECKING:
-    from atf._cluster.parts.jobs.records import JobRecord
+    from atf._cluster.read.job_records import JobRecord
 
 _MISSING = "no record"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._cluster.core.undo import Change, Disputed, Stage
-from atf._cluster.features.accounting import clients
+from atf._cluster.read import accounting_clients as clients
 from atf._errors import EnvironmentFailure, SlurmError
 from atf._wait import wait_until
 

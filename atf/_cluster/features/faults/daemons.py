@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.control.daemons.changes import DaemonInterrupted
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults import targets
 from atf._cluster.features.faults.fault import Fault, FaultChange, causing
 from atf._cluster.features.faults.unreachable_nodes import upset
-from atf._cluster.parts.daemons.daemons import _listing
-from atf._cluster.parts.daemons.undo import DaemonInterrupted
+from atf._cluster.parts.daemons import _listing
 from atf._errors import DaemonError, UsageError
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes.nodes import NodeSet
+    from atf._cluster.parts.nodes import NodeSet
 
 _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
 

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults import targets
 from atf._cluster.features.faults.fault import Fault, FaultChange, causing
-from atf._cluster.scripts import run_script
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes.nodes import NodeSet
+    from atf._cluster.parts.nodes import NodeSet
     from atf._hosts.base import StrPath
 
 #: gres.conf may name these as stand-ins, but no machine works without them.

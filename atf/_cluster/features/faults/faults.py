@@ -11,7 +11,7 @@ from atf._cluster.features.faults.devices import device_path
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.features.faults.fault import Fault
-    from atf._cluster.parts.nodes.nodes import Node, NodeSet
+    from atf._cluster.parts.nodes import Node, NodeSet
     from atf._hosts.base import StrPath
 
 

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent, Daemon
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults import targets
 from atf._cluster.features.faults.fault import Fault, FaultChange, causing
 from atf._cluster.features.faults.targets import CONTROLLER
 from atf._cluster.features.faults.unreachable_nodes import upset
-from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._formats import hostlist
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes.nodes import NodeSet
+    from atf._cluster.parts.nodes import NodeSet
 
 _CAP_NET_ADMIN = 12
 _LOOPBACK = {"127.0.0.1", "::1"}

@@ -20,7 +20,7 @@ from atf._wait import polls, wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes.nodes import NodeSet
+    from atf._cluster.parts.nodes import NodeSet
 
 #: Cluster seconds. Slurm sees a reboot if the boot time is after the node's last answer. It has
 #: both in whole seconds, and its agent may book an answer two seconds after it came.

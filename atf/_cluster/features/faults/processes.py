@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from atf._cluster.scripts import run_script
+from atf._cluster.core.scripts import run_script
 from atf._hosts.base import Host
 
 # Prints lines of the form /proc/PID/FILE:TEXT, and skips what has ended or may not be read.

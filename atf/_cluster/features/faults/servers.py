@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._cluster.control.config.files import DBD_CONF
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.accounting import setup as accounting_setup
 from atf._cluster.features.faults import targets
 from atf._cluster.features.faults.fault import Fault, FaultChange, causing
 from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER
 from atf._cluster.features.faults.unreachable_nodes import upset
-from atf._cluster.parts.config.files import DBD_CONF
-from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure, Unavailable, UsageError, WaitError
 from atf._wait import wait_until
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes.nodes import Node
+    from atf._cluster.parts.nodes import Node
     from atf._hosts.base import Host
 
 #: The names of each server's program, and what the path of its socket has in it.

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
+from atf._cluster.core.scripts import run_script
 from atf._cluster.features.hooks import script as hooks_script
 from atf._cluster.features.hooks.recorder import HookRecorder
 from atf._cluster.features.hooks.script import FAILURES, LAUNCHER, RUNS, SCRIPT, USERS
 from atf._cluster.features.hooks.undo import HookFilesAdded, HookMayDrain
-from atf._cluster.scripts import run_script
 from atf._errors import UsageError
 from atf._formats.config_keys import accumulates
 from atf._hosts.base import HostUnreachable

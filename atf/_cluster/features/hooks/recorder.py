@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
+from atf._cluster.core.scripts import run_script
 from atf._cluster.read.node import Node
-from atf._cluster.scripts import run_script
 from atf._errors import UsageError
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from atf._errors import UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.parts.jobs.registry import JobRegistry
+    from atf._cluster.control.job_registry import JobRegistry
 
 #: What a hook's directory holds.
 LAUNCHER, SCRIPT, RUNS, FAILURES, USERS = "launch", "script", "runs", "failures", "users"

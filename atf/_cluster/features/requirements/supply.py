@@ -10,10 +10,10 @@ from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.control.settings import dormant_nodes
 from atf._cluster.features.requirements import hosts
 from atf._cluster.features.requirements.nodes import Wanted
-from atf._cluster.parts.config.config import NODE_MEMORY
+from atf._cluster.parts.config import NODE_MEMORY
+from atf._cluster.read.settings import dormant_nodes
 from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state

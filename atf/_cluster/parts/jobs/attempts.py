@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from atf._cluster.features.accounting import clients
 from atf._cluster.features.accounting import setup as accounting_setup
 from atf._cluster.parts.jobs.output import keeps_every_run, read_output, read_run
-from atf._cluster.parts.jobs.records import ENDED, PURGED, JobRecord
+from atf._cluster.read import accounting_clients as clients
+from atf._cluster.read.job_records import ENDED, PURGED, JobRecord
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 from atf._wait import wait_until

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from atf._cluster.parts.jobs.commands import OptionValue, arguments, as_text, program
 from atf._cluster.parts.jobs.output import read_output
-from atf._cluster.parts.jobs.records import ENDED, PURGED, JobRecord, merge, read_records
 from atf._cluster.parts.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.parts.jobs.waits import Goal, explain, summarize
+from atf._cluster.read.job_records import ENDED, PURGED, JobRecord, merge, read_records
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import SlurmError, Unavailable, UsageError
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
@@ -18,7 +18,7 @@ from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
     from atf._cluster.parts.jobs.attempts import Attempt
-    from atf._cluster.parts.nodes.conditions import Reason
+    from atf._cluster.read.conditions import Reason
     from atf._hosts.base import Command, Process, Result
 
 #: Seconds for srun or salloc to exit once its job has ended.

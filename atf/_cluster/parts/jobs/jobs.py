@@ -14,7 +14,7 @@ from atf._cluster.parts.jobs import commands as job_commands
 from atf._cluster.parts.jobs.commands import OptionValue, arguments, labelled, program
 from atf._cluster.parts.jobs.job import Job
 from atf._cluster.parts.jobs.output import direct_output
-from atf._cluster.parts.jobs.records import JobRecord, read_records
+from atf._cluster.read.job_records import JobRecord, read_records
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import CommandError, EnvironmentFailure, SlurmError, Unavailable, UsageError
 from atf._hosts.base import Command, Result, command_line

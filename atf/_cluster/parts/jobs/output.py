@@ -19,7 +19,7 @@ from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
     from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.jobs.records import JobRecord
+    from atf._cluster.read.job_records import JobRecord
 
 # The file's name says how to read it, so that any handle on the job knows.
 _PLAIN = ".out"

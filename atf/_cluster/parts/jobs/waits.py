@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.parts.jobs.records import ENDED, PURGED, STATES, JobRecord
-from atf._cluster.parts.nodes.conditions import Reason, describe_reason, known_state, reason_matches
-from atf._cluster.parts.nodes.nodes import describe_nodes
+from atf._cluster.parts.nodes import describe_nodes
+from atf._cluster.read.conditions import Reason, describe_reason, known_state, reason_matches
+from atf._cluster.read.job_records import ENDED, PURGED, STATES, JobRecord
 from atf._errors import AtfError, UsageError
 
 if TYPE_CHECKING:

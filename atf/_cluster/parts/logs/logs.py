@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from atf._backends.base import Consent, Daemon
+from atf._cluster.core.scripts import run_script
 from atf._cluster.parts.logs import rotation as logs_rotation
-from atf._cluster.parts.logs.bookmark import MAX_TEXT, Bookmark, Pattern, compiled, shortened
-from atf._cluster.parts.logs.files import LogFiles
-from atf._cluster.parts.logs.follow import Follower
+from atf._cluster.read.logs.bookmark import MAX_TEXT, Bookmark, Pattern, compiled, shortened
+from atf._cluster.read.logs.files import LogFiles
+from atf._cluster.read.logs.follow import Follower
 from atf._cluster.read.node import Node, name_of
-from atf._cluster.scripts import run_script
 from atf._errors import AtfError, Unavailable, UsageError
 
 if TYPE_CHECKING:

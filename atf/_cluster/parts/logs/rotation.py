@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Change, Stage
-from atf._cluster.scripts import run_script
 from atf._wait import wait_until
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._cluster.control.settings import called_for
+from atf._cluster.control.config.files import DBD_CONF
 from atf._cluster.core.events import MOST_EVENTS, Event, Kind
 from atf._cluster.features.hooks.recorder import HookRecorder
 from atf._cluster.features.hooks.script import RUNS, SCRIPT
 from atf._cluster.features.hooks.undo import HookFilesAdded
-from atf._cluster.parts.config.files import DBD_CONF
-from atf._cluster.parts.jobs.records import JobRecord
+from atf._cluster.read.job_records import JobRecord
 from atf._cluster.read.node import Node, node_from
 from atf._cluster.read.queries import despite_hidden_nodes
+from atf._cluster.read.settings import called_for
 from atf._cluster.recovery.evidence import jobs
 from atf._cluster.recovery.evidence.findings import (
     MOST_FILE_BYTES,

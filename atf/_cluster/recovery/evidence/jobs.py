@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
-from atf._cluster.parts.jobs.records import ENDED, JobRecord
+from atf._cluster.core.scripts import run_script
+from atf._cluster.read.job_records import ENDED, JobRecord
 from atf._cluster.recovery.evidence.findings import Findings, Step
-from atf._cluster.scripts import run_script
 from atf._formats.log_time import stamp_of
 
 if TYPE_CHECKING:

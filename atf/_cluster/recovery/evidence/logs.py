@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._cluster.parts.logs.files import File, LogFiles, Span
+from atf._cluster.core.scripts import run_script
+from atf._cluster.read.logs.files import File, LogFiles, Span
 from atf._cluster.recovery.evidence.findings import MOST_FILE_BYTES, Findings, Log
-from atf._cluster.scripts import run_script
 from atf._formats.log_time import Stamp, stamp_of, utc_offset
 
 if TYPE_CHECKING:

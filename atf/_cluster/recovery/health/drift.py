@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.parts.config.apply import Rollout
-from atf._cluster.parts.jobs.registry import describe_jobs
-from atf._cluster.parts.nodes.nodes import NodeWas, describe_nodes
+from atf._cluster.control.config.applier import Rollout
+from atf._cluster.control.job_registry import describe_jobs
+from atf._cluster.core.scripts import run_script
+from atf._cluster.parts.nodes import NodeWas, describe_nodes
 from atf._cluster.read.node import Node
 from atf._cluster.recovery.health.state import Device, File, FileLocation
-from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure, WaitError
 from atf._formats.live_settings import EXISTS, Key, Values
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
+from atf._cluster.control.config.files import ConfigChanged
+from atf._cluster.control.records.catalog import Catalog, RecordChanged, Snapshot
 from atf._cluster.core.undo import to_the_end
-from atf._cluster.parts.config.files import ConfigChanged
-from atf._cluster.parts.nodes.nodes import NodeWas
+from atf._cluster.parts.nodes import NodeWas
 from atf._cluster.read.node import Node
 from atf._cluster.recovery.health import drift as kinds
-from atf._cluster.recovery.health.catalog import Catalog, RecordChanged, Snapshot
 from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.state import FileLocation, Observer, State
 from atf._errors import AtfError, EnvironmentFailure

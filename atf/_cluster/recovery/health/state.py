@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.control.settings import called_for
+from atf._cluster.core.scripts import run_script
 from atf._cluster.read.node import Node, node_from
 from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
-from atf._cluster.scripts import run_script
+from atf._cluster.read.settings import called_for
 from atf._errors import EnvironmentFailure, FormatError
 from atf._formats import hostlist, live_settings
 from atf._formats.live_settings import Values

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMDBD
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Change, Disputed, Postponed, Stage
-from atf._cluster.parts.config.merge import replay, take_out
-from atf._cluster.scripts import run_script
 from atf._errors import EnvironmentFailure, Unavailable
+from atf._formats.config_merge import replay, take_out
 from atf._hosts.base import Host, HostUnreachable
 from atf._hosts.file_attributes import Attributes
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from atf._cluster.recovery.health.records import Difference, Fields, Key, Records, compare
+from atf._cluster.control.records.difference import Difference, Fields, Key, Records, compare
 from atf._errors import CommandError, Unavailable
 
 if TYPE_CHECKING:

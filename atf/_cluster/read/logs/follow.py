@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from atf._cluster.parts.logs.files import File, Listing, LogFiles, Span
+from atf._cluster.read.logs.files import File, Listing, LogFiles, Span
 from atf._errors import EnvironmentFailure
 
 T = TypeVar("T")

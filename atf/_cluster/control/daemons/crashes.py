@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from atf._backends.attached.exits import UNKNOWN_STATUS, Vanished
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMDBD, Daemon, Exit
-from atf._cluster.control.settings import called_for
+from atf._cluster.read.settings import called_for
 from atf._errors import AtfError, SlurmError
 from atf._wait import polls
 
@@ -151,7 +151,7 @@ class Crashes:
         return is_handover or bool(re.search(_ENDED, lines[following - 1]))
 
     def _report(self, end: Exit) -> Failure:
-        from atf._cluster.parts.daemons.cores import post_mortem
+        from atf._cluster.control.daemons.cores import post_mortem
 
         self._cluster._events.add("daemon", end.daemon, "crashed", _describe(end.status))
         report = failure(self._cluster, end.daemon, "crashed", end.status)

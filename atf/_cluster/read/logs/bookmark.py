@@ -15,7 +15,7 @@ from atf._wait import DEFAULT_TIMEOUT, hold, wait_until
 if TYPE_CHECKING:
     from atf._backends.base import Daemon
     from atf._clock import Clock
-    from atf._cluster.parts.logs.follow import Follower
+    from atf._cluster.read.logs.follow import Follower
 
 Pattern = str | re.Pattern[str]
 

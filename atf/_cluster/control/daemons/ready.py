@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.parts.daemons.crashes import Crashes, failure
+from atf._cluster.control.daemons.crashes import Crashes, failure
 from atf._errors import DaemonError
 from atf._wait import DEFAULT_TIMEOUT, polls
 

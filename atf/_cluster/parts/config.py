@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar, overload
 
+from atf._cluster.control.config.applier import Applier
+from atf._cluster.control.config.files import DBD_CONF, Edit, Files
 from atf._cluster.core.undo import Scope
-from atf._cluster.parts.config.apply import Applier
-from atf._cluster.parts.config.files import DBD_CONF, Edit, Files
 from atf._cluster.read.node import NodeSet, names_of
 from atf._errors import UsageError
 from atf._formats import hostlist

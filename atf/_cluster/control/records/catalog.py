@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from atf._cluster.control.records import accounting_records
+from atf._cluster.control.records.accounting_records import AccountingRecords
+from atf._cluster.control.records.difference import Difference, Key, Records, compare
+from atf._cluster.control.records.reservation_records import ReservationRecords
 from atf._cluster.features.accounting.database import DatabaseSaved
 from atf._cluster.features.accounting.setup import STORAGE_KEY
 from atf._cluster.features.accounting.undo import EntityAdded
 from atf._cluster.parts.reservations import ReservationCreated
-from atf._cluster.recovery.health import accounting_records
-from atf._cluster.recovery.health.accounting_records import AccountingRecords
 from atf._cluster.recovery.health.drift import Drift
-from atf._cluster.recovery.health.records import Difference, Key, Records, compare
-from atf._cluster.recovery.health.reservation_records import ReservationRecords
 from atf._errors import FormatError
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from atf._backends.attached.fleet import side_by_side
-from atf._cluster.recovery.health.records import Difference, Fields, Key, Records
+from atf._cluster.control.records.difference import Difference, Fields, Key, Records
 from atf._errors import CommandError
 from atf._hosts.base import Result, command_line
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.attached.exits import UNKNOWN_STATUS
 from atf._backends.base import SLURMCTLD, Exit
-from atf._cluster.parts.daemons import upgrades
+from atf._cluster.control import upgrades
 from atf._errors import AtfError
 from atf._formats.config_places import spool_dir, state_dir
 from atf._formats.core_file import HEAD_SIZE, CoreFile

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from atf._cluster.scripts import run_script
+from atf._cluster.core.scripts import run_script
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import Host, StrPath
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.settings import dormant_nodes
 from atf._cluster.core.undo import Change, Stage
+from atf._cluster.read.settings import dormant_nodes
 from atf._formats import hostlist
 
 if TYPE_CHECKING:

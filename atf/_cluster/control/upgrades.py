@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._backends.sandbox.backend import SandboxBackend
+from atf._cluster.control.records.catalog import Catalog, Snapshot
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.features.accounting import setup as accounting_setup
-from atf._cluster.recovery.health.catalog import Catalog, Snapshot
 from atf._errors import Unavailable, UsageError
 from atf._wait import wait_until
 

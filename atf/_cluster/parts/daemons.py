@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.control.settings import REEXECUTES, called_for, dormant_nodes
-from atf._cluster.parts.daemons.control import FREEZING, HARMLESS, PROGRAMS, Control
-from atf._cluster.parts.daemons.crashes import Failure
-from atf._cluster.parts.daemons.undo import (
+from atf._cluster.control.daemons.changes import (
     DaemonInterrupted,
     DaemonStarted,
     DynamicSlurmdStarted,
 )
+from atf._cluster.control.daemons.crashes import Failure
+from atf._cluster.control.daemons.launcher import FREEZING, HARMLESS, PROGRAMS, Control
 from atf._cluster.read.node import NodeSet, names_of
+from atf._cluster.read.settings import REEXECUTES, called_for, dormant_nodes
 from atf._errors import DaemonError, UsageError
 from atf._formats import hostlist
 from atf._wait import DEFAULT_TIMEOUT, wait_until
@@ -131,7 +131,7 @@ class Daemons:
         Jobs, saved state and the accounting database are discarded, now and when the scope ends,
         as an older Slurm cannot read a newer one's. The configuration stays.
         """
-        from atf._cluster.parts.daemons import upgrades
+        from atf._cluster.control import upgrades
 
         upgrades.install(self._cluster, upgrades.builds_of(self._cluster).get(slurm))
 
@@ -141,7 +141,7 @@ class Daemons:
         ``program`` may also be ``"clients"``. ``None`` is each in the order that Slurm demands:
         slurmdbd, slurmctld, slurmd, clients. The end of the scope goes back as ``install`` would.
         """
-        from atf._cluster.parts.daemons import upgrades
+        from atf._cluster.control import upgrades
 
         upgrades.upgrade(self._cluster, program, to)
 

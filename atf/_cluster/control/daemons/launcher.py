@@ -10,14 +10,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
+from atf._cluster.control.daemons.changes import DaemonInterrupted, NodesUnattended
+from atf._cluster.control.daemons.crashes import Crashes
+from atf._cluster.control.daemons.ready import Readiness, Registrations
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.overrides import LiveSettings, Overrides
-from atf._cluster.control.settings import REEXECUTES, dormant_nodes
 from atf._cluster.core.undo import Change
-from atf._cluster.parts.daemons.crashes import Crashes
-from atf._cluster.parts.daemons.ready import Readiness, Registrations
-from atf._cluster.parts.daemons.undo import DaemonInterrupted, NodesUnattended
 from atf._cluster.read.queries import host_batches
+from atf._cluster.read.settings import REEXECUTES, dormant_nodes
 from atf._errors import CommandError, DaemonError
 from atf._wait import polls
 

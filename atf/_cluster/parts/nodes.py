@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
 from atf._cluster.core.undo import Change, Disputed, Stage
-from atf._cluster.parts.nodes.conditions import Condition, Reason, States
+from atf._cluster.read.conditions import Condition, Reason, States
 from atf._cluster.read.node import Node as Node
 from atf._cluster.read.node import NodeSet as NodeSet
 from atf._cluster.read.node import name_of, names_of, node_from, unknown

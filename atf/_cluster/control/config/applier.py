@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._backends.devices import provide_devices
-from atf._cluster.control.settings import Settings, dormant_nodes, needs_restart
+from atf._cluster.control.config.files import DBD_CONF, ConfigChanged, Edit, Files
 from atf._cluster.core.undo import Change, Stage
-from atf._cluster.parts.config.files import DBD_CONF, ConfigChanged, Edit, Files
+from atf._cluster.read.settings import Settings, dormant_nodes, needs_restart
 from atf._errors import ConfigRejected, DaemonError, FormatError
 from atf._formats import hostlist
 from atf._formats.config_places import DEFAULT_STATE_DIR

@@ -1,0 +1,1 @@
+"""Writing config files, and bringing the changes into force."""

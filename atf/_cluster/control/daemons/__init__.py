@@ -1,0 +1,1 @@
+"""Starting, ending and watching Slurm's daemons."""

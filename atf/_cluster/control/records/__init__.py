@@ -1,0 +1,1 @@
+"""Reading and setting what Slurm keeps by name: reservations and accounting records."""

@@ -1,1 +1,0 @@
-"""Editing a cluster's config files, and bringing the changes into force."""

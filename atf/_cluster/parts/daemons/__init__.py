@@ -1,1 +1,0 @@
-"""Slurm's daemons: their control, readiness, crashes and upgrades."""

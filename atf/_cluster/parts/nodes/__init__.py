@@ -1,1 +1,0 @@
-"""Node states: reading, awaiting and changing them."""

@@ -1,0 +1,1 @@
+"""Reading the daemons' logs, wherever rotation takes them."""
