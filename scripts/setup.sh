@@ -12,7 +12,7 @@ sandbox_packages=(
 
 install_packages() {
     if ! command -v apt-get >/dev/null; then
-        echo "No apt-get here, so nothing was installed. See docs/runtimes.md for this host." >&2
+        echo "No apt-get here, so nothing was installed. See docs/how-to/builds.md for this host." >&2
         return
     fi
     local package missing=() as_root=()

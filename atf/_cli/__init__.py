@@ -81,7 +81,8 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
+def parser_of_commands() -> argparse.ArgumentParser:
+    """The whole command line, from which the manual's reference is made too."""
     from atf._cli import doctor, gate, new, recovery, repro, shell, slurm  # Not for `atf run`.
 
     parser: argparse.ArgumentParser = Parser(
@@ -91,6 +92,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (run, gate, repro, new, shell, slurm, doctor, recovery):
         module.register(commands)
+    return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = parser_of_commands()
     options, rest = parser.parse_known_args(arguments, argparse.Namespace(words=arguments))
     if "pytest_arguments" in options:
         options.pytest_arguments = rest

@@ -17,7 +17,14 @@ _FOLDER_OPTIONS = ("--atf-slurm", "--atf-upgrade-from", "--atf-artifacts", "--at
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    commands.add_parser("run", help="run pytest, also on the suite in a Slurm checkout")
+    commands.add_parser(
+        "run",
+        help="run pytest, also on the suite in a Slurm checkout",
+        usage="%(prog)s [PATH...] [pytest options]",
+        description="Run pytest with -ra and strict xfails. In a Slurm checkout, SchedMD's own "
+        "harness is kept from loading.",
+        add_help=False,
+    )
 
 
 def run_pytest(arguments: Sequence[str]) -> int:

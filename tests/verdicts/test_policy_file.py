@@ -8,7 +8,7 @@ import pytest
 from atf import UsageError
 from atf._report import policy
 
-GUIDE = (Path(__file__).parents[2] / "docs/gating.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/gate.md").read_text()
 EXAMPLE = re.search(r"```yaml\n(# gate.yaml.*?)```", GUIDE, re.DOTALL)[1]
 TEST = "suite/gpu/test_epilog.py::TestEnd::test_shrink[a/b::c-1]"
 

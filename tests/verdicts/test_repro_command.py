@@ -14,7 +14,7 @@ import pytest
 from atf._cli import main
 from atf._report import sources
 
-GUIDE = (Path(__file__).parents[2] / "docs/tickets.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/how-to/ticket.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", GUIDE, re.DOTALL)[1]
 BUILDS = ["--bad", "22.05", "--good", "24.11"]
 

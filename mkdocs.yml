@@ -1,0 +1,83 @@
+site_name: slurm-atf
+site_description: A pytest plugin for integration tests of Slurm clusters
+site_dir: build/manual
+use_directory_urls: false
+strict: true
+
+nav:
+  - index.md
+  - tutorial.md
+  - How-to guides:
+      - how-to/gate.md
+      - how-to/ticket.md
+      - how-to/upgrade.md
+      - how-to/speed.md
+      - how-to/migrate.md
+  - Reference:
+      - reference/fixtures.md
+      - reference/commands.md
+      - reference/cluster.md
+      - reference/jobs.md
+      - reference/nodes.md
+      - reference/reservations.md
+      - reference/config.md
+      - reference/daemons.md
+      - reference/logs.md
+      - reference/hooks.md
+      - reference/faults.md
+      - reference/accounting.md
+      - reference/errors.md
+      - reference/config-files.md
+      - reference/builds.md
+      - reference/sandbox.md
+      - reference/services.md
+      - reference/cgroups.md
+      - reference/backends.md
+      - reference/atf-yaml.md
+      - reference/health.md
+      - reference/evidence.md
+      - reference/flat-functions.md
+      - reference/flat-api.md
+  - Explanation:
+      - explanation/life-cycle.md
+      - explanation/safety.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  highlightjs: false  # It would be loaded from the network.
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight:
+      noclasses: true
+  - toc:
+      permalink: true
+
+hooks:
+  - scripts/manual.py
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: null
+            filters: ["!^_"]
+            heading_level: 2
+            inherited_members: true
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
