@@ -14,6 +14,7 @@ import pytest
 
 from atf._cluster.recovery.evidence.window import Window
 from atf._errors import Unavailable
+from atf._plugin import internals
 from atf._plugin.notes import Report, notes_of
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class EvidenceCollector:
         """pytest reports a fixture's error only when all fixtures have ended, ours included."""
         self._is_tearing_down = True
         if self._cluster:
-            for finalizers, _ in item.session._setupstate.stack.values():
+            for finalizers in internals.finalizers(item.session):
                 finalizers[:] = [
                     each if isinstance(each, _Watched) else _Watched(each, self.take)
                     for each in finalizers

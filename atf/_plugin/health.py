@@ -13,7 +13,7 @@ from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
 from atf._errors import AtfError, DaemonError, EnvironmentFailure
-from atf._plugin import detection
+from atf._plugin import detection, internals
 from atf._plugin.notes import PROBLEMS, notes_of
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ class HealthHooks:
             if self.has_given_up:
                 # Whatever else fails now has the same cause. What is not undone stays journalled.
                 with suppress(*_OUTCOMES):
-                    item.session._setupstate.teardown_exact(None)
+                    internals.tear_down(item.session)
                 if not self.run.inside:
                     item.session.shouldstop = "slurm-atf: the cluster is out of order"
 

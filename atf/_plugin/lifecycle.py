@@ -21,7 +21,7 @@ from atf._cluster.features.requirements import requirements
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
-from atf._plugin import detection, marks
+from atf._plugin import detection, internals, marks
 from atf._plugin.evidence import EvidenceCollector
 from atf._plugin.health import HealthHooks, ModuleHealth
 from atf._plugin.notes import notes_of
@@ -289,7 +289,7 @@ def _properties(cluster: Cluster, item: pytest.Item) -> list[tuple[str, object]]
 
 def _add_own_fixtures(item: pytest.Function) -> None:
     """Put each life-cycle fixture before all others of its scope, as if it were autouse."""
-    definitions = item._fixtureinfo.name2fixturedefs
+    definitions = internals.fixture_definitions(item)
     scopes: dict[str, str] = {name: found[-1].scope for name, found in definitions.items() if found}
     scopes |= {name: scope for scope, name in _OWN_FIXTURES.items()}
     names = dict.fromkeys([*_OWN_FIXTURES.values(), *item.fixturenames])
