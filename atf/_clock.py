@@ -6,15 +6,29 @@ from collections.abc import Callable
 
 # Bound now, so that a test which patches ``time`` cannot move our deadlines.
 from time import monotonic, sleep, time
+from typing import Protocol
 
 #: Real seconds. Keeps a slowed clock from nearing a deadline in ever smaller steps.
 _SHORTEST_BLOCK = 0.002
+#: Real seconds. Another thread may advance a clock that can jump.
+_LONGEST_BLOCK = 0.05
+
+
+class Jumping(Protocol):
+    """Moves a clock forward, and knows what the cluster's processes wait for."""
+
+    def settle(self) -> None:
+        """Return once all that is due by now has been done."""
+
+    def step(self, most: float) -> bool:
+        """Go forward by up to ``most`` seconds, and settle. True if that set off some work."""
 
 
 class Clock:
     """A cluster's time. This one is real; a warped one runs up to ``rate`` times faster."""
 
     rate = 1.0
+    jumps: Jumping | None = None
     #: The share of its time that a long wait may spend asking, to notice its event sooner.
     polling_share = 0.005
 
@@ -43,7 +57,8 @@ class Clock:
         if timeout is None:
             return bool(block(None))
         end, left = self.now() + timeout, max(timeout, 0)
-        while not block(max(left / self.rate, min(left, _SHORTEST_BLOCK))):
+        longest = _LONGEST_BLOCK if self.jumps else left
+        while not block(min(max(left / self.rate, min(left, _SHORTEST_BLOCK)), longest)):
             if (left := end - self.now()) <= 0:
                 return False
         return True

@@ -14,7 +14,7 @@ import pytest
 
 from atf._backends.sandbox.machine import Machine
 from atf._errors import AtfError
-from atf._plugin import internals, proxies
+from atf._plugin import internals, marks, proxies
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.link import Gone
 from atf._plugin.worker_handle import Kept, WorkerHandle
@@ -36,7 +36,7 @@ class Delegation:
         # One worker imports all modules of a folder. It lacks the conftest files of the next.
         same_folder = self._worker and self._worker.anchor is collector.parent
         if isinstance(collector, proxies.Module) and not same_folder:
-            self._begin_worker(collector, workspace=None, warp=1)
+            self._begin_worker(collector, workspace=None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
@@ -76,7 +76,7 @@ class Delegation:
             return None
         if self._worker is None or self._worker.module != item.path:
             module = next(node for node in item.listchain() if isinstance(node, pytest.File))
-            self._begin_worker(module, self._make_workspace(item.path), self._warp_of(item))
+            self._begin_worker(module, self._make_workspace(item.path))
         following = nextitem if nextitem and nextitem.path == item.path else None
         self._run_test(item, following)
         if following is None or (self._worker and self._worker.is_spent):
@@ -110,18 +110,15 @@ class Delegation:
             self._indexes = {item: index for index, item in enumerate(item.session.items)}
         return self._indexes[item]
 
-    def _warp_of(self, item: pytest.Item) -> float:
-        tests = (other for other in item.session.items if other.path == item.path)
-        realtime = any(test.get_closest_marker("realtime") for test in tests)
-        return 1 if realtime else self._run.settings.warp
-
     def _make_workspace(self, module: Path) -> Path:
         workspace = internals.temporary_folders(self._run.config).mktemp(module.stem)
         workspace.chmod(0o755)  # On the host, pytest's private folder above it keeps others out.
         return workspace
 
-    def _begin_worker(self, module: pytest.Collector, workspace: Path | None, warp: float) -> None:
+    def _begin_worker(self, module: pytest.Collector, workspace: Path | None) -> None:
         self._end_worker()
+        tests = [item for item in module.session.items if item.path == module.path]
+        realtime = not tests or any(test.get_closest_marker("realtime") for test in tests)
         config = self._run.config
         project = [config.rootpath, config.invocation_params.dir, module.path.parent]
         with ending_run_on_error(module.session):
@@ -129,8 +126,9 @@ class Delegation:
                 self._run.runtime,
                 [path.resolve() for path in project],
                 workspace,
-                warp,
+                1 if realtime else self._run.settings.warp,
                 writable=self._run.settings.writable,
+                can_jump=any(marks.requirements_of(test).get("clock") for test in tests),
             )
             self._worker = WorkerHandle(self._run, module, machine)
 

@@ -61,7 +61,7 @@ class SandboxWorker:
         self._backend = SandboxBackend.inside(machine, self._call_outside)
         self._run.move_into(self._backend)
         config = self._run.config
-        if machine.warp != 1:
+        if machine.has_own_clock:
             warped_python.install(self._backend.clock, machine.project)
         if machine.workspace:
             internals.move_temporary_folders(config, WORKSPACE)

@@ -73,7 +73,7 @@ class SandboxBackend(Backend):
     @classmethod
     def inside(cls, machine: Machine, outside: Outside) -> SandboxBackend:
         """The backend for a sandbox's worker."""
-        return cls(machine, InsideHost(SandboxClock(warped=machine.warp != 1)), outside)
+        return cls(machine, InsideHost(SandboxClock()), outside)
 
     @classmethod
     def launch(cls, machine: Machine) -> SandboxBackend:

@@ -6,7 +6,7 @@ import os
 from time import monotonic, sleep
 
 from atf._backends.sandbox.slurm_files import LOG_DIR
-from atf._backends.sandbox.warp.page import Page
+from atf._backends.sandbox.warp import jumps, page
 from atf._clock import Clock
 
 _GLANCE = 0.01
@@ -19,13 +19,15 @@ class SandboxClock(Clock):
     #: Nobody else uses this controller.
     polling_share = 0.05
 
-    def __init__(self, *, warped: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._page = Page() if warped else None
+        self._page = page.Page() if page.PATH.exists() else None
         self.rate = self._page.rate if self._page else 1.0
+        self.jumps = self._jumps = jumps.Jumps(self.now) if jumps.PATH.exists() else None
 
     def skew(self) -> float:
-        return self._page.skew_ns() / 1e9 if self._page else 0.0
+        warped = self._page.skew_ns() if self._page else 0
+        return (warped + (self._jumps.total_ns() if self._jumps else 0)) / 1e9
 
     def pause(self, seconds: float) -> bool:
         end, size = monotonic() + seconds, _log_size()

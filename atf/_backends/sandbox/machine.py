@@ -17,7 +17,7 @@ from pathlib import Path
 from atf._backends.sandbox import linux, protection, slurm_files
 from atf._backends.sandbox.mounts import View, held
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
-from atf._backends.sandbox.warp import page
+from atf._backends.sandbox.warp import jumps, page
 from atf._backends.sandbox.warp.library import preload_library
 from atf._errors import EnvironmentFailure, UsageError
 from atf._hosts.environment import without_slurm_variables
@@ -32,7 +32,6 @@ SCRATCH = Path("/run/atf/scratch")
 SETPRIV = Path("/run/atf/setpriv")
 SUDO = Path("/run/atf/sudo")
 
-_WARP_LIBRARY = Path("/run/atf/warp.so")
 #: On bash's built-in search path, which is all that a Prolog or Epilog gets.
 _TOOLS = Path("/usr/local/sbin")
 _SYSTEM_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -69,6 +68,8 @@ class Machine:
     warp: float = 1
     #: Further host directories that it may change.
     writable: Sequence[Path] = ()
+    #: Whether a test may move its clock forward.
+    can_jump: bool = False
 
     def __post_init__(self) -> None:
         for path in self.writable:
@@ -76,8 +77,12 @@ class Machine:
                 raise UsageError(f"{path} is to be writable in the sandbox, but is no folder.")
             if _SYSTEM.fullmatch(str(path.resolve())):
                 raise UsageError(f"A sandbox cannot write to all of {path}. Name a folder in it.")
-        if self.warp != 1:
+        if self.has_own_clock:
             preload_library()  # Built here, where a failure is reported once.
+
+    @property
+    def has_own_clock(self) -> bool:
+        return self.warp != 1 or self.can_jump
 
     @property
     def search_path(self) -> str:
@@ -145,8 +150,12 @@ class Machine:
         slurm_files.install(view, self.runtime)
         if self.warp != 1:
             view.file(page.PATH, page.initial_content(self.warp))
-            view.file(_WARP_LIBRARY, preload_library())
-            view.file(Path("/etc/ld.so.preload"), f"{_WARP_LIBRARY}\n".encode())
+        if self.can_jump:
+            view.file(jumps.PATH, b"", 0o666)
+            os.truncate(jumps.PATH, jumps.SIZE)
+        if self.has_own_clock:
+            view.file(jumps.LIBRARY, preload_library())
+            view.file(Path("/etc/ld.so.preload"), f"{jumps.LIBRARY}\n".encode())
 
     def leave_remains(self) -> None:
         """Save the end of each log and config file, as they are about to go with the sandbox."""

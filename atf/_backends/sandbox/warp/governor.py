@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from time import clock_gettime, monotonic
+from time import monotonic
 
+from atf._backends.sandbox.warp import activity
 from atf._backends.sandbox.warp.page import Page
 
 #: Seconds between two looks. They come most often just after some work, when the wait that
@@ -23,8 +24,6 @@ _BUSY = 0.4
 #: With more runnable tasks than this for each core, any of a daemon's threads may be kept waiting
 #: for long. Otherwise their work shows as CPU time, and only main threads are looked at.
 _CROWD = 4
-#: Enough for /proc/stat with a thousand cores.
-_STATISTICS_BYTES = 120_000
 
 
 class Governor:
@@ -33,7 +32,7 @@ class Governor:
     def __init__(self) -> None:
         self._page = Page(writable=True)
         self._cores = os.cpu_count() or 1
-        self._statistics = os.open("/proc/stat", os.O_RDONLY)
+        self._load = activity.MachineLoad()
         self._due = self._quiet_since = self._examined = self._examination_due = monotonic()
         self._cpu_seconds: dict[int, float] = {}
         #: The thread that was last seen runnable. While it still is, no other needs a look.
@@ -44,7 +43,7 @@ class Governor:
         now = monotonic()
         if now < self._due:
             return self._due - now
-        others = self._active_tasks() - 1
+        others = self._load.others()
         full = others >= self._cores
         self._page.allow_slack(_SLACK_IF_FULL if full else _SLACK)
         if others:
@@ -58,20 +57,13 @@ class Governor:
         self._due = now + period
         return period
 
-    def _active_tasks(self) -> int:
-        """Those of the whole machine that are on a CPU, or waiting for one or for a disk."""
-        counts = (
-            os.pread(self._statistics, _STATISTICS_BYTES, 0).rpartition(b"procs_running")[2].split()
-        )
-        return int(counts[0]) + int(counts[2])
-
     def _examine(self, now: float, others: int, most_effort: float) -> None:
         """Find out whether what is active on the machine is ours."""
         period = _PERIOD
-        if not (self._suspect and _is_runnable(self._suspect)):
-            effort = clock_gettime(_cpu_clock(1))
+        if not (self._suspect and activity.is_runnable(self._suspect)):
+            effort = activity.cpu_seconds(1)
             idle = self._is_idle(now - self._examined, crowded=others > _CROWD * self._cores)
-            period = max((clock_gettime(_cpu_clock(1)) - effort) / most_effort, _PERIOD)
+            period = max((activity.cpu_seconds(1) - effort) / most_effort, _PERIOD)
             self._examined = now
             if idle:
                 self._lease(period)
@@ -82,42 +74,8 @@ class Governor:
         self._page.lease(round(1250 * period) + 1)
 
     def _is_idle(self, interval: float, *, crowded: bool) -> bool:
-        before, self._cpu_seconds = self._cpu_seconds, {}
-        used, self._suspect = 0.0, 0
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            try:
-                if pid != 1:
-                    self._cpu_seconds[pid] = seconds = clock_gettime(_cpu_clock(pid))
-                    used += seconds - before.get(pid, 0)
-                    self._suspect = self._suspect or _runnable_thread(pid, every=crowded)
-            except OSError:  # It ended meanwhile.
-                continue
+        before, self._cpu_seconds = self._cpu_seconds, activity.cpu_by_process()
+        used = sum(seconds - before.get(pid, 0) for pid, seconds in self._cpu_seconds.items())
+        threads = (activity.runnable_thread(pid, every=crowded) for pid in self._cpu_seconds)
+        self._suspect = next(filter(None, threads), 0)
         return not self._suspect and used < _BUSY * interval
-
-
-def _cpu_clock(pid: int) -> int:
-    """What clock_getcpuclockid(3) returns."""
-    return ~pid << 3 | 2
-
-
-def _runnable_thread(pid: int, *, every: bool) -> int:
-    threads = map(int, os.listdir(f"/proc/{pid}/task")) if every else [pid]
-    return next(filter(_is_runnable, threads), 0)
-
-
-def _is_runnable(thread: int) -> bool:
-    """Whether a thread is on a CPU, or waiting for one or for a disk."""
-    try:
-        # /proc/ID/stat would add up the figures of all the process's threads.
-        status = _head(f"/proc/{thread}/task/{thread}/stat")
-    except OSError:  # It has ended.
-        return False
-    return status.rpartition(b") ")[2][:1] in (b"R", b"D")
-
-
-def _head(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 64)
-    finally:
-        os.close(descriptor)

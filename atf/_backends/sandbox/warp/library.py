@@ -15,18 +15,19 @@ from atf._errors import EnvironmentFailure
 from atf._runtimes import derived
 
 _SOURCE = Path(__file__).with_name("preload.c")
-_FLAGS = ("-shared", "-fPIC", "-O2", "-U_FORTIFY_SOURCE", "-fno-stack-protector", "-fexceptions")
+_FLAGS = ("-shared", "-fPIC", "-O2", "-U_FORTIFY_SOURCE", "-fno-stack-protector", "-funwind-tables")
 
 
 def preload_library() -> bytes:
-    return shared_library("warp", _SOURCE, "the warped clock", "--atf-warp")
+    return shared_library("warp", _SOURCE, "the sandbox's clock", "--atf-warp and clock=True")
 
 
 @cache
 def shared_library(kind: str, source: Path, purpose: str, feature: str) -> bytes:
     """The compiled ``source``. An error says that ``purpose`` needs it, as part of ``feature``."""
     host = (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION") or "")
-    name = derived.name_for(kind, source.read_text(), *_FLAGS, *host)
+    texts = (path.read_text() for path in (source, *sorted(source.parent.glob("*.h"))))
+    name = derived.name_for(kind, *texts, *_FLAGS, *host)
     if stored := derived.load(name):
         return gzip.decompress(stored)
     library = _compile(source, purpose, feature)

@@ -3,7 +3,7 @@
  *
  * Reading a clock adds the skew. Since the rate varies, a wait is cut into slices, none of which
  * can pass the deadline by more than the slack, even at full rate. Kernel timers cannot be sliced:
- * they assume full rate.
+ * they assume full rate. What a clock that can also jump needs is in jumps.h.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -14,6 +14,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -30,6 +31,8 @@ typedef int64_t ns_t;
 #define MILLISECOND 1000000LL
 #define SECOND 1000000000LL
 #define LONGEST_SECONDS (1LL << 32) /* keeps nanoseconds from overflowing */
+
+#include "jumps.h"
 
 /* As page.py writes it. */
 struct page {
@@ -51,6 +54,7 @@ __attribute__((constructor)) static void map_page(void)
 			page = mapped;
 		close(fd);
 	}
+	map_board();
 	errno = saved;
 }
 
@@ -61,7 +65,7 @@ static void *find_next(const char *name)
 
 	if (!strncmp(name, "pthread_cond_", 13))
 		function = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2");
-	else if (!strcmp(name, "timer_settime"))
+	else if (!strncmp(name, "timer_", 6))
 		function = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.3");
 	return function ? function : dlsym(RTLD_NEXT, name);
 }
@@ -104,8 +108,9 @@ static ns_t skew(void)
 {
 	uint64_t word = __atomic_load_n(&page->granted_and_end, __ATOMIC_ACQUIRE);
 	ns_t unused = (uint32_t) word * MILLISECOND - (host_time(CLOCK_MONOTONIC) - page->origin);
+	ns_t fast = (ns_t) (word >> 32) * MILLISECOND - (unused > 0 ? unused : 0);
 
-	return (page->rate - 1) * ((ns_t) (word >> 32) * MILLISECOND - (unused > 0 ? unused : 0));
+	return jumped() + (ns_t) ((page->rate - 1) * fast);
 }
 
 static ns_t now(clockid_t clock)
@@ -171,14 +176,20 @@ int fsync(int fd)
 
 /* ---- Waiting ---- */
 
+/* What deadlines are measured on. A jump must not time out the database's idle connections. */
+static ns_t waiting_time(void)
+{
+	return now(CLOCK_MONOTONIC) - (program == DATABASE ? jumped() : 0);
+}
+
 static ns_t after(ns_t duration)
 {
-	return now(CLOCK_MONOTONIC) + duration;
+	return waiting_time() + duration;
 }
 
 static ns_t left_until(ns_t deadline)
 {
-	ns_t left = deadline - now(CLOCK_MONOTONIC);
+	ns_t left = deadline - waiting_time();
 
 	return left > 0 ? left : 0;
 }
@@ -203,24 +214,52 @@ static ns_t slice(ns_t deadline)
 	return left < most ? left : most;
 }
 
-#define SLICE_MS ((slice(deadline) + MILLISECOND - 1) / MILLISECOND)
-#define SLICE_SPEC (&(struct { struct timespec s; }) { to_spec(slice(deadline)) }.s)
-#define SLICE_END(clock) \
-	(&(struct { struct timespec s; }) { to_spec(host_time(clock) + slice(deadline)) }.s)
+/*
+ * The same for a wait that cannot hear the bell. All such waits look up at the same moments, which
+ * leaves the sandbox at rest in between.
+ */
+static ns_t deaf_slice(ns_t deadline)
+{
+	ns_t most = slice(deadline), period = 10 * MILLISECOND;
+
+	if (!board || program == DATABASE)
+		return most;
+	ns_t until_next = period - host_time(CLOCK_MONOTONIC) % period;
+
+	return most < until_next ? most : until_next;
+}
+
+#define SPEC(time) (&(struct { struct timespec s; }) { to_spec(time) }.s)
+#define IN_MS(time) (((time) + MILLISECOND - 1) / MILLISECOND)
+#define SLICE_MS IN_MS(deaf_slice(deadline))
+#define SLICE_SPEC SPEC(deaf_slice(deadline))
+#define SLICE_END(clock) SPEC(host_time(clock) + deaf_slice(deadline))
 
 /* Repeats a call, which uses one of the slices above, for as long as it merely expires. */
-#define UNTIL(when, call, expired) ({ \
+#define POSTED_UNTIL(waiting, when, call, expired) ({ \
 	ns_t deadline = (when); \
 	int status; \
-	do status = (call); while ((expired) && left_until(deadline)); \
+	do post(waiting, deadline), status = (call); while ((expired) && left_until(deadline)); \
+	post(NOTHING, 0); \
 	status; })
+#define UNTIL(...) POSTED_UNTIL(program == USER ? USER_WAIT : SLURM_ANSWER, __VA_ARGS__)
+
+/* One slice of a sleep. Returns 0 or EINTR. */
+static int doze(ns_t deadline)
+{
+	if (!board)
+		return REAL(clock_nanosleep)(CLOCK_MONOTONIC, 0, SPEC(slice(deadline)), NULL);
+	uint32_t heard = rings();
+
+	return listen_until(SPEC(host_time(CLOCK_MONOTONIC) + slice(deadline)), heard, 0);
+}
 
 int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time, struct timespec *left)
 {
 	if (is_cpu_clock(clock) || time->tv_sec < 0 || time->tv_nsec < 0 || time->tv_nsec >= SECOND)
 		return REAL(clock_nanosleep)(clock, flags, time, left);
 	ns_t end = flags & TIMER_ABSTIME ? at(clock, time) : after(from_spec(time));
-	int error = UNTIL(end, REAL(clock_nanosleep)(CLOCK_MONOTONIC, 0, SLICE_SPEC, NULL), !status);
+	int error = POSTED_UNTIL(program == USER ? USER_WAIT : SLURM_SLEEP, end, doze(end), !status);
 
 	if (error && left && !(flags & TIMER_ABSTIME))
 		*left = to_spec(left_until(end));
@@ -272,6 +311,10 @@ int epoll_pwait(int fd, struct epoll_event *events, int count, int timeout, cons
 {
 	if (timeout <= 0)
 		return REAL(epoll_pwait)(fd, events, count, timeout, mask);
+	if (program == SLURM)
+		return POSTED_UNTIL(NOTHING, after(timeout * MILLISECOND),
+				    REAL(epoll_pwait)(fd, events, count, IN_MS(slice(deadline)), mask),
+				    !status);
 	return UNTIL(after(timeout * MILLISECOND),
 		     REAL(epoll_pwait)(fd, events, count, SLICE_MS, mask), !status);
 }
@@ -344,26 +387,58 @@ int pthread_mutex_timedlock(pthread_mutex_t *restrict mutex, const struct timesp
 }
 
 /* A signal between two slices finds no waiter. Counting signals keeps it from being lost. */
-static unsigned signal_counts[8191];
-#define SIGNALS(cond) (&signal_counts[(uintptr_t) (cond) % 8191])
+static struct condition { unsigned signals, listeners; } conditions[8191];
+#define CONDITION(cond) (&conditions[(uintptr_t) (cond) % 8191])
+#define SIGNALS(cond) __atomic_load_n(&CONDITION(cond)->signals, __ATOMIC_SEQ_CST)
 
 #define UNTIL_SIGNALLED(cond, when, call) ({ \
-	unsigned seen = __atomic_load_n(SIGNALS(cond), __ATOMIC_ACQUIRE); \
+	unsigned seen = SIGNALS(cond); \
 	ns_t end = (when); \
-	int error = UNTIL(end, call, status == ETIMEDOUT && \
-			  seen == __atomic_load_n(SIGNALS(cond), __ATOMIC_ACQUIRE)); \
+	int error = UNTIL(end, call, status == ETIMEDOUT && seen == SIGNALS(cond)); \
 	error == ETIMEDOUT && left_until(end) ? 0 : error; })
+
+static void count_signal(pthread_cond_t *cond)
+{
+	__atomic_add_fetch(&CONDITION(cond)->signals, 1, __ATOMIC_SEQ_CST);
+	if (__atomic_load_n(&CONDITION(cond)->listeners, __ATOMIC_SEQ_CST))
+		ring(TONE_OF(cond));
+}
 
 int pthread_cond_signal(pthread_cond_t *cond)
 {
-	__atomic_add_fetch(SIGNALS(cond), 1, __ATOMIC_RELEASE);
+	count_signal(cond);
 	return REAL(pthread_cond_signal)(cond);
 }
 
 int pthread_cond_broadcast(pthread_cond_t *cond)
 {
-	__atomic_add_fetch(SIGNALS(cond), 1, __ATOMIC_RELEASE);
+	count_signal(cond);
 	return REAL(pthread_cond_broadcast)(cond);
+}
+
+struct listener { pthread_cond_t *cond; pthread_mutex_t *mutex; };
+
+static void stop_listening(void *argument)
+{
+	struct listener *listener = argument;
+
+	__atomic_sub_fetch(&CONDITION(listener->cond)->listeners, 1, __ATOMIC_SEQ_CST);
+	pthread_mutex_lock(listener->mutex);
+}
+
+/* Slurm's timers are condition waits, so each jump waits for them. They use the bell instead. */
+static int listen_for_signal(pthread_cond_t *cond, pthread_mutex_t *mutex, ns_t deadline)
+{
+	struct listener listener = { cond, mutex };
+	unsigned seen = SIGNALS(cond);
+
+	__atomic_add_fetch(&CONDITION(cond)->listeners, 1, __ATOMIC_SEQ_CST);
+	pthread_mutex_unlock(mutex);
+	pthread_cleanup_push(stop_listening, &listener);
+	for (uint32_t heard = rings(); seen == SIGNALS(cond) && left_until(deadline); heard = rings())
+		listen_until(SPEC(host_time(CLOCK_MONOTONIC) + slice(deadline)), heard, TONE_OF(cond));
+	pthread_cleanup_pop(1);
+	return seen == SIGNALS(cond) ? ETIMEDOUT : 0;
 }
 
 int pthread_cond_timedwait(pthread_cond_t *restrict cond, pthread_mutex_t *restrict mutex,
@@ -371,6 +446,8 @@ int pthread_cond_timedwait(pthread_cond_t *restrict cond, pthread_mutex_t *restr
 {
 	clockid_t clock = clock_of(time);
 
+	if (program == SLURM)
+		return listen_for_signal(cond, mutex, at(clock, time));
 	return UNTIL_SIGNALLED(cond, at(clock, time),
 			       REAL(pthread_cond_timedwait)(cond, mutex, SLICE_END(clock)));
 }
@@ -405,11 +482,68 @@ static struct itimerspec host_timer(const struct itimerspec *timer, int absolute
 	};
 }
 
+/*
+ * The kernel knows nothing of jumps. So a thread waits beside the one-shot timer of a program such
+ * as timeout(1), and has it expire when a jump has reached its deadline.
+ */
+static unsigned armings[2];
+struct shadow { int is_alarm; timer_t id; unsigned arming; ns_t deadline; };
+
+static void *follow_timer(void *argument)
+{
+	struct shadow *shadow = argument;
+	unsigned *arming = &armings[shadow->is_alarm];
+	struct itimerval alarm, alarm_now = { .it_value.tv_usec = 1 };
+	struct itimerspec timer, timer_now = { .it_value.tv_nsec = 1 };
+
+	for (uint32_t heard = rings(); *arming == shadow->arming; heard = rings()) {
+		if (left_until(shadow->deadline)) {
+			post(USER_WAIT, shadow->deadline);
+			listen_until(SPEC(host_time(CLOCK_MONOTONIC) + slice(shadow->deadline)), heard,
+				     TONE_OF(arming));
+			continue;
+		}
+		if (shadow->is_alarm && !getitimer(ITIMER_REAL, &alarm) && from_val(&alarm.it_value))
+			REAL(setitimer)(ITIMER_REAL, &alarm_now, NULL);
+		if (!shadow->is_alarm && !REAL(timer_gettime)(shadow->id, &timer) &&
+		    from_spec(&timer.it_value))
+			REAL(timer_settime)(shadow->id, 0, &timer_now, NULL);
+		break;
+	}
+	post(NOTHING, 0);
+	free(shadow);
+	return NULL;
+}
+
+/* `delay` is in the host's time, and 0 for a timer that is disarmed or repeats. */
+static void shadow_timer(int is_alarm, timer_t id, ns_t delay)
+{
+	if (!board || program != USER || !REAL(pthread_create))
+		return;
+	unsigned arming = __atomic_add_fetch(&armings[is_alarm], 1, __ATOMIC_SEQ_CST);
+	struct shadow *shadow = delay ? malloc(sizeof(*shadow)) : NULL;
+	sigset_t all, before;
+	pthread_t thread;
+
+	ring(TONE_OF(&armings[is_alarm]));
+	if (!shadow)
+		return;
+	*shadow = (struct shadow) { is_alarm, id, arming, after(delay * page->rate) };
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, &before);
+	if (REAL(pthread_create)(&thread, NULL, follow_timer, shadow))
+		free(shadow);
+	else
+		REAL(pthread_detach)(thread);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
 int timer_settime(timer_t id, int flags, const struct itimerspec *restrict timer,
 		  struct itimerspec *restrict old)
 {
 	struct itimerspec relative = host_timer(timer, flags & TIMER_ABSTIME);
 
+	shadow_timer(0, id, from_spec(&relative.it_interval) ? 0 : from_spec(&relative.it_value));
 	return REAL(timer_settime)(id, 0, &relative, old);
 }
 
@@ -431,6 +565,7 @@ int setitimer(__itimer_which_t which, const struct itimerval *restrict timer,
 	};
 	int status = REAL(setitimer)(which, &faster, old);
 
+	shadow_timer(1, NULL, from_val(&faster.it_interval) ? 0 : from_val(&faster.it_value));
 	if (!status && old)
 		old->it_value = to_val(from_val(&old->it_value) * page->rate);
 	return status;

@@ -35,6 +35,8 @@ class Requirements(TypedDict, total=False):
     separate_hosts: bool | None
     #: Whether a second slurmctld must stand by.
     backup_controller: bool | None
+    #: Whether the test advances ``slurm.clock``. Only the mark can ask for it.
+    clock: bool | None
 
 
 _SIGNATURE = (
@@ -43,7 +45,7 @@ _SIGNATURE = (
 )
 _COUNTS = ("nodes", "cpus", "memory")
 _LISTS = ("features", "plugins")
-_SWITCHES = ("accounting", "separate_hosts", "backup_controller")
+_SWITCHES = ("accounting", "separate_hosts", "backup_controller", "clock")
 
 
 def validate(requirements: Mapping[str, Any]) -> None:
