@@ -180,8 +180,8 @@ class Backend(ABC):
             if numbers:  # The status is of no use: a process may have ended in the meantime.
                 host.run(["sh", "-c", 'kill -s "$0" "$@"', name, *numbers], user=host.admin)
 
-    def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027 (only for nodes_apart)
-        """Create the hosts of new nodes, before a daemon looks up their names."""
+    def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027
+        """Make a place for new nodes, before a daemon looks for them."""
 
     def node_host(self, node: str) -> Host:
         """Where a command sees what the node's jobs see, such as its devices."""
@@ -203,7 +203,14 @@ class Backend(ABC):
         return None
 
     def update_backup(self, config: ConfigFile) -> None:  # noqa: B027 (a site runs its own)
-        """Have the controller on that host run with this configuration, if it names the host."""
+        """The controller has taken up this configuration. Have what we run beside it do so too."""
+
+    def start_on_demand(self, most_started: int) -> None:  # noqa: B027
+        """If there are more nodes than this, and that can be, let them rest until they get work."""
+
+    def resting_nodes(self, nodes: Collection[str]) -> Sequence[str]:
+        """Those of the nodes that are in service though no slurmd has been started for them yet."""
+        return ()
 
     def caller_of(self, host: Host) -> str:
         """The address from which we are logged in to a host, if that takes the network."""
@@ -213,7 +220,7 @@ class Backend(ABC):
         """Raise ``Unavailable`` unless the daemons can be started with these arguments."""
 
     def absent_nodes(self) -> Collection[str]:
-        """The nodes that are off or out of reach. Work on all nodes passes these over."""
+        """The nodes that are off, resting or out of reach. Work on all nodes passes these over."""
         return ()
 
     def can_spare(self, host: str) -> bool:

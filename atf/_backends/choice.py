@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Backend
 from atf._errors import UsageError
+from atf._site.folder import SiteFolder
 
 if TYPE_CHECKING:
     from atf._backends.settings.model import Attached
@@ -18,7 +19,12 @@ SANDBOX = "sandbox"
 
 
 def open_backend(
-    name: str, *, slurm: str | None, directory: Path, writable: Sequence[StrPath] = ()
+    name: str,
+    *,
+    slurm: str | None,
+    directory: Path,
+    writable: Sequence[StrPath] = (),
+    site: StrPath | SiteFolder | None = None,
 ) -> Backend:
     """Create or attach to a cluster. ``directory`` is the project's.
 
@@ -29,11 +35,17 @@ def open_backend(
     if name == SANDBOX:
         from atf._backends.sandbox.backend import SandboxBackend
         from atf._backends.sandbox.machine import Machine
+        from atf._backends.sandbox.twins import twin_of
 
         if isinstance(writable, str | Path):
             raise UsageError(f"writable takes a list of folders, as in [{str(writable)!r}].")
         folders = [Path(path).expanduser().absolute() for path in writable]
-        return SandboxBackend.launch(Machine(resolve(slurm), [directory], writable=folders))
+        folder = site if site is None or isinstance(site, SiteFolder) else SiteFolder.read(site)
+        runtime = resolve(slurm)
+        twin = twin_of(folder, runtime) if folder else None
+        return SandboxBackend.launch(Machine(runtime, [directory], writable=folders, twin=twin))
+    if site is not None:
+        raise UsageError(f"Only a sandbox can be a site's twin, not cluster {name}. Leave one out.")
 
     from atf._backends.settings import lookup, model
 

@@ -141,7 +141,7 @@ def _links(runtime: Runtime) -> Iterator[tuple[Path, Path]]:
 def _add_system(archive: _Archive, runtime: Runtime, setpriv: Path) -> None:
     """The sandbox's users and sudo, so that a test finds the same in both."""
     texts = {"/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n"}
-    for path, text in (texts | users.account_files()).items():
+    for path, text in (texts | users.account_files({}, {})).items():
         archive.file(Path(path), text.encode(), 0o644)
     archive.file(machine.SETPRIV, setpriv.read_bytes(), 0o4755)
     archive.file(Path("/usr/bin/sudo"), _SUDO.read_bytes(), 0o755)

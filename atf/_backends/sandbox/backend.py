@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon, Exit
-from atf._backends.sandbox import backup, slurm_files
+from atf._backends.sandbox import backup, slurm_files, twin_accounts, twins
 from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
 from atf._backends.sandbox.clock import SandboxClock
@@ -21,7 +21,9 @@ from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.node_hosts import NodeHosts
-from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
+from atf._backends.sandbox.standby.plan import slurmd_command
+from atf._backends.sandbox.standby.standby import Standby, host_name
+from atf._backends.sandbox.users import TEST_USER, USERS
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.processes import live_processes
 
@@ -63,10 +65,18 @@ class SandboxBackend(Backend):
         self._on_close = on_close
         self._munge_started = False
         self.builds = Builds(host, outside, machine.runtime)
-        self._database = Database(host, outside)
+        state_dir = Path(machine.twin.state_dir) if machine.twin else slurm_files.STATE_DIR
+        self._database = Database(host, outside, state_dir)
         self._cgroups = Cgroups(host, self.builds)
         self._node_hosts = NodeHosts(host)
         self._backup = backup.Backup(host, self._node_hosts, machine.runtime.sbin_dir)
+        self._standby = Standby(host, self.builds, self._slurmd_command)
+        self.twin = machine.twin
+        #: What the database has yet to get.
+        self._accounts = self.twin and self.twin.accounts
+        if self.twin:
+            self._standby.enable(twins.MOST_STARTED)
+            self.own_users = {**USERS, **{n: user.uid for n, user in self.twin.users.items()}}
         #: A slurmd that has ended can no longer say which node it was.
         self._nodes_by_pid: dict[int, str] = {}
 
@@ -107,7 +117,25 @@ class SandboxBackend(Backend):
         self._connect([backup.HOST_NAME], slurm_files.RUN_DIR)  # For its pid file.
         return backup.HOST_NAME
 
+    def provide_hosts(self, config: ConfigFile) -> None:
+        self._standby.follow(config)
+
+    def start_on_demand(self, most_started: int) -> None:
+        self._standby.enable(most_started)
+
+    def absent_nodes(self) -> Collection[str]:
+        return self._standby.absent()
+
+    def resting_nodes(self, nodes: Collection[str]) -> Sequence[str]:
+        return self._standby.resting(nodes)
+
+    def forget_accounts(self) -> None:
+        """Note that the database is new, so that a twin's is filled again."""
+        self._accounts = self.twin and self.twin.accounts
+
     def update_backup(self, config: ConfigFile) -> None:
+        self._standby.follow(config)
+        self._standby.register()
         if backup.HOST_NAME in self._node_hosts.addresses:
             self._backup.follow(config)
 
@@ -123,24 +151,39 @@ class SandboxBackend(Backend):
         if SLURMCTLD in daemons:
             # From 24.11, a primary waits 30 s for a backup that is starting or is in control.
             self._backup.stop()
+            if self._accounts and self.pids([SLURMDBD])[SLURMDBD]:
+                accounts, self._accounts = self._accounts, None
+                twin_accounts.fill(self.login, self.builds, config, accounts)
         if any(daemon.program == "slurmd" for daemon in daemons):
             self.prepare_cgroups(config)
-        self._prepare_nodes([daemon.node for daemon in daemons if daemon.node], config)
+        fields = config.nodes() if (nodes := [d.node for d in daemons if d.node]) else {}
+        self._prepare_nodes({node: fields.get(node, {}) for node in nodes}, config)
         processes = {}
         for daemon in daemons:
             if daemon.program not in self.build.programs:
                 raise Unavailable(f"Slurm {self.build.version} has no {daemon.program}.")
             command = [str(self.build.sbin_dir / daemon.program)]
-            command += ["-N", daemon.node] if daemon.node else []
-            user = "root" if daemon.program == "slurmd" else config.get("SlurmUser", SLURM_USER)
-            env = None
-            if daemon.program == "slurmd":
-                env = slurmd_environment(self.login, self._outside, config)
-                env |= self._cgroups.slurmd_environment()
+            if daemon.node:
+                name = host_name(daemon.node, fields.get(daemon.node, {}))
+                command = slurmd_command(self.builds.slurmd_of(daemon.node), daemon.node, name)
+            is_slurmd = daemon.program == "slurmd"
             processes[daemon] = self._node_hosts[daemon.node].spawn(
-                [*command, *arguments], user=user, cwd=slurm_files.LOG_DIR, env=env
+                [*command, *arguments],
+                user="root" if is_slurmd else config.get("SlurmUser", "root"),
+                cwd=slurm_files.LOG_DIR,
+                env=self._slurmd_environment(config) if is_slurmd else None,
             )
         return {daemon: process.wait(_LAUNCH_TIMEOUT) for daemon, process in processes.items()}
+
+    def _slurmd_environment(self, config: ConfigFile) -> dict[str, str]:
+        variables = slurmd_environment(self.login, self._outside, config)
+        return variables | self._cgroups.slurmd_environment()
+
+    def _slurmd_command(self, node: str, config: ConfigFile) -> list[str]:
+        """For the standby, which is root already."""
+        wrapper = [str(self.login.root_wrapper)] if self.login.root_wrapper else []
+        settings = [f"{name}={text}" for name, text in self._slurmd_environment(config).items()]
+        return [*wrapper, *(["env", *settings] if settings else ()), *self.builds.slurmd_of(node)]
 
     def start_munge(self) -> None:
         """Start munged, once. It returns when its socket is ready."""
@@ -234,17 +277,18 @@ class SandboxBackend(Backend):
                     nodes[int(file.read_text())] = name[1]
         return nodes
 
-    def _prepare_nodes(self, nodes: Sequence[str], config: ConfigFile) -> None:
-        """Give each node its directories and, where Slurm will look one up, an address."""
+    def _prepare_nodes(self, nodes: Mapping[str, Mapping[str, str]], config: ConfigFile) -> None:
+        """Give each node its port, its directories and, where Slurm looks one up, an address."""
         if not nodes:
             return
+        self._standby.follow(config)
+        self._standby.release(list(nodes))
         for key, mode in (("SlurmdSpoolDir", 0o755), ("TmpFS", 0o1777)):
             if "%n" in (template := config.get(key, "")):
                 self.login.mkdir(*(template.replace("%n", node, 1) for node in nodes), mode=mode)
-        fields = config.nodes()
-        self._node_hosts.admit({node: fields.get(node, {}).get("nodeaddr") for node in nodes})
+        self._node_hosts.admit({node: fields.get("nodeaddr") for node, fields in nodes.items()})
         hosts = self.login.read("/etc/hosts").decode()
-        names = {_host_name(node, fields.get(node, {})) for node in nodes}
+        names = {_host_name(node, fields) for node, fields in nodes.items()}
         if unknown := sorted(names - set(hosts.split())):
             lines = "".join(f"127.0.0.1 {name}\n" for name in unknown)
             self.login.write(Path("/etc/hosts"), (hosts + lines).encode())

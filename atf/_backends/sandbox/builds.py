@@ -37,6 +37,8 @@ class Builds:
         #: By SPEC.
         self._known: dict[str, Runtime] = {}
         self._sources: dict[str, Runtime] = {}
+        #: The nodes whose slurmd and slurmstepd are of another build than everyone else's.
+        self.node_sources: dict[str, Runtime] = {}
         #: Each build that programs have been taken from, in order.
         self.history: list[Runtime] = []
 
@@ -74,8 +76,22 @@ class Builds:
         """The program in each of those."""
         return [self._path(build, program) for build in self.having(program)]
 
+    def slurmd_of(self, node: str) -> list[str]:
+        """The command that is a node's slurmd."""
+        if (runtime := self.node_sources.get(node)) is None:
+            return [str(self.own.sbin_dir / "slurmd")]
+        programs = self.pristine_prefix(runtime) / "sbin"
+        return [str(programs / "slurmd"), "-d", str(programs / "slurmstepd")]
+
+    def use_on(self, nodes: Iterable[str], runtime: Runtime) -> None:
+        """Replace slurmd and slurmstepd on some nodes. Running processes stay as they are."""
+        self.node_sources |= dict.fromkeys(nodes, runtime)
+        self.history.append(runtime)
+
     def use(self, sources: Mapping[str, Runtime]) -> None:
         """Replace programs. Running processes stay as they are."""
+        if "slurmd" in sources:
+            self.node_sources = {}
         changed = {
             name: runtime
             for name, runtime in sources.items()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from atf._backends.sandbox.imports import Outside, import_tree
-from atf._backends.sandbox.slurm_files import SPOOL_DIR
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER
 from atf._errors import EnvironmentFailure, WaitError
 from atf._runtimes import Tool, derived, tool
@@ -60,7 +59,8 @@ _PACK = 'for f in ib*; do cp --sparse=always "$f" new; mv new "$f"; done; tar --
 class Database:
     """A server without any of Slurm's tables, which slurmdbd makes faster than they are copied."""
 
-    def __init__(self, host: InsideHost, outside: Outside) -> None:
+    def __init__(self, host: InsideHost, outside: Outside, state_dir: Path) -> None:
+        self._state_dir = state_dir
         self._host = host
         self._outside = outside
         self._tool: Tool | None = None
@@ -96,7 +96,7 @@ class Database:
         mariadb = import_tree(self._host, self._outside, partial(tool, "mariadb"))
         self._host.mkdir(DATA_DIR, LOG.parent, SOCKET.parent, owner=f"{_OWNER}:{_OWNER}")
         # A new database gives the cluster a new id, and slurmctld 24.11 dies if it recalls another.
-        self._host.remove(SPOOL_DIR / "state/clustername")
+        self._host.remove(self._state_dir / "clustername")
         clients = [str(mariadb.bin_dir / name) for name in _CLIENTS]
         self._run(["ln", "-sft", "/usr/local/sbin", *clients], user="root")
         server = (mariadb.root / "sbin/mariadbd").stat()

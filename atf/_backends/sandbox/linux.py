@@ -24,6 +24,7 @@ NEW_NETWORK = 0x40000000
 _MS_RDONLY = 0x1
 _MS_REMOUNT = 0x20
 _MS_BIND = 0x1000
+_MS_MOVE = 0x2000
 _MS_REC = 0x4000
 _MS_PRIVATE = 0x40000
 _MS_SHARED = 0x100000
@@ -44,6 +45,7 @@ _PR_SET_DUMPABLE = 4
 _PR_SET_NAME = 15
 _SIOCSIFFLAGS = 0x8914
 _SIOCSIFADDR = 0x8916
+_SIOCSIFNETMASK = 0x891C
 _IFF_UP = 0x1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -86,6 +88,13 @@ def mount(kind: str, target: _Path, options: str = "") -> None:
 def bind(source: _Path, target: _Path) -> None:
     """Show ``source``, with the mounts below it, at ``target``."""
     _mount(source, target, None, _MS_BIND | _MS_REC)
+
+
+def replace_root(directory: _Path) -> None:
+    """Make a mount the root, of this process and of those that enter its mount namespace."""
+    os.chdir(directory)
+    _mount(".", "/", None, _MS_MOVE)
+    os.chroot(".")
 
 
 def unmount(path: _Path) -> None:
@@ -141,13 +150,16 @@ def name_process(name: str) -> None:
     _check(_libc.prctl(_PR_SET_NAME, name.encode()), "prctl")
 
 
-def start_loopback() -> None:
-    """Bring up the only interface."""
+def start_loopback(*further: str) -> None:
+    """Bring up the only interface, perhaps with further addresses."""
     with socket.socket() as control:
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         # Slurm resolves with AI_ADDRCONFIG, which finds nothing if 127.0.0.1 is the only address.
-        second = struct.pack("16sH2x4s16x", b"lo:0", socket.AF_INET, socket.inet_aton("127.0.0.2"))
-        fcntl.ioctl(control, _SIOCSIFADDR, second)
+        for number, address in enumerate(("127.0.0.2", *further)):
+            mask = "255.255.255.255" if number else "255.0.0.0"
+            for request, value in ((_SIOCSIFADDR, address), (_SIOCSIFNETMASK, mask)):
+                fields = b"lo:%d" % number, socket.AF_INET, socket.inet_aton(value)
+                fcntl.ioctl(control, request, struct.pack("16sH2x4s16x", *fields))
 
 
 def _mount(source: _Path, target: _Path, kind: str | None, flags: int, options: str = "") -> None:

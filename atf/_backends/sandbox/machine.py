@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from atf._backends.sandbox import linux, protection, slurm_files
+from atf._backends.sandbox import linux, network, protection, slurm_files, twins
 from atf._backends.sandbox.mounts import View, held
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
 from atf._backends.sandbox.warp import jumps, page
@@ -22,6 +22,7 @@ from atf._backends.sandbox.warp.library import preload_library
 from atf._errors import EnvironmentFailure, UsageError
 from atf._hosts.environment import without_slurm_variables
 from atf._runtimes import Runtime, Tool, cache_dir
+from atf._site.twin import Twin
 
 #: Where ``Machine.workspace`` appears.
 WORKSPACE = Path("/tmp/atf_tmp")
@@ -38,8 +39,8 @@ _SYSTEM_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #: The sandbox makes these its own, in whole or in part.
 _SYSTEM = re.compile("/(|dev|etc|opt|proc|run|sys|tmp|usr|var)")
 _HIDDEN_IN_ETC = re.compile(
-    r"(passwd|group|g?shadow|sub[ug]id)-?|hosts|hostname|nsswitch\.conf|resolv\.conf|profile|pam\.d"
-    r"|slurm.*|munge|mysql|my\.cnf.*|ld\.so\.preload|\.pwd\.lock"
+    r"(passwd|group|g?shadow|sub[ug]id)-?|hosts|hostname|host\.conf|nsswitch\.conf|resolv\.conf"
+    r"|profile|pam\.d|slurm.*|munge|mysql|my\.cnf.*|ld\.so\.preload|\.pwd\.lock"
 )
 _PAM_KINDS = ("auth", "account", "password", "session")
 _HIDDEN_IN_VAR = ("log", "spool", "tmp")
@@ -70,6 +71,8 @@ class Machine:
     writable: Sequence[Path] = ()
     #: Whether a test may move its clock forward.
     can_jump: bool = False
+    #: The site that it runs, in place of the base config.
+    twin: Twin | None = None
 
     def __post_init__(self) -> None:
         for path in self.writable:
@@ -122,8 +125,8 @@ class Machine:
 
     def assemble(self, host_sockets: Iterable[Path]) -> None:
         """Turn this process's fresh namespaces into the machine."""
-        socket.sethostname(slurm_files.HOST_NAME)
-        linux.start_loopback()
+        socket.sethostname(self._host_name)
+        linux.start_loopback(*([network.HOME_ADDRESS] if self.twin else ()))
         linux.stop_propagating_mounts()
         linux.mount("proc", "/proc")
         needed, withheld = self._needed(), self.withheld
@@ -147,7 +150,10 @@ class Machine:
                 view.show(originals[self.workspace.resolve()], WORKSPACE)
         self._add_users(view)
         self._add_tools(view)
-        slurm_files.install(view, self.runtime)
+        if self.twin:
+            twins.install(view, self.twin, self.runtime, needed)
+        else:
+            slurm_files.install(view, self.runtime)
         if self.warp != 1:
             view.file(page.PATH, page.initial_content(self.warp))
         if self.can_jump:
@@ -164,6 +170,10 @@ class Machine:
                 file.seek(max(path.stat().st_size - _MOST_REMAINING_BYTES, 0))
                 (WORKSPACE / REMAINS).mkdir(exist_ok=True)
                 (WORKSPACE / REMAINS / path.name).write_bytes(file.read(_MOST_REMAINING_BYTES))
+
+    @property
+    def _host_name(self) -> str:
+        return (self.twin and self.twin.host_name) or slurm_files.HOST_NAME
 
     def _trees(self) -> list[Runtime | Tool]:
         return [self.runtime, *self.runtime.tools]
@@ -193,18 +203,19 @@ class Machine:
                 view.take_over(directory)
 
     def _add_users(self, view: View) -> None:
-        name = slurm_files.HOST_NAME
+        name, twin = self._host_name, self.twin
+        users, groups = (twin.users, twin.groups) if twin else ({}, {})
         for path, text in {
-            **account_files(),
+            **account_files(users, groups),
             "/etc/hostname": f"{name}\n",
-            "/etc/hosts": f"127.0.0.1 localhost {name}\n",
+            "/etc/hosts": twins.hosts_file(twin) if twin else f"127.0.0.1 localhost {name}\n",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
             # For su, with which slurmd gets a user's login environment.
             "/etc/pam.d/other": "".join(f"{kind} required pam_permit.so\n" for kind in _PAM_KINDS),
             "/etc/profile": f"export PATH={shlex.quote(self.search_path)}\n",
         }.items():
             view.file(Path(path), os.fsencode(text))
-        for user, uid in USERS.items():
+        for user, uid in {**USERS, **{name: user.uid for name, user in users.items()}}.items():
             view.directory(HOMES / user, owner=uid)
         view.directory(SCRATCH, 0o777)
 

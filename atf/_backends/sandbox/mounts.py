@@ -9,6 +9,8 @@ from pathlib import Path
 
 from atf._backends.sandbox import linux
 
+_NEXT_ROOT = Path("/run/next-root")
+
 
 class View:
     """The file tree as the sandbox will see it. Nothing done here reaches the host."""
@@ -44,9 +46,12 @@ class View:
             return
         with held(directory) as original:
             entries = [entry for entry in os.scandir(original) if keep(entry.name)]
-            self.blank(directory, mode)
+            # What covers the root shows only once it has been made the root.
+            cover = _NEXT_ROOT if directory == Path("/") else directory
+            cover.mkdir(exist_ok=True)
+            self.blank(cover, mode)
             for entry in entries:
-                target = f"{directory}/{entry.name}"
+                target = f"{cover}/{entry.name}"
                 # An entry may vanish meanwhile, or be another user's FUSE mount.
                 with suppress(OSError):
                     if entry.is_symlink():
@@ -54,6 +59,10 @@ class View:
                     else:
                         (os.mkdir if entry.is_dir() else os.mknod)(target)
                         linux.bind(entry, target)
+            if cover != directory:
+                linux.replace_root(cover)
+                linux.unmount(cover)
+                cover.rmdir()
 
     def directory(self, path: Path, mode: int = 0o755, owner: int = 0) -> None:
         """Provide an empty directory of our own, whatever the host has there."""
@@ -72,6 +81,14 @@ class View:
             file.write(content)
         os.chown(path, owner, owner)
         path.chmod(mode)
+
+    def replace(self, path: Path, content: bytes, mode: int = 0o644, owner: int = 0) -> None:
+        """Provide a file, in place of whatever the host has there."""
+        self._prepare_parent(path)
+        if os.path.lexists(path):
+            linux.unmount(path)
+            path.unlink()
+        self.file(path, content, mode, owner)
 
     def show(self, source: Path, target: Path) -> None:
         """Show a file or directory at another path."""

@@ -91,8 +91,8 @@ class NodeHosts:
     def _publish(self, addresses: Mapping[str, str]) -> None:
         rows = map(str.split, self._login.read("/etc/hosts").decode().splitlines())
         kept = [[word for word in row if word not in addresses] for row in rows]
-        lines = [" ".join(row) for row in kept if len(row) > 1]
-        lines += [f"{address} {name}" for name, address in addresses.items()]
+        lines = [f"{address} {name}" for name, address in addresses.items()]
+        lines += [" ".join(row) for row in kept if len(row) > 1]
         self._login.write("/etc/hosts", "".join(f"{line}\n" for line in lines).encode())
 
 

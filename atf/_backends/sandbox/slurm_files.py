@@ -13,6 +13,7 @@ HOST_NAME = "sandbox"
 LOG_DIR = Path("/var/log/slurm")
 RUN_DIR = Path("/run/slurm")
 SPOOL_DIR = Path("/var/spool/slurm")
+STATE_DIR = SPOOL_DIR / "state"
 MUNGE_KEY = Path("/etc/munge/munge.key")
 
 _JWT_KEY = "jwt_hs256.key"
@@ -32,7 +33,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 ReturnToService=1
 MailProg=/bin/true
-StateSaveLocation={SPOOL_DIR}/state
+StateSaveLocation={STATE_DIR}
 SlurmdSpoolDir={SPOOL_DIR}/slurmd.%n
 TmpFS={SPOOL_DIR}/tmp.%n
 SlurmctldPidFile={RUN_DIR}/slurmctld.pid
@@ -62,25 +63,32 @@ def idle_cgroup_plugin(runtime: Runtime) -> str:
     return "disabled" if runtime.version >= (24, 5) else "cgroup/v1"
 
 
+def jwt_key(runtime: Runtime) -> Path:
+    return runtime.config_dir / _JWT_KEY
+
+
 def install(view: View, runtime: Runtime) -> None:
     """Create what the daemons need, where this build looks for it."""
-    slurm, munge = USERS[SLURM_USER], USERS["munge"]
-    config = runtime.config_dir
-    for directory in (config, LOG_DIR, RUN_DIR, SPOOL_DIR, SPOOL_DIR / "state"):
+    slurm, config = USERS[SLURM_USER], runtime.config_dir
+    for directory in (config, SPOOL_DIR, STATE_DIR):
         view.directory(directory, owner=slurm)
-    LOG_DIR.chmod(0o777)  # Whoever crashes there leaves a core file.
+    install_surroundings(view, runtime, slurm, STATE_DIR)
     cgroups = f"CgroupPlugin={idle_cgroup_plugin(runtime)}\n"
     view.file(config / "slurm.conf", _SLURM_CONF.format(config_dir=config).encode(), owner=slurm)
     view.file(config / "cgroup.conf", cgroups.encode(), owner=slurm)
     slurmdbd_conf = _SLURMDBD_CONF.format(config_dir=config)
     view.file(config / "slurmdbd.conf", slurmdbd_conf.encode(), 0o600, slurm)
 
-    jwt_key = os.urandom(32)
-    for directory in (config, SPOOL_DIR / "state"):  # The second serves without jwt_key=.
-        view.file(directory / _JWT_KEY, jwt_key, 0o600, slurm)
-    view.file(config / "slurm.key", os.urandom(128), 0o600, slurm)
-    for daemon in ("slurmctld", "slurmdbd"):  # For their sockets under auth/slurm.
-        view.directory(RUN_DIR.with_name(daemon), owner=slurm)
 
-    view.file(MUNGE_KEY, os.urandom(128), 0o400, munge)
-    view.directory(runtime.munge_socket.parent, owner=munge)
+def install_surroundings(view: View, runtime: Runtime, slurm: int, state_dir: Path) -> None:
+    """The keys and directories that any config gets. ``slurm`` is the id of its SlurmUser."""
+    # The last two are for their sockets under auth/slurm.
+    for directory in (LOG_DIR, RUN_DIR, *map(RUN_DIR.with_name, ("slurmctld", "slurmdbd"))):
+        view.directory(directory, owner=slurm)
+    LOG_DIR.chmod(0o777)  # Whoever crashes there leaves a core file.
+    key = os.urandom(32)
+    for path in {jwt_key(runtime), state_dir / _JWT_KEY}:  # The second serves without jwt_key=.
+        view.file(path, key, 0o600, slurm)
+    view.file(runtime.config_dir / "slurm.key", os.urandom(128), 0o600, slurm)
+    view.file(MUNGE_KEY, os.urandom(128), 0o400, USERS["munge"])
+    view.directory(runtime.munge_socket.parent, owner=USERS["munge"])

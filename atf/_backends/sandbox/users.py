@@ -10,10 +10,12 @@ import os
 import pwd
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from atf._errors import EnvironmentFailure
+from atf._site.twin import Group, User
 
 TEST_USER = "atf"
 TEST_UID = 1000
@@ -38,10 +40,12 @@ _BORROWED_IDS = 65535
 _FIRST_ID_FOR_ROOT = 0x7000_0000
 
 
-def account_files() -> dict[str, str]:
-    """The content of the user and group databases, by path."""
-    passwd = [f"{name}:x:{uid}:{uid}::{HOMES / name}:/bin/bash\n" for name, uid in USERS.items()]
-    group = [f"{name}:x:{gid}:\n" for name, gid in {**USERS, "tty": TTY_GID}.items()]
+def account_files(users: Mapping[str, User], groups: Mapping[str, Group]) -> dict[str, str]:
+    """The content of the user and group databases, by path, with these beside our own."""
+    users = {**{name: User(uid, uid) for name, uid in USERS.items()}, **users}
+    groups = {**{name: Group(gid) for name, gid in {**USERS, "tty": TTY_GID}.items()}, **groups}
+    passwd = [f"{n}:x:{uid}:{gid}::{HOMES / n}:/bin/bash\n" for n, (uid, gid) in users.items()]
+    group = [f"{name}:x:{gid}:{','.join(members)}\n" for name, (gid, members) in groups.items()]
     return {"/etc/passwd": "".join(passwd), "/etc/group": "".join(group)}
 
 

@@ -1,0 +1,159 @@
+"""``Standby``: the backend's side of the server."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from atf._backends.sandbox import network
+from atf._backends.sandbox.standby.plan import AWAKE, DIRECTORY, OFF, TELL, Node, Plan
+from atf._errors import DaemonError, EnvironmentFailure, FormatError
+from atf._formats import config_places, hostlist
+from atf._formats.config import ConfigDraft, ConfigFile
+
+if TYPE_CHECKING:
+    from atf._backends.sandbox.builds import Builds
+    from atf._backends.sandbox.host import InsideHost
+
+_LOG = Path("/var/log/atf-standby.log")
+_MAIN = f"import sys; sys.path.append(sys.argv[1]); from {__package__}.server import main; main()"
+_DORMANT = ("FUTURE", "CLOUD", "EXTERNAL")
+#: The fields of a node that bear on its registration.
+_SHAPE = [
+    "boards",
+    "cpus",
+    "procs",
+    "sockets",
+    "socketsperboard",
+    "corespersocket",
+    "threadspercore",
+    "gres",
+    "corespeccount",
+    "cpuspeclist",
+    "memspeclimit",
+    "parameters",
+    "restrictedcorespergpu",
+]
+#: Seconds for all nodes to register.
+_TIMEOUT = 600
+
+
+class Standby:
+    """Does nothing until it is ``enable``d. ``command`` tells what starts a node's slurmd."""
+
+    def __init__(
+        self,
+        login: InsideHost,
+        builds: Builds,
+        command: Callable[[str, ConfigFile], Sequence[str]],
+    ) -> None:
+        self._login = login
+        self._builds = builds
+        self._command = command
+        #: With up to so many nodes, none rests.
+        self._most_started: int | None = None
+        self._plan: Plan | None = None
+        self._resting: set[str] = set()
+
+    def enable(self, most_started: int) -> None:
+        self._most_started = most_started
+
+    def absent(self) -> Collection[str]:
+        """The nodes that rest or are powered down."""
+        if self._plan is None:
+            return ()
+        return self._resting.difference(self._names_in(AWAKE)).union(self._names_in(OFF))
+
+    def resting(self, nodes: Collection[str]) -> list[str]:
+        chosen = self._resting.intersection(nodes)
+        return sorted(chosen.difference(*map(self._names_in, (AWAKE, OFF)))) if chosen else []
+
+    def follow(self, config: ConfigFile) -> None:
+        """Have the server run for the nodes of this configuration."""
+        if self._most_started is None:
+            return
+        with suppress(FormatError):  # It is for Slurm to refuse.
+            if (plan := self._plan_for(config)) != self._plan:
+                self._restart(plan, self._most_started)
+
+    def release(self, nodes: Sequence[str]) -> None:
+        """Free the ports of nodes whose slurmds are about to be started."""
+        if self._plan and nodes:
+            self._tell("release", hostlist.compress(nodes))
+
+    def register(self) -> None:
+        """Return once the controller knows each resting node."""
+        if self._resting and (problem := self._tell("register")):
+            raise DaemonError(problem)
+
+    def _restart(self, plan: Plan, most_started: int) -> None:
+        if self._plan:
+            self._tell("quit")
+        static = [name for name, node in plan.nodes.items() if not node.is_dormant]
+        # One always runs, so that whatever is done to all slurmds has one to be done to.
+        started = static[:1] if len(plan.nodes) > most_started else static
+        self._resting = set(static).difference(started)
+        script = f"""set -e; mkdir -p {AWAKE} {OFF}; cd {AWAKE}
+            for node in $1; do [ -e {OFF}/$node ] || : >./$node; done
+            shift; cd {DIRECTORY}; exec "$@" >>{_LOG} 2>&1"""
+        server = [sys.executable, "-IB", "-c", _MAIN, str(Path(__file__).parents[4])]
+        command = ["sh", "-fc", script, "sh", " ".join(started), *server]
+        if not self._login.run(command, user="root", cwd="/", input=pickle.dumps(plan)).ok:
+            said = self._login.read(_LOG).decode(errors="replace")
+            raise EnvironmentFailure(f"Cannot hold the ports of the sandbox's nodes.\n{said}")
+        self._plan = plan
+
+    def _tell(self, verb: str, nodes: str = "") -> str:
+        result = self._login.run([str(TELL), verb, nodes], cwd="/", timeout=_TIMEOUT)
+        if not result.ok:
+            raise EnvironmentFailure(f"The server for resting nodes is gone. See {_LOG}. {result}")
+        return result.stdout.strip()
+
+    def _names_in(self, directory: Path) -> list[str]:
+        return os.listdir(self._login.proc.parent / directory.relative_to("/"))
+
+    def _plan_for(self, config: ConfigFile) -> Plan:
+        own = self._builds.own
+        main, gres = (
+            ConfigDraft(str(own.config_dir / name), self._login.read, missing_ok=True)
+            for name in ("slurm.conf", "gres.conf")
+        )
+        described = defaultdict(list)
+        for names, fields in gres.records("NodeName"):
+            for name in hostlist.expand(names):
+                described[name].append(tuple(fields.items()))
+        shapes: dict[object, int] = {}
+        usual, nodes = tuple(self._command("", config)), {}
+        for name, fields in config.nodes().items():
+            if fields.get("port", "").isdecimal():
+                is_usual = name not in self._builds.node_sources
+                command = usual if is_usual else tuple(self._command(name, config))
+                shape = (command, *map(fields.get, _SHAPE), *described.get(name, ()))
+                number = shapes.setdefault(shape, len(shapes))
+                is_dormant = fields.get("state", "").upper() in _DORMANT
+                host = host_name(name, fields)
+                nodes[name] = Node(int(fields["port"]), host, number, command, is_dormant)
+        timeout = config.get("MessageTimeout", "")
+        return Plan(
+            nodes,
+            hostlist.expand_numbers(config.get("SlurmctldPort", "6817")),
+            config.get("SlurmctldPidFile", "/var/run/slurmctld.pid"),
+            [*main.paths(), *gres.paths()],
+            config.get("SlurmdPidFile", "/var/run/slurmd.pid"),
+            config_places.spool_dir(config),
+            int(timeout) if timeout.isdecimal() else 10,
+            str(own.munged.parent.with_name("bin") / "munge"),
+            str(self._builds.source_of("slurmd").version),
+        )
+
+
+def host_name(node: str, fields: Mapping[str, str]) -> str:
+    """That which a node's slurmd is given. Empty if it keeps the sandbox's."""
+    is_placed_by_twin = fields.get("nodeaddr") == network.HOME_ADDRESS
+    return fields.get("nodehostname", node) if is_placed_by_twin else ""

@@ -1,0 +1,1 @@
+"""A site's folder, and the pure rewrite of its files into those of its twin."""
