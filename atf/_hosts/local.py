@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import pwd
 import select
@@ -20,6 +21,7 @@ from atf._wait import polls
 #: What is left of our environment when a command names its user.
 _KEPT_ON_SWITCH = ("PATH", "LANG", "LC_ALL", "TZ", "SLURM_TESTSUITE_CONF", *LOCATORS)
 _TWIN_GRACE = 1.0
+_MFD_CLOEXEC = 1
 
 #: The arguments to put before a program, and its whole environment unless that is ours.
 Shortcut = tuple[list[str], Mapping[str, str] | None]
@@ -192,12 +194,20 @@ class _LocalProcess(Process):
         self._ended.set()
 
 
+def memory_file(name: str) -> int:
+    """``os.memfd_create``, which conda's builds of Python lack."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 @contextmanager
 def _file_of(input: bytes | None) -> Iterator[int]:
     if input is None:
         yield subprocess.DEVNULL
         return
-    with open(os.memfd_create("stdin"), "r+b") as file:
+    with open(memory_file("stdin"), "r+b") as file:
         file.write(input)
         file.seek(0)
         os.fchmod(file.fileno(), 0o600)  # As a pipe is. slurmrestd trusts nothing less.

@@ -12,7 +12,7 @@ from atf._backends.base import Sharing
 from atf._errors import Unavailable
 from atf._hosts.base import Command, Host, Process, Result, StrPath
 from atf._hosts.environment import LOCATORS, TOKEN, without_slurm_variables
-from atf._hosts.local import LocalHost
+from atf._hosts.local import LocalHost, memory_file
 
 # Everyone can see a command line, and sudo logs it. So the token is in a file that lives in our
 # memory, which is opened while we are ourselves or root, and read once the user has been changed.
@@ -84,7 +84,7 @@ class ThisMachine(LocalHost):
 
 @cache
 def _file_holding(text: str, pid: int) -> str:
-    descriptor = os.memfd_create("token")
+    descriptor = memory_file("token")
     os.write(descriptor, os.fsencode(text))
     return f"/proc/{pid}/fd/{descriptor}"
 
