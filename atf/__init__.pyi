@@ -16,7 +16,10 @@ from atf._cluster.parts.jobs.jobs import JobResult as JobResult, Jobs as Jobs
 from atf._cluster.parts.jobs.steps import BackgroundStep as BackgroundStep, Step as Step
 from atf._cluster.read.logs.bookmark import Bookmark as Bookmark
 from atf._cluster.parts.logs.logs import Logs as Logs
-from atf._cluster.parts.nodes import Node as Node, Nodes as Nodes
+from atf._cluster.parts.nodes import Nodes as Nodes
+from atf._cluster.read.node import Node as Node, NodeSet as NodeSet
+from atf._cluster.features.requirements.requirements import Requirements as Requirements
+from atf._cluster.parts.jobs.commands import OptionValue as OptionValue
 from atf._cluster.parts.reservations import Reservations as Reservations
 from atf._compat.accounting import (
     check_steps_delayed as check_steps_delayed,

@@ -24,7 +24,10 @@ _CLASSES = {
     "_cluster.parts.jobs.steps": "BackgroundStep Step",
     "_cluster.read.logs.bookmark": "Bookmark",
     "_cluster.parts.logs.logs": "Logs",
-    "_cluster.parts.nodes": "Node Nodes",
+    "_cluster.parts.nodes": "Nodes",
+    "_cluster.read.node": "Node NodeSet",
+    "_cluster.features.requirements.requirements": "Requirements",
+    "_cluster.parts.jobs.commands": "OptionValue",
     "_cluster.parts.reservations": "Reservations",
     "_errors": """
         AtfError CommandError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError

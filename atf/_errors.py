@@ -9,10 +9,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from atf._hosts.base import Result
+from typing import Any
 
 
 class AtfError(Exception):
@@ -42,7 +39,7 @@ class SlurmError(AtfError):
 class CommandError(SlurmError):
     """A command failed or ran out of time. ``result`` holds its status and output."""
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Any) -> None:
         super().__init__(str(result))
         self.result = result
 

@@ -3,60 +3,58 @@
 from __future__ import annotations
 
 import logging
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Backend
 from atf._backends.choice import open_backend
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.core.session import Session
-from atf._cluster.core.undo import Scope, UndoStack
-from atf._cluster.read.queries import Queries
+from atf._cluster.core.undo import Scope
+from atf._cluster.engine import Engine
+from atf._cluster.features.accounting.accounting import Accounting
+from atf._cluster.features.faults.faults import Faults
+from atf._cluster.features.hooks.hooks import Hooks
+from atf._cluster.features.requirements.requirements import Requirements
+from atf._cluster.parts.config import Config
+from atf._cluster.parts.daemons import Daemons
+from atf._cluster.parts.jobs.jobs import Jobs
+from atf._cluster.parts.logs.logs import Logs
+from atf._cluster.parts.nodes import Nodes
+from atf._cluster.parts.reservations import Reservations
+from atf._cluster.read.node import Node
+from atf._cluster.recovery.access import ClusterAccess
+from atf._formats.version import Version
+from atf._hosts.base import Command, Result, StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from atf._cluster.features.accounting.accounting import Accounting
-    from atf._cluster.features.faults.faults import Faults
-    from atf._cluster.features.hooks.hooks import Hooks
-    from atf._cluster.features.requirements.requirements import Requirements
-    from atf._cluster.features.requirements.supply import CreatedNodes
-    from atf._cluster.parts.config import Config
-    from atf._cluster.parts.daemons import Daemons
-    from atf._cluster.parts.jobs.jobs import Jobs
-    from atf._cluster.parts.logs.logs import Logs
-    from atf._cluster.parts.nodes import Nodes
-    from atf._cluster.parts.reservations import Reservations
-    from atf._cluster.read.node import Node
-    from atf._cluster.recovery.journal import Journal
-    from atf._formats.version import Version
-    from atf._hosts.base import Command, Result, StrPath
 
 
 class Cluster:
     """A Slurm cluster. Tests get one from the ``slurm`` fixture, and scripts from ``open``."""
 
-    def __init__(self, backend: Backend, journal: Journal | None = None) -> None:
-        self._backend = backend
-        self._clock = backend.clock
-        self._undo = UndoStack(self, journal)
-        self._session = session = Session(backend, self._undo)
-        self._queries = Queries(session, lambda: self.config._saved())  # noqa: PLW0108 (lazy)
-        self._registry = JobRegistry(session, self._queries)
-        self._host = self._queries.host
-        self._history = session.history
-        self._events = session.events
-        self._announce = session.announce
-        self._as_admin = session.admin
-        self._require_consent = session.permit
-        self._release: Callable[[], None] = backend.close
-        #: Set by ``--atf-ignore-version``.
-        self._ignore_version = False
-        #: The nodes that requirements have made.
-        self._shape: CreatedNodes | None = None
+    def __init__(self, engine: Engine, release: Callable[[], None] | None = None) -> None:
+        self._engine = engine
+        self._release = release or engine.backend.close
+        #: The config files.
+        self.config: Config = engine.config
+        #: slurmctld, slurmdbd and the slurmds.
+        self.daemons: Daemons = engine.daemons
+        #: Submitting jobs.
+        self.jobs: Jobs = engine.jobs
+        #: The nodes and their states.
+        self.nodes: Nodes = engine.nodes
+        #: The reservations.
+        self.reservations: Reservations = engine.reservations
+        #: The daemons' logs.
+        self.logs: Logs = engine.logs
+        #: Scripts that Slurm runs.
+        self.hooks: Hooks = engine.hooks
+        #: Things that go wrong.
+        self.faults: Faults = engine.faults
+        #: The accounting database.
+        self.accounting: Accounting = engine.accounting
 
     @classmethod
     def open(
@@ -73,15 +71,12 @@ class Cluster:
         ``name``, ``slurm`` and ``writable`` are as for the options ``--atf-cluster``,
         ``--atf-slurm`` and ``--atf-writable``.
         """
-        from atf._cluster.recovery.access import ClusterAccess
-
         access = ClusterAccess(
             open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable)
         )
         for note in access.begin("a script"):
             logging.getLogger("atf").warning("%s", note)
-        cluster = cls(access.backend, access.journal)
-        cluster._release = access.close
+        cluster = cls(access.engine(), access.close)
         try:
             cluster.require(nodes=nodes, gres=gres)
         except BaseException:
@@ -89,74 +84,20 @@ class Cluster:
             raise
         return cluster
 
-    @cached_property
-    def config(self) -> Config:
-        from atf._cluster.parts.config import Config
-
-        return Config(self)
-
-    @cached_property
-    def daemons(self) -> Daemons:
-        from atf._cluster.parts.daemons import Daemons
-
-        return Daemons(self)
-
-    @cached_property
-    def jobs(self) -> Jobs:
-        from atf._cluster.parts.jobs.jobs import Jobs
-
-        return Jobs(self)
-
-    @cached_property
-    def nodes(self) -> Nodes:
-        from atf._cluster.parts.nodes import Nodes
-
-        return Nodes(self)
-
-    @cached_property
-    def reservations(self) -> Reservations:
-        from atf._cluster.parts.reservations import Reservations
-
-        return Reservations(self)
-
-    @cached_property
-    def logs(self) -> Logs:
-        from atf._cluster.parts.logs.logs import Logs
-
-        return Logs(self)
-
-    @cached_property
-    def hooks(self) -> Hooks:
-        from atf._cluster.features.hooks.hooks import Hooks
-
-        return Hooks(self)
-
-    @cached_property
-    def faults(self) -> Faults:
-        from atf._cluster.features.faults.faults import Faults
-
-        return Faults(self)
-
-    @cached_property
-    def accounting(self) -> Accounting:
-        from atf._cluster.features.accounting.accounting import Accounting
-
-        return Accounting(self)
-
     @property
     def version(self) -> Version:
         """The exact version of Slurm, which compares with tuples: ``version >= (24, 11)``."""
-        return self._backend.build.version
+        return self._engine.backend.build.version
 
     @property
     def plugins(self) -> frozenset[str]:
         """The plugins that this build has, such as ``burst_buffer/lua``."""
-        return self._backend.build.plugins
+        return self._engine.backend.build.plugins
 
     @property
     def user(self) -> str:
         """Who runs commands and jobs unless told otherwise."""
-        return self._backend.test_user
+        return self._engine.backend.test_user
 
     @property
     def slurm_user(self) -> str:
@@ -168,9 +109,7 @@ class Cluster:
 
         Raises ``Unavailable``, which skips a test, if the requirements cannot be met here.
         """
-        from atf._cluster.features.requirements.requirements import meet
-
-        return meet(self, requirements)
+        return self._engine.supplier.meet(requirements)
 
     def run(
         self,
@@ -190,9 +129,9 @@ class Cluster:
         killed with all that it started. A failure raises ``CommandError`` unless ``check`` is off.
         Whatever the command changes is not undone.
         """
-        result = self._session.run(
+        result = self._engine.session.run(
             command,
-            host=self._host(host),
+            host=self._engine.queries.host(host),
             user=user,
             cwd=cwd,
             env=env,
@@ -205,18 +144,18 @@ class Cluster:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Undo the changes that are made in a ``with`` block, and cancel its jobs, when it ends."""
-        scope = Scope(began=self._clock.now())
+        scope = Scope(began=self._engine.clock.now())
         try:
-            with self._undo.recording_in(scope):
+            with self._engine.undo.recording_in(scope):
                 yield
         finally:
-            self._undo.undo(scope)
+            self._engine.undo.undo(scope)
 
     def close(self) -> None:
         """Destroy a throw-away cluster, or undo what was changed on any other."""
         try:
-            if not self._backend.throwaway:
-                self._undo.undo(self._undo.outermost)
+            if not self._engine.backend.throwaway:
+                self._engine.undo.undo(self._engine.undo.outermost)
         finally:
             self._release()
 
@@ -227,4 +166,4 @@ class Cluster:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Cluster {self._backend.name}, Slurm {self.version}>"
+        return f"<Cluster {self._engine.backend.name}, Slurm {self.version}>"

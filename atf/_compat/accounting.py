@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, overload
 
 from atf._backends.base import Consent
-from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.features.accounting.setup import STORAGE_KEY, STORAGE_TYPE
+from atf._cluster.read.settings import has_accounting
 from atf._cluster.features.accounting.database import DatabaseSaved
 from atf._compat import context, state
 from atf._compat.commands import RunOptions, query
@@ -33,19 +34,19 @@ def require_accounting(modify: bool = False, enabled: bool = True) -> None:
     its database saved and put back, or in local-config needs ``--allow-slurmdbd-modify``.
     """
     current, auto = state.current(), context.current().auto_config
-    cluster = current.cluster
+    engine = current.engine
     if enabled and auto:
         _prepare_database(modify)
-    if accounting_setup.is_configured(cluster) != enabled:
+    if has_accounting(engine.config.read()) != enabled:
         require_config_parameter(
-            accounting_setup.STORAGE_KEY,
-            accounting_setup.STORAGE_TYPE if enabled else None,
+            STORAGE_KEY,
+            STORAGE_TYPE if enabled else None,
             skip_message=f"Needs a cluster {'with' if enabled else 'without'} accounting.",
         )
     if enabled and modify and not auto:
         if not current.properties["allow-slurmdbd-modify"]:
             raise Unavailable("Changes the accounting database, so needs --allow-slurmdbd-modify.")
-        cluster._session.permit(Consent.MODIFY, "Changing the accounting database")
+        engine.session.permit(Consent.MODIFY, "Changing the accounting database")
     current.properties["accounting"] = enabled
 
 
@@ -116,7 +117,7 @@ def check_steps_delayed(
     if not wait_for_job_accounted(job_id, "End", **repeat_until_kwargs):
         return False
     # The steps' records come before the job's end, which may not have reached slurmdbd yet.
-    if not state.cluster()._queries.queue(ids=[job_id], active=True):
+    if not state.engine().queries.queue(ids=[job_id], active=True):
         wait_for_job_accounted(job_id, "End", r"\d", **repeat_until_kwargs)
     steps = re.findall(r"^[^|]+\.(\d+)\|(.*)", _sacct(job_id, "JobID,Start"), re.MULTILINE)
     try:
@@ -137,12 +138,12 @@ def get_qos(name: str | None = None, **run_command_kwargs: Unpack[RunOptions]) -
 
 
 def _prepare_database(modify: bool) -> None:
-    cluster = state.cluster()
-    if cluster._backend.throwaway:
-        accounting_setup.supply_database(cluster)  # The test may run slurmdbd or mysql itself.
+    engine = state.engine()
+    if engine.backend.throwaway:
+        engine.accounting_setup.supply_database()  # The test may run slurmdbd or mysql.
     elif modify:
         with state.changing("Changing the accounting database"):
-            DatabaseSaved.take(cluster)
+            engine.dumps.save()
 
 
 def _sacct(job_id: int | str, fields: str, *options: str) -> str:

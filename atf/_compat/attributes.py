@@ -12,7 +12,7 @@ _GETTERS: dict[str, Callable[[], object]] = {
     "nodes": lambda: state.current().nodes,
     "openapi_client": openapi.generated_client,
     "properties": lambda: state.current().properties,
-    "slurm_config_file": lambda: str(state.cluster()._backend.config_dir / "slurm.conf"),
+    "slurm_config_file": lambda: str(state.engine().backend.config_dir / "slurm.conf"),
     "testsuite_config": lambda: state.current().suite.settings,
     "testsuite_config_file": lambda: str(state.current().suite.settings_file),
 }

@@ -86,12 +86,12 @@ class Launch:
         current = state.current()
         text = " ".join(filter(None, (options.get("env_vars"), command_line(command))))
         user = options.get("user") or current.test_user
-        if user not in (None, current.cluster.user) and not current.properties["sudo-rights"]:
+        if user not in (None, current.engine.backend.test_user) and not current.properties["sudo-rights"]:
             raise Unavailable(f"Running a command as {user} needs passwordless sudo.")
-        host = current.cluster._queries.host(options.get("host"))
+        host = current.engine.queries.host(options.get("host"))
         cwd = workdir.working_directory(host) / (options.get("chdir") or "")
         log.log(TRACE if quiet else NOTE, "Running%s: %s", f" as {user}" if user else "", text)
-        current.cluster._session.announce(text, options.get("input"))
+        current.engine.session.announce(text, options.get("input"))
         return cls(
             text,
             text if options.get("env_vars") else command,
@@ -108,7 +108,7 @@ class Launch:
 
     def explain(self, result: Result) -> None:
         """Raise ``UsageError`` if it failed for want of its user or its directory."""
-        state.cluster()._session.explain(result, host=self.host, user=self.user, cwd=self.cwd)
+        state.engine().session.explain(result, host=self.host, user=self.user, cwd=self.cwd)
 
     def try_out(self) -> None:
         """As ``explain``, ahead of a command whose end nobody waits for."""
@@ -126,15 +126,15 @@ def query(words: Sequence[str], options: RunOptions, **overrides: Unpack[RunOpti
 
     It is asked as ``Queries`` would, except where the keywords name a user or variables.
     """
-    cluster = state.cluster()
+    engine = state.engine()
     merged: RunOptions = {**options, **overrides}
     hidden_too = {} if merged.get("user") else {"SCONTROL_ALL": "1"}
-    merged["user"] = merged.get("user") or cluster._backend.login.admin
+    merged["user"] = merged.get("user") or engine.backend.login.admin
     merged["chdir"] = merged.get("chdir") or "/"
     launch = Launch.prepare(words, merged.get("quiet", False), merged)
     if not merged.get("env_vars"):
-        command = cluster._queries.isolated(words, hidden_too)
-        launch = replace(launch, command=command, env=cluster._queries.token)
+        command = engine.queries.isolated(words, hidden_too)
+        launch = replace(launch, command=command, env=engine.queries.token)
     return _finish(launch, merged, despite_hidden_nodes)
 
 
@@ -145,7 +145,7 @@ def _finish(
         raise TypeError(f"run_command() has no keyword argument {min(unknown)!r}")
     quiet, timeout = options.get("quiet", False), options.get("timeout", default_command_timeout)
     result = amend(replace(launch.spawn().wait(timeout), command=launch.text))
-    session, host = state.cluster()._session, options.get("host")
+    session, host = state.engine().session, options.get("host")
     session.events.ran(result, launch.user, None if host is None else str(host), launch.input)
     session.history.note_result(result)
     log.log(TRACE if quiet else logging.DEBUG, "%s", result)
@@ -199,9 +199,9 @@ def run_command(
     if not isinstance(command, str):
         raise UsageError(f"A command is one string of bash text, not {command!r}.")
     how = LaunchOptions(chdir=chdir, user=user, input=input, env_vars=env_vars, host=host)
-    started = state.cluster()._clock.time()
+    started = state.engine().clock.time()
     if daemons := _DAEMON_LAUNCH.findall(command):
-        state.cluster().daemons._control.crashes.self_launched.update(daemons)
+        state.engine().crashes.self_launched.update(daemons)
     if background:
         if fatal or xfail or timeout != default_command_timeout:
             raise UsageError("background=True cannot be combined with fatal, xfail or timeout.")
@@ -242,8 +242,8 @@ def _in_background(launch: Launch) -> ResultDict:
         launch.host, launch.text, user=launch.user, cwd=launch.cwd, env=env, input=launch.input
     )
     state.current().cleanup.callback(process.discard)
-    state.cluster()._session.events.started(launch.text, launch.user)
-    nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), state.cluster()._clock.time())
+    state.engine().session.events.started(launch.text, launch.user)
+    nothing_yet = result_dict(Result(launch.text, 0, b"", b"", 0.0), state.engine().clock.time())
     return nothing_yet | {"exit_code": None, "process": process}
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._cluster.control import upgrades
+from atf._cluster.read.builds import builds_of, source_of
 from atf._compat import state
 from atf._compat.commands import RunOptions, execute, judge
 from atf._compat.outcomes import flat
@@ -47,9 +47,9 @@ class Trees:
     def of(cls, program: str = "srun") -> Trees:
         """Those of the build that a program comes from, which differ during an upgrade."""
         current = state.current()
-        if runtime := upgrades.source_of(current.cluster, program):
+        if runtime := source_of(current.engine.backend, program):
             return cls.of_runtime(runtime)
-        build = current.cluster._backend.build
+        build = current.engine.backend.build
         trees = _configured_trees()
         if isinstance(build, Runtime):
             return cls(build.prefix, build.plugin_dir, build.link_flags, *trees)
@@ -154,4 +154,4 @@ def _configured_trees() -> tuple[Path | None, Path | None]:
     current = state.current()
     build, source = (Path(current.properties[f"slurm-{kind}-dir"]) for kind in ("build", "source"))
     version = read_macros(build).get("SLURM_VERSION_STRING", "").strip('"')
-    return (build, source) if version.startswith(current.cluster.version.series) else (None, None)
+    return (build, source) if version.startswith(current.engine.version.series) else (None, None)

@@ -69,7 +69,7 @@ def file_of(source: str) -> str:
 
 def statements(name: str, source: str) -> list[Statement]:
     """The file's lines that start with ``name``."""
-    everything = state.cluster().config.read(file_of(source)).statements()
+    everything = state.engine().config.read(file_of(source)).statements()
     return [statement for statement in everything if statement.key.lower() == name.lower()]
 
 
@@ -91,7 +91,7 @@ def _rest_of(statement: Statement) -> str:
 def _from_file(source: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     spellings: dict[str, str] = {}
-    for statement in state.cluster().config.read(file_of(source)).statements():
+    for statement in state.engine().config.read(file_of(source)).statements():
         key = spellings.setdefault(statement.key.lower(), statement.key)
         if key.lower() in _NESTED:
             values.setdefault(key, {})[statement.value] = coerced(statement.fields)

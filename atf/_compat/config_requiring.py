@@ -80,7 +80,7 @@ def require_config_file(filename: str, content: str) -> None:
         raise UsageError(f"{filename} cannot be replaced whole. Use require_config_parameter().")
     if context.current().auto_config:
         config_writing.write_file(filename, content)
-    elif not _same_content(filename, state.cluster().config.text(filename), content):
+    elif not _same_content(filename, state.engine().config.text(filename), content):
         _skip_in_local_config(f"Needs a particular {filename}")
 
 

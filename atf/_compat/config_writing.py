@@ -56,7 +56,7 @@ def remove_config_parameter_value(name: str, value: object, source: str = "slurm
 @flat
 def backup_config_file(config: str = "slurm") -> None:
     """Remember ``<config>.conf`` for ``restore_config_file``."""
-    state.current().backups.setdefault(config, state.cluster().config.text(file_of(config)))
+    state.current().backups.setdefault(config, state.engine().config.text(file_of(config)))
 
 
 @flat
@@ -87,11 +87,9 @@ def applying(
     is_up = key in _MOVES_CONTROLLER and daemons.is_slurmctld_running(quiet=True)
     with state.editing(file_of(source), f"Changing {name or file_of(source)}") as config:
         yield config
-        if key == "clustername" and source == "slurm":
-            _forget_cluster_name(config)
     if not name:
-        write_file(file_of(source), current.cluster.config.text(file_of(source)))
-    if may_wait and not (current.cluster._backend.elastic or current.cluster_required):
+        write_file(file_of(source), current.engine.config.text(file_of(source)))
+    if may_wait and not (current.engine.backend.elastic or current.cluster_required):
         current.unapplied = True
     elif not (is_up or daemons.is_slurmctld_running(quiet=True)):
         return
@@ -126,28 +124,20 @@ def drop_item(config: ConfigFile, name: str, item: object) -> None:
 
 def write_file(filename: str, content: str) -> None:
     """Create or replace a file in the config directory. No daemon is told."""
-    with state.changing(f"Writing {filename}") as cluster, cluster.config._batch(apply=False):
-        if cluster.config.text(filename) != content and not cluster._backend.elastic:
+    with state.changing(f"Writing {filename}") as engine:
+        if engine.config.text(filename) != content and not engine.backend.elastic:
             state.current().unapplied = True
-        cluster.config.write(filename, content)
-
-
-def _forget_cluster_name(config: ConfigFile) -> None:
-    """Without this, the controller would refuse its own state."""
-    cluster = state.cluster()
-    cluster._require_consent(Consent.DISPOSABLE, "Renaming the cluster")
-    record = PurePosixPath(state_dir(config), "clustername")
-    cluster._backend.host_of(SLURMCTLD).remove(record)
+        engine.editor.replace(filename, content.encode(errors="surrogateescape"), apply=False)
 
 
 def _is_missed(key: str) -> bool:
     """From 23.11 a reconfigure reads everything, and tests count on there being no restart."""
-    version = state.cluster().version
+    version = state.engine().version
     return version < REEXECUTES and is_read_once(key, version)
 
 
 def _reconfigure() -> None:
     try:
-        state.cluster().daemons.reconfigure()
+        state.engine().daemons.reconfigure()
     except SlurmError as error:  # The test's next change may be what completes this one.
         unexpected(error, fatal=False)

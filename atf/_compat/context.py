@@ -12,14 +12,14 @@ from atf._providers import PROVIDERS
 if TYPE_CHECKING:
     import pytest
 
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 
 @dataclass
 class Context:
     """What the plugin tells the flat functions."""
 
-    cluster: Cluster
+    engine: Engine
     config: pytest.Config
     auto_config: bool
     #: The test module that is being imported or run, if any.

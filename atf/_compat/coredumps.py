@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from atf._cluster.cluster import Cluster
+from atf._cluster.engine import Engine
 from atf._cluster.control.daemons import cores
 from atf._compat import context, state, workdir
 from atf._compat.commands import execute
@@ -34,10 +34,10 @@ def get_coredumps() -> list[str]:
 @flat
 def resolve_core_binary(core_path: StrPath, execfn_path: StrPath) -> str | None:
     """The real path of a program, or of its twin in an upgrade, if it is what left the core."""
-    cluster = state.cluster()
-    host = cluster._backend.login
+    engine = state.engine()
+    host = engine.backend.login
     core = cores.read(host, workdir.locate(core_path))
-    return cores.program_of(cluster, host, core, workdir.locate(execfn_path)) if core else None
+    return cores.program_of(engine.backend, host, core, workdir.locate(execfn_path)) if core else None
 
 
 @flat
@@ -54,7 +54,7 @@ def gcore(
     """
     require_tool("gdb")
     current = state.current()
-    properties, admin = current.properties, current.cluster._backend.login.admin
+    properties, admin = current.properties, current.engine.backend.login.admin
     program = Path(properties["slurm-sbin-dir" if sbin else "slurm-bin-dir"], component)
     pids = [int(pid)] if pid else pids_from_exe(program)
     if not pids:
@@ -85,10 +85,10 @@ def classify_coredump(
 
 
 @contextmanager
-def dumping_allowed(cluster: Cluster) -> Iterator[None]:
+def dumping_allowed(engine: Engine) -> Iterator[None]:
     """Let a sandbox's processes dump core, unless the dumps would go to the host's collection."""
     limits = resource.getrlimit(resource.RLIMIT_CORE)
-    backend = cluster._backend
+    backend = engine.backend
     if backend.elastic and not cores.core_pattern(backend.login).startswith(("/", "|", "@")):
         resource.setrlimit(resource.RLIMIT_CORE, (limits[1], limits[1]))
     try:
@@ -99,20 +99,20 @@ def dumping_allowed(cluster: Cluster) -> Iterator[None]:
 
 def judge_cores(current: state.State, verdict: Verdict) -> None:
     """Report the crashes of clients and slurmstepd. A daemon's has failed its test already."""
-    cluster, backend = current.cluster, current.cluster._backend
+    backend = current.engine.backend
     reported = {end.pid for end in backend.exits()}
     for path in _find(current, since=current.properties["module-start-time"]):
         core = cores.read(backend.login, path)
         if not (core and core.faulted) or core.pid in reported:
             continue
         if os.path.basename(core.program).removesuffix("-wlm") in backend.build.programs:
-            stack = cores.backtrace(cluster, backend.login, path, core)
+            stack = cores.backtrace(backend, backend.login, path, core)
             message = "\n  ".join([f"{core.program} crashed.", *stack])
             classify_teardown_failure(message, verdict.markers, verdict.failures, verdict.xfailures)
 
 
 def _find(current: state.State, since: float = 0) -> list[str]:
-    backend, own = current.cluster._backend, context.current().module_tmp_path
+    backend, own = current.engine.backend, context.current().module_tmp_path
     directories = [current.properties["slurm-logs-dir"], backend.scratch_dir]
     return cores.find(backend.login, [*directories, own.parent] if own else directories, since)
 

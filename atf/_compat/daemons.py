@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.roster import Mark, slurmds_of
+
 from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -14,7 +16,7 @@ from atf._compat.outcomes import flat, problems_of, unexpected
 from atf._errors import AtfError, DaemonError, SlurmError, UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 #: The one node of a sandbox's first slurm.conf. It makes way for the nodes that tests ask for.
 PLACEHOLDER_NODE = "node0"
@@ -25,7 +27,7 @@ def start_slurm(clean: bool = False, quiet: bool = False) -> None:
     """Start every daemon that the configuration calls for. ``clean`` discards jobs and states."""
     state.require_auto("Starting Slurm")
     services.start_supports(quiet, slurmdbd=True)
-    if state.cluster()._backend.elastic:
+    if state.engine().backend.elastic:
         clean_slurm_conf_nodes(quiet)
     start_slurmctld(clean, quiet, also_slurmds=True)
     rest.start_if_required()
@@ -66,15 +68,15 @@ def clean_slurm_conf_nodes(quiet: bool = False) -> None:
 
 def placeholder_is_doomed() -> bool:
     """Whether the next ``start_slurm`` will remove node0."""
-    return state.cluster()._backend.elastic and _placeholder_has_company()
+    return state.engine().backend.elastic and _placeholder_has_company()
 
 
 @flat
 def is_slurmctld_running(quiet: bool = False) -> bool:
     """Whether a controller answers a ping."""
-    cluster = state.cluster()
+    engine = state.engine()
     # A ping to a controller that is down takes as long as MessageTimeout.
-    if cluster._backend.throwaway and not cluster.daemons.pids("slurmctld"):
+    if engine.backend.throwaway and not engine.daemons.pids("slurmctld"):
         return False
     return "is UP" in execute(["scontrol", "ping"], chdir="/", quiet=quiet).stdout
 
@@ -92,16 +94,15 @@ def start_slurmctld(
     """
     if clean and full_recovery:
         raise UsageError("clean discards the state that full_recovery reads. Pass only one.")
-    with _starting(clean) as cluster:
+    with _starting(clean) as engine:
         services.start_supports(quiet, slurmdbd=False)
-        daemons = cluster.daemons
-        daemons._stop([SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())])
+        engine.supervisor.stop([SLURMCTLD, *(engine.roster.slurmds() if also_slurmds else ())])
         if also_slurmds:  # They follow at once, so no job is left without its slurmd.
-            daemons._control.stopped -= {d for d in daemons._control.stopped if d.node}
-        daemons.start("slurmctld", clean=clean, arguments=["-R"] * full_recovery)
-        daemons._control.arguments[SLURMCTLD] = ()  # -R is for this start only.
+            engine.roster.unmark([d for d in engine.roster.marked(Mark.STOPPED) if d.node], Mark.STOPPED)
+        once = ("-R",) if full_recovery else ()
+        engine.supervisor.start([SLURMCTLD], arguments=(), once=once, clean=clean)
         if also_slurmds:
-            _start_slurmds(cluster)
+            _start_slurmds(engine)
 
 
 @flat
@@ -109,13 +110,13 @@ def stop_slurmctld(
     quiet: bool = False, also_slurmds: bool = False, signal: str | None = None
 ) -> list[str] | None:
     """Stop the controller, in good order or with ``signal``. Returns the problems, if any."""
-    with state.changing("Stopping slurmctld") as cluster:
-        daemons = cluster.daemons
+    with state.changing("Stopping slurmctld") as engine:
+        daemons = engine.daemons
         problems = [] if daemons.pids("slurmctld") else ["slurmctld was not running."]
         if signal:
             problems += problems_of(lambda: daemons.stop("slurmctld", signal=signal))
-        chosen = [SLURMCTLD, *(daemons._slurmds() if also_slurmds else ())]
-        problems += problems_of(lambda: daemons._stop(chosen))
+        chosen = [SLURMCTLD, *(engine.roster.slurmds() if also_slurmds else ())]
+        problems += problems_of(lambda: engine.supervisor.stop(chosen))
     return problems or None
 
 
@@ -130,7 +131,7 @@ def restart_slurmctld(
 @flat
 def get_run_dir_path() -> str:
     """The directory of ``SlurmdPidFile``."""
-    template = state.cluster().config.get("SlurmdPidFile", "/var/run/slurmd.pid")
+    template = state.engine().config.get("SlurmdPidFile", "/var/run/slurmd.pid")
     # The property is the whole template, on which tests have come to depend.
     state.current().properties["slurm-run-dir"] = template
     return str(PurePosixPath(template).parent)
@@ -139,33 +140,32 @@ def get_run_dir_path() -> str:
 @flat
 def get_log(daemon: str, fatal: bool = False) -> str:
     """The whole log of ``"slurmctld"``, ``"slurmdbd"``, or the slurmd of the node named."""
-    cluster = state.cluster()
+    engine = state.engine()
     owner = Daemon(daemon) if daemon in ("slurmctld", "slurmdbd") else Daemon("slurmd", daemon)
     try:
-        path = cluster.logs.path(owner.program, owner.node or None)
-        return cluster._backend.host_of(owner).read(path).decode(errors="replace")
+        path = engine.logs.path(owner.program, owner.node or None)
+        return engine.backend.host_of(owner).read(path).decode(errors="replace")
     except (AtfError, OSError) as error:
         unexpected(SlurmError(f"Cannot read the log of {daemon}: {error}"), fatal=fatal)
         return ""
 
 
-def _starting(clean: bool) -> AbstractContextManager[Cluster]:
+def _starting(clean: bool) -> AbstractContextManager[Engine]:
     if clean:
         return state.changing("A clean start", Consent.DISPOSABLE)
     return state.changing("Starting slurmctld")
 
 
-def _start_slurmds(cluster: Cluster) -> None:
+def _start_slurmds(engine: Engine) -> None:
     """Start one for each node in slurm.conf: in a sandbox, even for a cloud or future node."""
-    if not cluster._backend.elastic:
-        cluster.daemons.start("slurmd")
-    elif nodes := list(cluster.config.read().nodes()):
-        cluster.daemons._control.arguments.update({Daemon("slurmd", node): () for node in nodes})
-        provide_tokens(cluster, nodes)
-        cluster.daemons.start("slurmd", nodes)
+    if not engine.backend.elastic:
+        engine.daemons.start("slurmd")
+    elif nodes := list(engine.config.read().nodes()):
+        provide_tokens(engine, nodes)
+        engine.supervisor.start(engine.roster.down(slurmds_of(nodes)), arguments=())
 
 
 def _placeholder_has_company() -> bool:
-    lines = [name for name, _ in state.cluster().config.read().records("NodeName")]
+    lines = [name for name, _ in state.engine().config.read().records("NodeName")]
     others = [name for name in lines if name.upper() != "DEFAULT" and name != PLACEHOLDER_NODE]
     return PLACEHOLDER_NODE in lines and bool(others)

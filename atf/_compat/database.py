@@ -19,7 +19,7 @@ _own_dumps: set[FileInfo | None] = set()
 def dump_accounting_database(dst: StrPath) -> None:
     """Write a gzipped SQL dump, unless ``dst`` exists or the database does not."""
     file = workdir.locate(dst)
-    host = state.cluster()._backend.login
+    host = state.engine().backend.login
     if not host.stat(file):
         _database().dump(file)
         _own_dumps.add(host.stat(file))
@@ -40,7 +40,7 @@ def restore_accounting_database(src: StrPath | None = None) -> list[str]:
     """
     try:
         if context.current().auto_config:
-            file, host = workdir.locate(src or _backup()), state.cluster()._backend.login
+            file, host = workdir.locate(src or _backup()), state.engine().backend.login
             _database().restore(file)
             if (dump := host.stat(file)) and dump in _own_dumps:
                 host.remove(file)
@@ -63,11 +63,11 @@ def statement_repeat_prefix() -> str | None:
 
 
 def _database() -> Database:
-    cluster = state.cluster()
-    return Database(cluster, cluster._backend.login)
+    engine = state.engine()
+    return Database(engine.session, engine.store, engine.backend.login)
 
 
 def _backup() -> str:
     current = state.current()
-    default = current.cluster._backend.scratch_dir / "accounting-backup.sql.gz"
+    default = current.engine.backend.scratch_dir / "accounting-backup.sql.gz"
     return str(current.properties.setdefault("sql-db-backup", str(default)))

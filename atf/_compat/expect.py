@@ -39,17 +39,17 @@ _KNOWN_FAULTS = {
 def require_expect() -> None:
     """Copy the expect suite to the module's directory, and point it at this cluster."""
     current = state.current()
-    properties, cluster = current.properties, current.cluster
+    properties, engine = current.properties, current.engine
     source = Path(properties["testsuite_base_dir"], "expect")
     if not (source / "globals").is_file():
         raise Unavailable(f"Needs Slurm's expect suite in {source}.")
     require_tool("expect")
-    if cluster.user != properties["slurm-user"]:
+    if engine.backend.test_user != properties["slurm-user"]:
         require_sudo_rights()
     target = workdir.locate((context.current().module_tmp_path or Path.cwd()) / "expect")
     unpack = ["sh", "-c", 'mkdir -p -m 755 "$0" && tar -xf - -C "$0"', str(target)]
     archive = _archive(source, _settings_files())
-    cluster._backend.login.run(unpack, user=properties["slurm-user"], input=archive).check()
+    engine.backend.login.run(unpack, user=properties["slurm-user"], input=archive).check()
     properties["expect_dir"] = str(target)
     properties["expect_globals_file"] = str(target / "globals.local")
 
@@ -73,7 +73,7 @@ def run_expect_test(test_num: str | None = None, fail: bool = True) -> tuple[str
     failures = _failures(log)
     for symptom, fixed_in in _KNOWN_FAULTS.items():
         is_known = failures and all(re.search(symptom, failure) for failure in failures)
-        if is_known and not state.cluster().version.has_fix(fixed_in):
+        if is_known and not state.engine().version.has_fix(fixed_in):
             pytest.xfail(f"Fixed in Slurm {fixed_in}: {reason}")
     if fail:
         raise SlurmError(reason)
@@ -86,7 +86,7 @@ def _run(name: str) -> Result:
     if "expect_dir" not in properties:
         raise UsageError("run_expect_test() needs an earlier require_expect().")
     directory = Path(properties["expect_dir"])
-    if current.cluster._backend.login.stat(directory / name) is None:
+    if current.engine.backend.login.stat(directory / name) is None:
         raise UsageError(f"The expect suite has no {name}.")
     command = [
         "env",
@@ -107,7 +107,7 @@ def _relay(process: Process) -> None:
     """Print the process's output as it comes, until it ends."""
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
     shown = [0, 0]
-    for _ in polls(state.cluster()._clock, math.inf):
+    for _ in polls(state.engine().clock, math.inf):
         ended = process.poll() is not None
         for index, data in enumerate(process.output()):
             sys.stdout.write(decoders[index].decode(data[shown[index] :]))
@@ -144,7 +144,7 @@ def _number_of_module() -> str:
 def _settings_files() -> dict[str, str]:
     current = state.current()
     properties = current.properties
-    user = re.sub(r"\W", r"\\\g<0>", current.cluster.user)
+    user = re.sub(r"\W", r"\\\g<0>", current.engine.backend.test_user)
     return {
         "globals.local": (
             f"set testsuite_user {user}\n"

@@ -50,7 +50,7 @@ def _require_server() -> None:
     if _databases().ok:
         return
     current = state.current()
-    backend = current.cluster._backend
+    backend = current.engine.backend
     if not backend.elastic:
         raise Unavailable(f"Needs an InfluxDB server, and none answers at {_address()}.")
     if current.properties["influxdb_host"] not in _LOOPBACK or not is_tool("influxd"):
@@ -69,7 +69,7 @@ def _require_server() -> None:
     server = backend.login.spawn(["influxd", "run", "-config", "/dev/null"], env=variables)
     current.cleanup.callback(server.wait, 0)
     wait_until(
-        current.cluster._clock,
+        current.engine.clock,
         _databases,
         lambda result: result.ok,
         wanted="InfluxDB to answer",
@@ -85,11 +85,12 @@ def _create_database(name: str) -> None:
     quoted = '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
     request_influxdb(f"CREATE DATABASE {quoted}")
     if context.current().auto_config:
-        current.cleanup.callback(current.cluster.run, _command(f"DROP DATABASE {quoted}"))
+        drop = _command(f"DROP DATABASE {quoted}")
+        current.cleanup.callback(lambda: current.engine.session.run(drop).check())
 
 
 def _databases() -> Result:
-    return state.cluster().run(_command("SHOW DATABASES"), check=False)
+    return state.engine().session.run(_command("SHOW DATABASES"))
 
 
 def _address() -> str:

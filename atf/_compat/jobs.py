@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.job_registry import describe_jobs
-from atf._cluster.read.job_records import ENDED, PURGED
+from atf._formats.job_state import ENDED, PURGED
 from atf._cluster.read.queries import id_batches
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, default_command_timeout, query
@@ -165,15 +165,15 @@ def cancel_jobs(
     ids = [str(job_id) for job_id in job_list if job_id]
     if not ids:
         return True
-    cluster = state.cluster()
+    engine = state.engine()
     listed = set(map(str, state.current().own_jobs()))
-    cluster._registry.require_own("Cancelling", [each for each in ids if each not in listed])
-    user = run_command_kwargs.get("user") or state.current().test_user or cluster.user
+    engine.registry.require_own("Cancelling", [each for each in ids if each not in listed])
+    user = run_command_kwargs.get("user") or state.current().test_user or engine.backend.test_user
     options: RunOptions = {"timeout": default_command_timeout, **run_command_kwargs, "user": user}
     for some in id_batches(ids):
         query(["scancel", *some], options)
     return _all_ended(
-        lambda: cluster._registry.await_end(ids, timeout=timeout, interval=poll_interval),
+        lambda: engine.registry.await_end(ids, timeout=timeout, interval=poll_interval),
         fatal=run_command_kwargs.get("fatal", False),
         quiet=run_command_kwargs.get("quiet", False),
     )
@@ -200,15 +200,15 @@ def cancel_all(
 ) -> bool:
     """Without ``held``, leave the jobs that were submitted through ``slurm`` to their scopes."""
     current = state.current()
-    cluster, registry = current.cluster, current.cluster._registry
-    if cluster._backend.throwaway and not cluster.daemons.is_running("slurmctld"):
+    engine, registry = current.engine, current.engine.registry
+    if engine.backend.throwaway and not engine.daemons.is_running("slurmctld"):
         return True
 
     def cancel() -> Mapping[int, str]:
-        queue = cluster._queries.queue(active=True)
+        queue = engine.queries.queue(active=True)
         # A pending component of a heterogeneous job cannot be cancelled on its own.
         ids = {row.group for row in queue}
-        if cluster._session.is_shared:
+        if engine.session.is_shared:
             ids &= registry.own(queue) | set(map(int, current.own_jobs()))
         spared = set() if held else registry.held(queue) - current.known_jobs
         return registry.cancel(sorted(ids - spared), timeout=timeout, interval=interval)
@@ -236,7 +236,7 @@ def privileged_user() -> str | None:
 
 def recent_log(pattern: str) -> str:
     """The controller's latest lines on a subject, for a failure message."""
-    lines = state.cluster().logs._recent(SLURMCTLD, pattern, 5)
+    lines = state.engine().log_reader.recent(SLURMCTLD, pattern, 5)
     return "\n".join(f"slurmctld: {line}" for line in lines)
 
 
@@ -244,7 +244,7 @@ def _by_id(text: str) -> dict[int, Record]:
     jobs = {int(fields["JobId"]): coerced(fields) for fields in parse_records(text, "JobId")}
     for job_id, job in jobs.items():
         reason = None if job.get("Reason") == "None" else job.get("Reason")
-        state.cluster()._events.saw("job", job_id, str(job.get("JobState")), reason and str(reason))
+        state.engine().session.events.saw("job", job_id, str(job.get("JobState")), reason and str(reason))
     return jobs
 
 

@@ -34,7 +34,7 @@ def run_check_test(source_file: StrPath, build_args: str = "") -> dict[str, Any]
     data = shlex.quote(f"-I{current.properties['testsuite_data_dir']}")
     extra = f"{data} {_LIBRARIES} {build_args}"
     Trees.of().compile(source, program, extra, {"fatal": True}, full=True)
-    host = current.cluster._backend.login
+    host = current.engine.backend.login
     host.remove(report)
     variables = (f"srcdir={source.parent}", f"CK_XML_LOG_FILE_NAME={report}")
     result = execute(["env", *variables, "stdbuf", "-oL", str(program)], quiet=True)

@@ -29,12 +29,12 @@ from atf._compat.teardown import Verdict
 def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
     """Encloses the module's own fixtures."""
     if context.module_tmp_path:  # pytest has made its parent for this run alone.
-        context.cluster._registry.directories.add(PurePosixPath(context.module_tmp_path.parent))
+        context.engine.registry.directories.add(PurePosixPath(context.module_tmp_path.parent))
     try:
-        with dumping_allowed(context.cluster):
+        with dumping_allowed(context.engine):
             yield
     finally:
-        if current := state.existing(context.cluster):
+        if current := state.existing(context.engine):
             verdict = Verdict(module)
             try:
                 _end_module(current, verdict)
@@ -49,14 +49,14 @@ def around_module(context: Context, module: pytest.Module) -> Iterator[None]:
 def around_test(context: Context, item: pytest.Item) -> Iterator[None]:
     """Encloses the test's own fixtures."""
     _describe(item)
-    current = state.existing(context.cluster)
+    current = state.existing(context.engine)
     earlier_jobs = current.own_jobs() if current else []
     uses_spank_tmp = current and "spank_tmp" in getattr(item, "fixturenames", ())
     try:
         with spank_tmp_emptied() if uses_spank_tmp else nullcontext():
             yield
     finally:
-        current = state.existing(context.cluster)
+        current = state.existing(context.engine)
         if current and not current.suite.keeps_jobs:
             _end_test(context, current, earlier_jobs)
 
@@ -98,18 +98,17 @@ def _end_test(context: Context, current: state.State, earlier_jobs: list[int]) -
         _cancel_own(current, current.own_jobs(), fatal=False)
     else:  # The cluster is someone else's, such as a fixture's, whose jobs must outlast this test.
         jobs = [job for job in current.own_jobs() if job not in earlier_jobs]
-        undo = current.cluster._undo
+        undo = current.engine.undo
         if any(change.stage < Stage.JOBS for change in undo.current.changes):
             # They cannot end before the test's faults and stopped daemons have been undone.
-            changes = [each for each in undo.in_force.values() if isinstance(each, OurJob)]
-            undo.record(*(replace(change) for change in changes if change.id in jobs))
+            undo.record(*(replace(change) for change in undo.all_of(OurJob) if change.id in jobs))
             current.properties["submitted-jobs"][:] = earlier_jobs
         else:
             _cancel_own(current, jobs, fatal=False)
 
 
 def _end_module(current: state.State, verdict: Verdict) -> None:
-    started, throwaway = current.properties["slurm-started"], current.cluster._backend.throwaway
+    started, throwaway = current.properties["slurm-started"], current.engine.backend.throwaway
     with verdict.step("Not all jobs were successfully cancelled"):
         if started:
             cancel_all(fatal=True, quiet=True)

@@ -51,7 +51,7 @@ def _apply(*arguments: str) -> None:
     command = ["bash", "-c", _APPLY, _lmod(), *arguments]
     # Not through ``execute``, which would log the whole environment with any secret in it.
     current = state.current()
-    result = current.cluster.run(command, env=current.module_variables(), check=False)
+    result = current.engine.session.run(command, env=current.module_variables())
     if not result.ok:
         raise UsageError(f"`module {shlex.join(arguments)}` failed:\n{result.stderr.strip()}")
     before, after = map(_variables, os.fsdecode(result.stdout_bytes).split("\0\0"))

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.launcher import Until, learns_its_name
+from atf._cluster.parts.daemons import signal_name
+from atf._errors import WaitError
+from atf._cluster.control.daemons.roster import describe_daemons
+
 import re
 import shlex
 from collections.abc import Sequence
@@ -22,11 +27,7 @@ from atf._compat.waiting import default_polling_timeout, reached
 from atf._errors import DaemonError, UsageError
 from atf._formats.output import parse_one_line_records
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-
 _WAITS = ("registered", "idle", "process", None)
-_FUTURE_OPTION = re.compile(r"-F.*")
 _HARDWARE = (
     *("NodeName", "CPUs", "Boards", "SocketsPerBoard", "CoresPerSocket", "ThreadsPerCore"),
     *("RealMemory", "Gres"),
@@ -48,29 +49,31 @@ def start_slurmd(
     the controller assigns the node, and ``slurmd_name`` is only what it is expected to assign.
     """
     words = _arguments(slurmd_name, args, wait)
-    named = Daemon("slurmd", slurmd_name or "")
-    daemon = Daemon("slurmd") if any(map(_FUTURE_OPTION.fullmatch, words)) else named
-    with state.changing("Starting a slurmd") as cluster:
-        cluster.daemons._control.guard.check_start([named], words)
+    daemon = Daemon("slurmd", slurmd_name or "")
+    with state.changing("Starting a slurmd") as engine:
+        engine.guard.check_start([daemon], words)  # Skip before the stop.
+        until: Until = "launched"
         if slurmd_name:
-            cluster.daemons._stop([named])
-            provide_tokens(cluster, [slurmd_name])
-        control, started = cluster.daemons._control, cluster._clock.time()
-        registers = slurmd_name and wait in _WAITS[:2] and control.responsive([SLURMCTLD])
-        before, mark = control.readiness.roll() if registers else None, control.crashes.mark()
-        cluster.daemons._note_start([named])
-        control.stopped.discard(named)
-        result = cluster._backend.start([daemon], cluster.config.read(), words)[daemon]
-        control.arguments[named] = words if result.ok else control.arguments.get(named, ())
+            engine.supervisor.stop([daemon])
+            provide_tokens(engine, [slurmd_name])
+            if wait and not xfail:
+                registers = wait != "process" and engine.roster.controller_answers()
+                until = "ready" if registers else "process"
+        started, mark = engine.clock.time(), engine.crashes.mark()
+        engine.roster[daemon].last_launch = None
+        problems = problems_of(lambda: engine.supervisor.start([daemon], arguments=words, until=until))
     state.current().properties["slurmds-started"].append(slurmd_name)
-    if result.ok and wait and not xfail:
-        for problem in problems_of(lambda: _await_slurmd(cluster, named, before, mark)):
-            control.crashes.excuse(mark, [named])
-            unexpected(DaemonError(problem), fatal=fatal, quiet=quiet)
-        if before and wait == "idle":
-            wait_for_node_state(named.node, "IDLE", fatal=fatal)
-    else:
-        control.crashes.excuse(mark, [named])
+    if not (result := engine.roster[daemon].last_launch):
+        engine.roster.require_reach([daemon])
+        raise DaemonError("\n".join(problems))
+    if problems or until == "launched":
+        engine.crashes.excuse(mark, [daemon])
+    if result.ok and problems:
+        unexpected(DaemonError(problems[0]), fatal=fatal, quiet=quiet)
+    elif until == "ready" and wait == "idle" and result.ok:
+        wait_for_node_state(daemon.node, "IDLE", fatal=fatal)
+    elif result.ok and wait and not (slurmd_name or xfail):
+        reached(lambda: slurmd_pids(None), wanted="slurmd's process", fatal=fatal, quiet=quiet)
     judge(result, fatal=fatal, xfail=xfail, quiet=quiet)
     return result_dict(result, started)
 
@@ -82,7 +85,7 @@ def slurmd_pids(slurmd_name: str | None) -> list[int]:
         listing = execute(["pgrep", "-ax", "slurmd"], quiet=True).stdout.splitlines()
         return [int(line.split()[0]) for line in listing if " -N" not in line]
     daemon = Daemon("slurmd", slurmd_name)
-    return list(state.cluster()._backend.pids([daemon]).get(daemon, ()))
+    return list(state.engine().backend.pids([daemon]).get(daemon, ()))
 
 
 @flat
@@ -97,10 +100,18 @@ def stop_slurmd(
 
     With ``timeout=0`` there is no wait.
     """
-    with state.changing("Stopping a slurmd") as cluster:
-        chosen = [Daemon("slurmd", slurmd_name)] if slurmd_name else cluster.daemons._slurmds()
-        names = (signal, "KILL") if kill_on_timeout else (signal,)
-        return any(_ends_on(cluster, chosen, name, timeout, quiet) for name in names)
+    with state.changing("Stopping a slurmd") as engine:
+        chosen = [Daemon("slurmd", slurmd_name)] if slurmd_name else engine.roster.slurmds()
+        if timeout == 0:
+            if running := engine.roster.running(chosen):
+                engine.supervisor.signal(running, signal_name(signal))
+            return True
+        for name in (signal_name(signal), "KILL")[: 1 + kill_on_timeout]:
+            if not (chosen := engine.supervisor.stop(chosen, name, grace=timeout)):
+                return True
+            problem = f"{describe_daemons(chosen)} outlasted SIG{name} by {timeout:g} s."
+            unexpected(WaitError(problem), fatal=False, quiet=quiet)
+        return False
 
 
 def start_dynamic_slurmd(
@@ -114,22 +125,22 @@ def start_dynamic_slurmd(
 @flat
 def restart_slurmd_with_fake_gpus(node_name: str, *devices: Sequence[Any]) -> None:
     """Restart a slurmd so that it detects each ``(tty, uuid)`` or ``(tty, type, uuid)``."""
-    cluster, lines = state.cluster(), []
-    cpus = int(cluster.config.read().nodes().get(node_name, {}).get("cpus", 1))
+    engine, lines = state.engine(), []
+    cpus = int(engine.config.read().nodes().get(node_name, {}).get("cpus", 1))
     for device in devices:
         if len(device) not in (2, 3):
             raise UsageError(f"A GPU is (tty, uuid) or (tty, type, uuid), not {device!r}.")
         kind, path = device[1] if len(device) == 3 else "(null)", f"/dev/tty{device[0]}"
-        cluster._backend.stand_in_devices([path])
+        engine.backend.stand_in_devices([path])
         lines.append(f"{kind}|{cpus}|(null)|(null)|{path}|{device[-1]}\n")
     write_file("fake_gpus.conf", "".join(lines))
-    start_slurmd(node_name, shlex.join(_last_arguments(cluster, node_name)))
+    start_slurmd(node_name, shlex.join(engine.roster.arguments(Daemon("slurmd", node_name))))
 
 
 @flat
 def get_slurmd_C() -> dict[str, Any]:
     """The host's own hardware, as ``slurmd -C`` describes it."""
-    backend = state.cluster()._backend
+    backend = state.engine().backend
     command = [str(backend.build.sbin_dir / "slurmd"), "-C"]
     shown = execute(command, chdir="/", fatal=True, quiet=True)
     fields = next(iter(parse_one_line_records(shown.stdout.partition("\n")[0])), {})
@@ -143,49 +154,6 @@ def _arguments(name: str | None, args: str, wait: str | None) -> tuple[str, ...]
         words = tuple(shlex.split(args))
     except ValueError as error:
         raise UsageError(f"Cannot split slurmd's arguments {args!r}: {error}.") from None
-    if not (name or any(map(_FUTURE_OPTION.fullmatch, words))):
+    if not (name or learns_its_name(words)):
         raise UsageError("Name the slurmd's node, or pass -F to let the controller choose one.")
     return words
-
-
-def _ends_on(
-    cluster: Cluster, daemons: Sequence[Daemon], signal: str, timeout: float, quiet: bool
-) -> bool:
-    told: set[int] = set()
-
-    def survivors() -> set[int]:
-        pids = {pid for own in cluster._backend.pids(daemons).values() for pid in own}
-        if pids - told:  # A slurmd that was starting or reconfiguring has a successor.
-            told.update(pids)
-            with suppress(DaemonError):  # It has just ended.
-                cluster.daemons._signal(daemons, signal)
-        return pids
-
-    return reached(
-        survivors,
-        lambda pids: not pids or timeout == 0,
-        wanted=f"slurmd to end on SIG{signal}",
-        timeout=timeout,
-        quiet=quiet,
-    )
-
-
-def _last_arguments(cluster: Cluster, node: str) -> Sequence[str]:
-    return cluster.daemons._control.arguments.get(Daemon("slurmd", node), ())
-
-
-def _await_slurmd(
-    cluster: Cluster, daemon: Daemon, before: Registrations | None, mark: int
-) -> None:
-    """Wait for the process and, given the roll from ``before`` its launch, for it to register."""
-    control = cluster.daemons._control
-    if not reached(
-        lambda: slurmd_pids(daemon.node or None),
-        wanted=f"the process of {daemon}",
-        hopeless=lambda _: "it has ended" if control.crashes.since(mark) else None,
-        quiet=True,
-    ):
-        raise control.readiness.error({daemon: "would not start"}, mark)
-    if before:
-        dormant = dormant_nodes(cluster.config.read().nodes())
-        control.readiness.await_registration([daemon], before, dormant, mark)

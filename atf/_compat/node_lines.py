@@ -22,7 +22,7 @@ def create_node(node_dict: Mapping[str, object]) -> None:
     if not (names := fields.pop("NodeName", None)):
         raise UsageError(f"A new node needs a NodeName, which {node_dict!r} lacks.")
     state.require_auto("Adding a node")
-    if not (backend := state.cluster()._backend).elastic:
+    if not (backend := state.engine().backend).elastic:
         raise Unavailable(f"Needs the new node {names}, and cluster {backend.name} cannot grow.")
     with config_writing.applying("NodeName", "slurm", restart_all=True) as config:
         config.add_node(names, **fields)
@@ -53,7 +53,7 @@ def set_partition_parameter(
 def written_nodes() -> dict[str, Record]:
     """Each node's own fields as they are spelled, with DEFAULT as an entry of its own."""
     nodes: dict[str, Record] = {}
-    for expression, fields in state.cluster().config.read().records("NodeName"):
+    for expression, fields in state.engine().config.read().records("NodeName"):
         names = hostlist.expand(expression)
         columns = paired_columns({key.lower(): text for key, text in fields.items()}, len(names))
         for index, name in enumerate(names):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from atf._formats import gres
+from atf._cluster.read.settings import free_ports
+
 import math
 import re
 from collections import Counter
@@ -23,7 +26,6 @@ Fields = Mapping[str, str]
 Requirements = Sequence[tuple[str, str]]
 
 _TOPOLOGY = ("CPUs", "Boards", "SocketsPerBoard", "CoresPerSocket", "ThreadsPerCore")
-_GRES = re.compile(r"(.+?)(?::(\d+)([kmgtp]?))?(?:\(.*\))?", re.IGNORECASE)
 #: Above the ports of Slurm's own daemons.
 _FIRST_PORT = 6820
 
@@ -54,7 +56,7 @@ def require_nodes(
     lasting = [name for name in fitting if name != PLACEHOLDER_NODE]
     if len(usable := lasting if placeholder_is_doomed() else fitting) >= requested_node_count:
         return usable
-    if not (context.current().auto_config and state.cluster()._backend.elastic):
+    if not (context.current().auto_config and state.engine().backend.elastic):
         having = f" with {' '.join(map('='.join, wanted))}" if wanted else ""
         raise Unavailable(f"Needs {requested_node_count} node(s){having}, and has {len(usable)}.")
     return lasting + _add(requested_node_count, next(iter(fitting), None), wanted, exact)
@@ -72,9 +74,9 @@ def _parsed(requirements: Sequence[tuple[str, object]]) -> list[tuple[str, str]]
 
 def _all_nodes() -> dict[str, Fields]:
     """The nodes in slurm.conf and, on a cluster that we did not make, its dynamic ones."""
-    cluster = state.cluster()
-    nodes: dict[str, Fields] = dict(cluster.config.read().nodes())
-    if not cluster._backend.elastic and cluster.config.get("MaxNodeCount"):
+    engine = state.engine()
+    nodes: dict[str, Fields] = dict(engine.config.read().nodes())
+    if not engine.backend.elastic and engine.config.get("MaxNodeCount"):
         for name, node in live_nodes([], {"quiet": True}).items():
             shape = {"cpus": node["cpus"], "realmemory": node["real_memory"], "gres": node["gres"]}
             shape |= {"socketsperboard": node["sockets"], "corespersocket": node["cores"]}
@@ -89,7 +91,7 @@ def _meets(fields: Fields, key: str, value: str) -> bool:
     if key == "Cores":
         return _sockets(fields) * _number(fields, "corespersocket") >= int(value)
     if key == "Gres":
-        return _gres_counts(fields.get("gres", "")) >= _gres_counts(value)
+        return gres.counts(fields.get("gres", "")) >= gres.counts(value)
     if key == "Features":
         features = fields.get("feature") or fields.get("features", "")
         return set(features.split(",")) >= set(value.split(","))
@@ -104,16 +106,6 @@ def _sockets(fields: Fields) -> int:
     if "socketsperboard" not in fields and "sockets" in fields:
         return _number(fields, "sockets")
     return _number(fields, "boards") * _number(fields, "socketsperboard")
-
-
-def _gres_counts(text: str) -> Counter[str]:
-    """How many there are under each ``name``, and each ``name:type``."""
-    counts: Counter[str] = Counter()
-    for match in filter(None, map(_GRES.fullmatch, text.split(","))):
-        label, number, suffix = match.groups("")
-        amount = int(number or 1) * 1024 ** " kmgtp".index(suffix.lower() or " ")
-        counts.update(dict.fromkeys({label, label.partition(":")[0]}, amount))
-    return counts
 
 
 def _on_this_hardware(wanted: Requirements) -> tuple[list[tuple[str, str]], dict[str, str]]:
@@ -145,9 +137,9 @@ def _add(amount: int, fitting: str | None, wanted: Requirements, exact: Fields) 
 
 
 def _impose(fields: dict[str, str], changes: Requirements) -> None:
-    gres = ",".join(value for key, value in changes if key == "Gres")
+    devices = ",".join(value for key, value in changes if key == "Gres")
     for asked, text in changes:
-        key, value = asked, gres if asked == "Gres" else text
+        key, value = asked, devices if asked == "Gres" else text
         if asked == "Cores":  # Beside Sockets, tests mean the cores of each socket.
             shape = {name.lower(): each for name, each in fields.items()}
             sockets = _number(shape, "boards") * _number(shape, "socketsperboard")
@@ -160,17 +152,15 @@ def _impose(fields: dict[str, str], changes: Requirements) -> None:
 
 def _free_slots(model: str, written: Mapping[str, object]) -> Iterator[tuple[str, int]]:
     """The unused names after ``model``, each with a port as far from the model's if it is free."""
-    nodes = state.cluster().config.read().nodes()
-    taken = {_number(fields, "port") for fields in nodes.values()}
+    nodes = state.engine().config.read().nodes()
     stem = model.rstrip("0123456789")
     digits = model[len(stem) :]
     first_port = _number(nodes.get(model, {}), "port", _FIRST_PORT)
+    ports = free_ports(nodes, first_port)
     for offset in count(1):
         name = stem + str(int(digits or 0) + offset).zfill(len(digits))
         if name not in written:
-            port = next(each for each in count(first_port + offset) if each not in taken)
-            taken.add(port)
-            yield name, port
+            yield name, next(port for port in ports if port >= first_port + offset)
 
 
 def _port_list(ports: Sequence[int]) -> str:

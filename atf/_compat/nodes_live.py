@@ -179,7 +179,7 @@ def update_tres_drain(
     fatal: bool = False,
 ) -> ResultDict:
     """Drain some of a node's devices, as in ``(node, "gres/gpu", "Uuid=...")``."""
-    state.cluster()._session.permit(Consent.DISPOSABLE, "Draining a device")
+    state.engine().session.permit(Consent.DISPOSABLE, "Draining a device")
     update = command_line(["scontrol", "update", f"NodeName={node_name}", f"TRES={tres}"])
     ending = command_line(["State=DRAIN", *([f"Reason={reason}"] if reason else [])])
     return run_command(f"{update} {selector} {ending}", user=privileged_user(), fatal=fatal)
@@ -188,11 +188,11 @@ def update_tres_drain(
 @flat
 def delete_node(node_name: str | Node, quiet: bool = False) -> None:
     """Remove a dynamic node from the controller, once the jobs that have ended are off it."""
-    state.cluster()._session.permit(Consent.DISPOSABLE, "Deleting a node")
+    state.engine().session.permit(Consent.DISPOSABLE, "Deleting a node")
     command = ["scontrol", "delete", f"NodeName={node_name}"]
     result = execute(command, user=privileged_user(), quiet=True)
     if "nodes are busy" in result.stderr:  # Also for a while after srun has returned.
-        wait_for_node_state(node_name, "COMPLETING", reverse=True)
+        state.engine().registry.await_completing(lambda job: str(node_name) in job.nodes)
         result = execute(command, user=privileged_user(), quiet=True)
     judge(result, fatal=False, xfail=False, quiet=quiet)
 
@@ -222,14 +222,14 @@ def get_node_cpu_topology(
 
 def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
     """The controller's record of these nodes, or of all. Unknown ones are left out."""
-    cluster = state.cluster()
-    if cluster.version < (23, 2) or "serializer/json" not in cluster.plugins:
+    engine = state.engine()
+    if engine.version < (23, 2) or "serializer/json" not in engine.backend.build.plugins:
         nodes = {name: _like_json(each) for name, each in _text_records(names, options).items()}
     else:
         result = _show(["--json"], names, options)
         nodes = {node["name"]: NodeRecord(node) for node in json_list(result, "nodes", fatal=True)}
     for name, node in nodes.items():
-        cluster._events.saw("node", name, "+".join(node["state"]), str(node.get("reason") or ""))
+        engine.session.events.saw("node", name, "+".join(node["state"]), str(node.get("reason") or ""))
     return dict(nodes)
 
 

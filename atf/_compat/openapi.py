@@ -39,7 +39,7 @@ def require_openapi_generator(version: str = "7.3.0") -> None:
     current = state.current()
     os.environ.update(OPENAPI_GENERATOR_VERSION=version, JAVA_OPTS=generator.JAVA_OPTIONS)
     _require_libraries()
-    current.cluster._backend.outside(partial(generator.require_version, version))
+    current.engine.backend.outside(partial(generator.require_version, version))
     shared = os.environ.get("SLURM_TESTSUITE_OPENAPI_CLIENT")
     folder = Path(shared or context.current().module_tmp_path or "").absolute()
     document, root = folder / "openapi.json", folder / "pyapi"
@@ -50,7 +50,7 @@ def require_openapi_generator(version: str = "7.3.0") -> None:
         document.write_text(text, encoding="utf-8")
     if not (shared and (root / _PACKAGE).exists()):
         make = partial(generator.client_archive, document.read_text(encoding="utf-8"), version)
-        _unpack(current.cluster._backend.outside(make), root)
+        _unpack(current.engine.backend.outside(make), root)
     _forget_client()
     current.cleanup.callback(_forget_client)
     sys.path.insert(0, str(root))

@@ -58,11 +58,11 @@ def first_available(parameter: str, values: Sequence[T]) -> T:
         if not _missing(parameter, value):
             return value
     missing = ", ".join(_missing(parameter, values[0]))
-    raise Unavailable(f"Needs the plugin {missing}, which Slurm {state.cluster().version} lacks.")
+    raise Unavailable(f"Needs the plugin {missing}, which Slurm {state.engine().version} lacks.")
 
 
 def _missing(parameter: str, value: object) -> list[str]:
-    kind, present = _TYPES.get(parameter.lower()), state.cluster().plugins
+    kind, present = _TYPES.get(parameter.lower()), state.engine().backend.build.plugins
     if not (kind and present and isinstance(value, str)):
         return []
     items = items_of(value.partition("\n")[0])

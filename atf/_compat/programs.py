@@ -74,7 +74,7 @@ def prio_multifactor() -> str:
 def spank_plugin(name: str, *arguments: str, since: tuple[int, int] = (0, 0)) -> str:
     """``<name>.c`` as a plugin. Both slurmd and sbatch load it, and only into their own release."""
     version = get_version("sbin/slurmd")
-    if version < since and not state.cluster()._ignore_version:
+    if version < since and not state.engine().ignore_version:
         raise Unavailable(f"{name}.c needs Slurm {since[0]}.{since[1]:02d} or later.")
     if version[:2] != get_version("bin/sbatch")[:2]:
         raise Unavailable("A SPANK plugin needs slurmd and sbatch to be of the same release.")
@@ -93,7 +93,7 @@ def make_spank_tmp() -> str:
         if not execute(["mkdir", "-m", "777", SPANK_TMP], quiet=True).ok:
             raise Unavailable(f"Needs to create {SPANK_TMP}, which is in the way. Remove it.")
         current.spank_tmp_made = True
-        current.cleanup.callback(current.cluster._backend.login.remove, SPANK_TMP, tree=True)
+        current.cleanup.callback(current.engine.backend.login.remove, SPANK_TMP, tree=True)
     return SPANK_TMP
 
 
@@ -119,7 +119,7 @@ def openapi_spec(number: object) -> Any:
 
 def _empty_spank_tmp() -> None:
     if (current := state.current()).spank_tmp_made:
-        current.cluster._as_admin("find", SPANK_TMP, "-xdev", "-mindepth", "1", "-delete")
+        current.engine.session.admin("find", SPANK_TMP, "-xdev", "-mindepth", "1", "-delete")
 
 
 def _in_suite(folder: str, name: str) -> Path:

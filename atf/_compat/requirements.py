@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atf._backends.base import Consent
-from atf._cluster.control import upgrades
-from atf._cluster.control.daemons.launcher import PROGRAMS
+from atf._cluster.read.builds import builds_of, source_of
+from atf._cluster.control.daemons.roster import PROGRAMS
 from atf._compat import context, rest, state, workdir
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter
@@ -31,14 +31,14 @@ def require_slurm_running() -> None:
     if not is_slurmctld_running(quiet=True):
         if not context.current().auto_config:
             raise Unavailable("Needs a running Slurm, and slurmctld does not answer.")
-        start_slurm(clean=current.cluster._backend.consent is Consent.DISPOSABLE)
+        start_slurm(clean=current.engine.backend.consent is Consent.DISPOSABLE)
         current.properties["slurm-started"] = True
     elif current.unapplied:
         cycle_cluster()
     rest.start_if_required()
     current.cluster_required = True
     current.nodes = get_nodes(quiet=True)
-    config = current.cluster.config.read()
+    config = current.engine.config.read()
     hosts = config.get_all("SlurmctldHost") or [config.get("ControlMachine", "localhost")]
     current.properties["slurmctld_host"] = hosts[0].partition("(")[0]
     current.properties["slurmctld_port"] = config.get("SlurmctldPort", "6817").partition("-")[0]
@@ -50,11 +50,11 @@ def get_version(component: str = "sbin/slurmctld", slurm_prefix: StrPath = "") -
     current = state.current()
     if component == "config.h":
         return _header_version(slurm_prefix)
-    if build := upgrades.source_of(current.cluster, os.path.basename(component), slurm_prefix):
+    if build := source_of(current.engine.backend, os.path.basename(component), slurm_prefix):
         return tuple(build.version)
     if slurm_prefix:
         return _ask_version(Path(slurm_prefix, component))
-    version, program = current.cluster.version, os.path.basename(component)
+    version, program = current.engine.version, os.path.basename(component)
     if _is_installed(program):
         return tuple(version)
     if program == "swait" and version < (26, 5):
@@ -72,12 +72,12 @@ def require_version(
 ) -> None:
     """Skip unless ``min_version <= version < max_version``, or ``--atf-ignore-version`` is on."""
     low, high = _bound(min_version), _bound(max_version)
-    cluster = state.cluster()
+    engine = state.engine()
     program = os.path.basename(component)
     if not (slurm_prefix or component == "config.h" or _is_installed(program)):
-        raise Unavailable(reason or f"Needs {program}, which this Slurm {cluster.version} lacks.")
+        raise Unavailable(reason or f"Needs {program}, which this Slurm {engine.version} lacks.")
     version = get_version(component, slurm_prefix)
-    if cluster._ignore_version or (low <= version and (not high or version < high)):
+    if engine.ignore_version or (low <= version and (not high or version < high)):
         return
     wanted = f"{_dotted(low)} or later" if version < low else f"before {_dotted(high)}"
     raise Unavailable(reason or f"Needs {program} {wanted}, and this is {_dotted(version)}.")
@@ -93,7 +93,7 @@ def get_build_config(name: str, fatal: bool = False) -> str | None:
     build_dir = Path(current.properties["slurm-build-dir"])
     if "slurmbuilddir" in current.suite.settings and (macros := read_macros(build_dir)):
         return macros.get(name)
-    value = current.cluster._backend.build.build_config(name)
+    value = current.engine.backend.build.build_config(name)
     if value is None and fatal and not (build_dir / "config.h").is_file():
         raise UsageError(f"There is no config.h to look {name} up in. Set SlurmBuildDir.")
     return value
@@ -132,7 +132,7 @@ def require_tool(tool: str) -> None:
 @flat
 def require_tty(number: int) -> None:
     """Make sure that ``/dev/tty<number>`` exists, to stand in for a GPU."""
-    state.cluster()._backend.stand_in_devices([f"/dev/tty{int(number)}"])
+    state.engine().backend.stand_in_devices([f"/dev/tty{int(number)}"])
 
 
 @flat
@@ -171,7 +171,7 @@ def require_whereami() -> None:
 
 def _is_installed(program: str) -> bool:
     """A real cluster has its daemons even if the login host does not."""
-    backend = state.cluster()._backend
+    backend = state.engine().backend
     return program in backend.build.programs or (program in PROGRAMS and not backend.elastic)
 
 
@@ -190,7 +190,7 @@ def _header_version(directory: StrPath) -> tuple[int, ...]:
         return tuple(Version.parse(text.strip('"')))
     if directory:
         raise UsageError(f"{build_dir} holds no config.h that gives a version.")
-    return tuple(state.cluster().version)  # That of a package's headers, had it kept them.
+    return tuple(state.engine().version)  # That of a package's headers, had it kept them.
 
 
 def _bound(version: Sequence[int] | None) -> tuple[int, ...]:

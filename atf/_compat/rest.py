@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import os
 import re
 import socket
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from atf._cluster.control.daemons.services import Service
-from atf._cluster.features.accounting import setup as accounting_setup
+from atf._cluster.features.accounting.setup import STORAGE_KEY, STORAGE_TYPE
+from atf._cluster.read.settings import has_accounting
 from atf._compat import context, state
 from atf._compat.commands import default_command_timeout
 from atf._compat.logger import NOTE, log
@@ -21,7 +23,7 @@ from atf._hosts.local import LocalHost
 if TYPE_CHECKING:
     import requests
 
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 TOKEN_HEADER = "X-SLURM-USER-TOKEN"
 
@@ -38,8 +40,8 @@ def require_slurmrestd(openapi_plugins: str | None, data_parsers: str | None) ->
     """
     current = state.current()
     if context.current().auto_config:
-        Service(current.cluster, "slurmrestd").require_program()
-        _require_plugins(current.cluster, {"openapi": openapi_plugins, "data_parser": data_parsers})
+        current.engine.services.require("slurmrestd")
+        _require_plugins(current.engine, {"openapi": openapi_plugins, "data_parser": data_parsers})
         current.properties["slurmrestd-started"] = True
     else:
         _attach()
@@ -50,27 +52,26 @@ def require_slurmrestd(openapi_plugins: str | None, data_parsers: str | None) ->
 def start_slurmrestd() -> None:
     """Start slurmrestd as the test user, on its earlier port if that is free, and wait for it."""
     properties = state.current().properties
-    with state.changing("Starting slurmrestd") as cluster:
-        if not isinstance(cluster._backend.login, LocalHost):
+    with state.changing("Starting slurmrestd") as engine:
+        if not isinstance(engine.backend.login, LocalHost):
             raise Unavailable(
                 f"slurmrestd can be started only where pytest runs. For a remote one, set "
                 f"{_URL_VARIABLE} and use --local-config."
             )
-        service = Service(cluster, "slurmrestd")
-        service.require_program()
-        service.stop()
+        engine.services.require("slurmrestd")
+        engine.services.stop("slurmrestd")
         setup_slurmrestd_headers()
         port = _free_port(properties.get("slurmrestd_port", 0))
         properties.update(slurmrestd_port=port, slurmrestd_url=f"http://localhost:{port}/")
         options = {
             "-a": "jwt",
-            "-s": properties.get("openapi_plugins") or _usable_plugins(cluster),
+            "-s": properties.get("openapi_plugins") or _usable_plugins(engine),
             "-d": properties.get("data_parsers"),
         }
         arguments = [word for flag, value in options.items() if value for word in (flag, value)]
-        service.start(
-            [*arguments, f"localhost:{port}"],
-            user=cluster.user,
+        engine.services.start(
+"slurmrestd",            [*arguments, f"localhost:{port}"],
+            user=engine.backend.test_user,
             env={"SLURM_JWT": "daemon"},
             ready=lambda: _status() == "200",
         )
@@ -80,7 +81,7 @@ def start_slurmrestd() -> None:
 def setup_slurmrestd_headers() -> None:
     """Put the test user's name and a new token in ``properties["slurmrestd-headers"]``."""
     current = state.current()
-    current.properties["slurmrestd-headers"] = _headers(current.cluster, current.cluster.user)
+    current.properties["slurmrestd-headers"] = _headers(current.engine, current.engine.backend.test_user)
 
 
 @flat
@@ -88,12 +89,12 @@ def is_slurmrestd_running() -> bool:
     """Whether slurmrestd comes to serve its OpenAPI document within 45 s."""
     current = state.current()
     ours = "slurmrestd_port" in current.properties
-    service = Service(current.cluster, "slurmrestd")
+    runs = partial(current.engine.services.is_running, "slurmrestd")
     return "slurmrestd_url" in current.properties and reached(
         _status,
         "200".__eq__,
         wanted="slurmrestd to answer",
-        hopeless=lambda _: "it has ended" if ours and not service.is_running() else None,
+        hopeless=lambda _: "it has ended" if ours and not runs() else None,
     )
 
 
@@ -112,14 +113,14 @@ def request_slurmctld(request: str, user: str | None = None) -> requests.Respons
         raise UsageError("Call require_slurm_running() before request_slurmctld().")
     log.log(NOTE, "Asking slurmctld for %s", request)
     server = "http://{slurmctld_host}:{slurmctld_port}/".format_map(current.properties)
-    return _get(server, request, _headers(current.cluster, user) if user else {})
+    return _get(server, request, _headers(current.engine, user) if user else {})
 
 
 def start_if_required() -> None:
     """Start slurmrestd if the module has required it, unless it is up."""
     current = state.current()
     required = current.properties["slurmrestd-started"]
-    if required and not Service(current.cluster, "slurmrestd").is_running():
+    if required and not current.engine.services.is_running("slurmrestd"):
         start_slurmrestd()
 
 
@@ -129,32 +130,32 @@ def _attach() -> None:
     current = state.current()
     current.properties["slurmrestd_url"] = f"{url.rstrip('/')}/"
     try:
-        current.properties["slurmrestd-headers"] = _headers(current.cluster, current.cluster.user)
+        current.properties["slurmrestd-headers"] = _headers(current.engine, current.engine.backend.test_user)
     except SlurmError as error:
         raise Unavailable(str(error)) from None
     if (status := _status()) != "200":
         raise Unavailable(f"Needs a slurmrestd that answers at {url}, which gave: {status}")
 
 
-def _require_plugins(cluster: Cluster, lists: Mapping[str, str | None]) -> None:
+def _require_plugins(engine: Engine, lists: Mapping[str, str | None]) -> None:
     names = [
         f"{kind}/{name.rpartition('/')[2].partition('+')[0]}"  # As in v0.0.42+fast.
         for kind, text in lists.items()
         for name in re.findall(r"[^,\s]+", text or "")
         if not name.startswith("latest")
     ]
-    if lacking := [name for name in ("auth/jwt", *names) if name not in cluster.plugins]:
+    if lacking := [name for name in ("auth/jwt", *names) if name not in engine.backend.build.plugins]:
         raise Unavailable(
-            f"Needs {', '.join(lacking)}, which this build of Slurm {cluster.version} lacks."
+            f"Needs {', '.join(lacking)}, which this build of Slurm {engine.version} lacks."
         )
 
 
-def _usable_plugins(cluster: Cluster) -> str | None:
+def _usable_plugins(engine: Engine) -> str | None:
     """slurmrestd loads them all by default, and dies of the database's if there is none."""
-    if accounting_setup.is_configured(cluster):
+    if has_accounting(engine.config.read()):
         return None
     return ",".join(
-        sorted(n for n in cluster.plugins if n.startswith("openapi/") and "db" not in n)
+        sorted(n for n in engine.backend.build.plugins if n.startswith("openapi/") and "db" not in n)
     )
 
 
@@ -168,12 +169,12 @@ def _free_port(preferred: int) -> int:
         return int(probe.getsockname()[1])
 
 
-def _headers(cluster: Cluster, user: str) -> dict[str, str]:
+def _headers(engine: Engine, user: str) -> dict[str, str]:
     """Credentials for a user. They are kept out of the log."""
-    own = user == cluster.user
+    own = user == engine.backend.test_user
     for lifespan in _LIFESPANS:
         command = ["scontrol", "token", f"lifespan={lifespan}", *[f"username={user}"] * (not own)]
-        result = cluster.run(command, user=None if own else cluster.slurm_user, check=False)
+        result = engine.session.run(command, user=None if own else engine.store.slurm_user)
         if token := re.search(r"^SLURM_JWT=(\S+)", result.stdout, re.MULTILINE):
             return {"X-SLURM-USER-NAME": user, TOKEN_HEADER: token[1]}
     raise SlurmError(f"No token for {user}, which takes AuthAltTypes=auth/jwt. {result}")

@@ -19,7 +19,7 @@ from atf._errors import Unavailable, UsageError
 from atf._formats.config_places import spool_dir, state_dir
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._formats.config import ConfigFile
     from atf._hosts.base import Host
     from atf._runtimes import Runtime
@@ -32,10 +32,10 @@ class State:
     """Begins with the first flat call on a cluster, and ends with the module."""
 
     def __init__(self, where: context.Context) -> None:
-        self.cluster = where.cluster
+        self.engine = where.engine
         self.suite = Suite.of(where.module, where.config.rootpath)
         #: ``SlurmTestUser``, which commands run as unless they name another.
-        self.test_user = _configured_user(self.cluster, self.suite)
+        self.test_user = _configured_user(self.engine, self.suite)
         #: ``atf.nodes``.
         self.nodes: dict[str, dict[str, Any]] = {}
         #: Every job that was recorded, even after its clean-up.
@@ -51,7 +51,7 @@ class State:
         self.backups: dict[str, str] = {}
         #: For each remote host, the directories that serve as our working directories.
         self.directories: dict[tuple[Host, Path], Path] = {}
-        #: Unwound at the very end of the module.
+        #: Closed at the very end of the module.
         self.cleanup = ExitStack()
         self.properties = PROPERTIES
         self._defaults = _initial_properties(self, where)
@@ -86,19 +86,19 @@ def current() -> State:
     global _state  # noqa: PLW0603
     where = context.current()
     with _lock:
-        if _state is None or _state.cluster is not where.cluster:
+        if _state is None or _state.engine is not where.engine:
             _state = State(where)
         return _state
 
 
-def existing(cluster: Cluster) -> State | None:
+def existing(engine: Engine) -> State | None:
     """The state of that cluster, if a flat function has been used on it."""
-    return _state if _state and _state.cluster is cluster else None
+    return _state if _state and _state.engine is engine else None
 
 
-def cluster() -> Cluster:
+def engine() -> Engine:
     """The cluster that flat functions act on."""
-    return current().cluster
+    return current().engine
 
 
 def require_auto(action: str) -> None:
@@ -108,23 +108,19 @@ def require_auto(action: str) -> None:
 
 
 @contextmanager
-def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Cluster]:
+def changing(action: str, needed: Consent = Consent.MODIFY) -> Iterator[Engine]:
     """Skip unless the cluster may be changed, and make the change last until the module ends."""
     require_auto(action)
-    target = cluster()
-    target._require_consent(needed, action)
-    with target._undo.recording_in(target._undo.outermost):
-        yield target
+    session = engine().session
+    session.permit(needed, action)
+    with session.undo.recording_in(session.undo.outermost):
+        yield engine()
 
 
 @contextmanager
 def editing(file: str, action: str) -> Iterator[ConfigFile]:
     """Change a config file until the module ends, and tell no daemon."""
-    with (
-        changing(action) as target,
-        target.config._batch(apply=False),
-        target.config.edit(file) as config,
-    ):
+    with changing(action) as target, target.editor.edit(file, apply=False) as config:
         yield config
 
 
@@ -133,11 +129,11 @@ def module_name(module: Path | None) -> str:
     return re.sub(r"\W", "_", module.name)[:30] if module else ""
 
 
-def _configured_user(cluster: Cluster, suite: Suite) -> str | None:
+def _configured_user(engine: Engine, suite: Suite) -> str | None:
     user = suite.settings.get("slurmtestuser")
-    if not user or cluster.run(["id", "--", user], cwd="/", check=False).ok:
+    if not user or engine.session.run(["id", "--", user], cwd="/").ok:
         return user or None
-    if cluster._backend.throwaway:  # The file describes another installation.
+    if engine.backend.throwaway:  # The file describes another installation.
         return None
     raise UsageError(f"{suite.settings_file} has SlurmTestUser={user}, but there is no such user.")
 
@@ -145,7 +141,7 @@ def _configured_user(cluster: Cluster, suite: Suite) -> str | None:
 def _initial_properties(state: State, where: context.Context) -> dict[str, Any]:
     settings, option = state.suite.settings, where.config.getoption
     return {
-        **_installation(state.cluster),
+        **_installation(state.engine),
         **_users(state),
         **_trees(state),
         "auto-config": where.auto_config,
@@ -170,8 +166,8 @@ def _initial_properties(state: State, where: context.Context) -> dict[str, Any]:
     }
 
 
-def _installation(cluster: Cluster) -> dict[str, str]:
-    backend, config = cluster._backend, cluster.config.read()
+def _installation(engine: Engine) -> dict[str, str]:
+    backend, config = engine.backend, engine.config.read()
     prefix = backend.build.sbin_dir.parent
     log_file = config.get("SlurmctldLogFile", "/var/log/slurm/slurmctld.log")
     paths = {
@@ -189,17 +185,17 @@ def _installation(cluster: Cluster) -> dict[str, str]:
 
 
 def _users(state: State) -> dict[str, Any]:
-    cluster = state.cluster
-    user = state.test_user or cluster.user
-    if user in cluster._backend.own_users:
-        uid = gid = cluster._backend.own_users[user]
+    engine = state.engine
+    user = state.test_user or engine.backend.test_user
+    if user in engine.backend.own_users:
+        uid = gid = engine.backend.own_users[user]
         sudo = True
     else:
-        ids = cluster.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
-        uid, gid = map(int, ids.stdout.split())
-        sudo = cluster._backend.login.admin == "root" and cluster._as_admin("true", check=False).ok
+        ids = engine.session.run(["sh", "-c", 'id -u -- "$0" && id -g -- "$0"', user], cwd="/")
+        uid, gid = map(int, ids.check().stdout.split())
+        sudo = engine.backend.login.admin == "root" and engine.session.admin("true", check=False).ok
     return {
-        "slurm-user": cluster.slurm_user,
+        "slurm-user": engine.store.slurm_user,
         "test-user": user,
         "test-user-uid": uid,
         "test-user-gid": gid,
@@ -210,7 +206,7 @@ def _users(state: State) -> dict[str, Any]:
 
 def _trees(state: State) -> dict[str, str]:
     python_dir, settings = state.suite.python_dir, state.suite.settings
-    build, checkout = state.cluster._backend.build, python_dir.parent.parent
+    build, checkout = state.engine.backend.build, python_dir.parent.parent
     source_dir, build_dir = (getattr(build, name, None) for name in ("source_dir", "build_dir"))
     paths = {
         "slurm-source-dir": settings.get("slurmsourcedir") or source_dir or checkout,

@@ -57,7 +57,7 @@ def submit_job_srun(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) ->
         return _record(_SRUN_ID, result["stderr"], result["command"])
     # Before 25.11, only a job that has to wait is sure to print its id while srun runs. That
     # second may be over when the controller looks, so -v is needed too.
-    option = "-v" if state.cluster().version >= (25, 11) else "-v --begin=now+1"
+    option = "-v" if state.engine().version >= (25, 11) else "-v --begin=now+1"
     return _submit_in_background(f"srun {option} {srun_args}", _SRUN_ID, run_command_kwargs)
 
 
@@ -95,7 +95,7 @@ def submit_job(
 def run_job(srun_args: str, **run_command_kwargs: Unpack[RunOptions]) -> ResultDict:
     """``run_command`` for srun."""
     result = run_command(f"srun {srun_args}", **run_command_kwargs)
-    if result["exit_code"] == TIMED_OUT and not state.cluster()._backend.throwaway:
+    if result["exit_code"] == TIMED_OUT and not state.engine().backend.throwaway:
         _record(_QUEUED_ID, result["stderr"])  # Or it would stay in someone's queue.
     return result
 
@@ -134,20 +134,20 @@ def _record(pattern: re.Pattern[str], output: str, command: str = "") -> int:
     if not job_id:
         return 0
     current = state.current()
-    cluster, is_swept = current.cluster, current.properties["slurm-started"]
+    engine, is_swept = current.engine, current.properties["slurm-started"]
     launch = command and f"SLURM_JOB_ID={os.getenv('SLURM_JOB_ID')} {command}"
     joined = re.search(rf"(--jobid[= ]+|JOB_?ID=)\W?{job_id}\b", launch)
-    if is_swept and cluster._backend.throwaway:
+    if is_swept and engine.backend.throwaway:
         change = None
     elif joined:
         return job_id
     else:
-        change = cluster._registry.identify(job_id)
+        change = engine.registry.identify(job_id)
     current.properties["submitted-jobs"].append(job_id)
     current.known_jobs.add(job_id)
     if change:  # So that it is cancelled even if this run dies.
-        with _recording, cluster._undo.recording_in(cluster._undo.outermost):
-            cluster._undo.record(change)
+        with _recording, engine.undo.recording_in(engine.undo.outermost):
+            engine.undo.record(change)
     return job_id
 
 
@@ -159,7 +159,7 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
         launch = replace(launch, command=f"{_ENDLESS_STDIN}; {launch.text}")
     process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
-    state.cluster()._session.events.started(launch.text, launch.user)
+    state.engine().session.events.started(launch.text, launch.user)
 
     def stderr() -> str:
         return process.output()[1].decode(errors="replace")

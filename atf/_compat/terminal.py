@@ -25,7 +25,7 @@ def run_command_pexpect(cmd: str) -> pexpect.spawn[str]:
     import pexpect
 
     current = state.current()
-    if not isinstance(current.cluster._backend.login, LocalHost):
+    if not isinstance(current.engine.backend.login, LocalHost):
         raise Unavailable("An interactive command needs pytest to run on the login host.")
     log.log(NOTE, "Running on a terminal: %s", cmd)
     child = pexpect.spawn(cmd, encoding="utf-8", codec_errors="replace")

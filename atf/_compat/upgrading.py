@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
-from atf._cluster.control import upgrades
+from atf._cluster.read.builds import builds_of, source_of
 from atf._compat import context, state
 from atf._compat.outcomes import flat
 from atf._errors import Unavailable, UsageError
@@ -86,16 +86,16 @@ def upgrade_component(component: str, new_version: bool = True) -> None:
     runtime = state.current().upgrade.get("new" if new_version else "old")
     if runtime is None:
         raise UsageError("upgrade_component() needs an earlier require_upgrades().")
-    with state.changing(f"Upgrading {component}") as cluster:
+    with state.changing(f"Upgrading {component}") as engine:
         program = os.path.basename(component)
-        if program not in runtime.programs & upgrades.builds_of(cluster).sources.keys():
+        if program not in runtime.programs & builds_of(engine.backend).sources.keys():
             raise UsageError(f"{component} is not a program of both installations.")
         daemons = [Daemon(program)] if program in ("slurmdbd", "slurmctld") else []
-        upgrades.swap(cluster, [program], runtime, daemons)
+        engine.upgrades.swap([program], runtime, daemons)
 
 
 def _sides(old: StrPath, new: StrPath) -> dict[str, Runtime]:
-    builds = upgrades.builds_of(state.cluster())
+    builds = builds_of(state.engine().backend)
     specs: list[str | None] = [os.fspath(old), os.fspath(new)]
     if (chosen := context.current().upgrade_from) and old == OLD_PREFIX:
         specs = [chosen, None if new == NEW_PREFIX else os.fspath(new)]
@@ -112,12 +112,12 @@ def _sides(old: StrPath, new: StrPath) -> dict[str, Runtime]:
 def _set_up(sides: dict[str, Runtime], trees: tuple[StrPath, ...], force_old: bool) -> None:
     current = state.current()
     current.upgrade = sides
-    builds = upgrades.builds_of(current.cluster)
+    builds = builds_of(current.engine.backend)
     for (side, runtime), build, source in zip(sides.items(), trees[:2], trees[2:], strict=True):
         current.properties[f"{side}-slurm-prefix"] = str(builds.pristine_prefix(runtime))
         current.properties[f"{side}-build-prefix"] = str(build or runtime.build_dir or "")
         current.properties[f"{side}-source-prefix"] = str(source or runtime.source_dir or "")
     if force_old:
-        with state.changing("Going back to the old Slurm") as cluster:
-            upgrades.install(cluster, sides["old"])
+        with state.changing("Going back to the old Slurm") as engine:
+            engine.upgrades.install(sides["old"])
         current.properties["forced_upgrade_setup"] = True

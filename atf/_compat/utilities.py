@@ -86,19 +86,19 @@ def get_data_parser_flag(value: Any) -> Any:
 @flat
 def get_user_name() -> str:
     """Who pytest is on the cluster, whatever ``SlurmTestUser`` says."""
-    return state.cluster().user
+    return state.engine().backend.test_user
 
 
 @flat
 def is_super_user() -> bool:
     """Whether that user is root or SlurmUser."""
-    return state.cluster().user in ("root", state.current().properties["slurm-user"])
+    return state.engine().backend.test_user in ("root", state.current().properties["slurm-user"])
 
 
 @flat
 def is_tool(tool: str) -> bool:
     """Whether a program is on the login host's ``PATH``."""
-    return state.cluster().run(["bash", "-c", 'type -P -- "$0"', tool], check=False).ok
+    return state.engine().session.run(["bash", "-c", 'type -P -- "$0"', tool]).ok
 
 
 def get_open_port() -> int:
@@ -112,7 +112,7 @@ def get_open_port() -> int:
 def pids_from_exe(executable: StrPath) -> list[int]:
     """The processes, of any user, that run this program."""
     script = 'for p in /proc/[0-9]*; do [ "$p/exe" -ef "$0" ] && echo "${p#/proc/}"; done; true'
-    admin = state.cluster()._backend.login.admin
+    admin = state.engine().backend.login.admin
     found = execute(["bash", "-c", script, os.fspath(executable)], user=admin, quiet=True)
     return sorted(map(int, found.stdout.split()))
 

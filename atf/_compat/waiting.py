@@ -180,7 +180,7 @@ def assert_file_contents(
 
 @flat
 def _clock() -> Clock:
-    return state.cluster()._clock
+    return state.engine().clock
 
 
 def _name_of(condition: object) -> str:
@@ -200,7 +200,7 @@ def _appears(path: Path, options: WaitOptions) -> bool:
 
 def _size(path: Path) -> int | None:
     """The size of a regular file, or ``None`` if there is none."""
-    host = state.cluster()._backend.login
+    host = state.engine().backend.login
     if isinstance(host, LocalHost):
         try:
             return path.stat().st_size if path.is_file() else None

@@ -24,12 +24,12 @@ def working_directory(host: Host) -> Path:
 
 def locate(path: StrPath) -> Path:
     """The absolute path on the login host."""
-    return working_directory(state.cluster()._backend.login) / path
+    return working_directory(state.engine().backend.login) / path
 
 
 def _stand_in(host: Host, directory: Path) -> Path:
     name = f"{directory.name}-{zlib.crc32(os.fsencode(directory)):08x}"
-    backend = state.cluster()._backend
+    backend = state.engine().backend
     path = (backend.sharing().directory or backend.scratch_dir) / name
     host.mkdir(path, mode=0o777)
     return path

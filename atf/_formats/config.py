@@ -61,17 +61,6 @@ class ConfigFile:
         absolute = str(Path(path).absolute())
         self._tree = Tree(absolute, config_disk.read, identify=os.path.realpath)
 
-    @classmethod
-    def _load(
-        cls,
-        path: str,
-        read: Callable[[str], bytes],
-        *,
-        missing_ok: bool = False,
-        version: Version | None = None,
-    ) -> ConfigDraft:
-        return ConfigDraft(path, read, missing_ok=missing_ok, version=version)
-
     def __repr__(self) -> str:
         return f"ConfigFile({self._tree.main.path!r})"
 
@@ -227,19 +216,6 @@ class ConfigFile:
         """
         config_disk.write(self._changed_documents())
 
-    def _changes(self) -> dict[str, bytes]:
-        """The new content of each file that differs from what was read."""
-        return {document.path: data for document, data in self._changed_documents().items()}
-
-    def _paths(self) -> list[str]:
-        """Every file that was read, the main file first."""
-        return [document.path for document in self._tree.documents]
-
-    def _flattened(self) -> bytes:
-        """Every statement as it is written, with each Include replaced by what it includes."""
-        lines = (syntax.terminated(line.raw, "\n") for line in self._tree.statements())
-        return "".join(lines).encode(errors="surrogateescape")
-
     def _changed_documents(self) -> dict[Document, bytes]:
         contents = {document: document.to_bytes() for document in self._tree.documents}
         return {document: data for document, data in contents.items() if data != document.saved}
@@ -269,15 +245,16 @@ class ConfigDraft(ConfigFile):
 
     def changes(self) -> dict[str, bytes]:
         """The new content of each file that differs from what was read."""
-        return self._changes()
+        return {document.path: data for document, data in self._changed_documents().items()}
 
     def paths(self) -> list[str]:
         """Every file that was read, the main file first."""
-        return self._paths()
+        return [document.path for document in self._tree.documents]
 
     def flattened(self) -> bytes:
         """Every statement as it is written, with each Include replaced by what it includes."""
-        return self._flattened()
+        lines = (syntax.terminated(line.raw, "\n") for line in self._tree.statements())
+        return "".join(lines).encode(errors="surrogateescape")
 
 
 def _parsed(line: Line) -> Statement:

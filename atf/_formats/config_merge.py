@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from atf._errors import FormatError
 from atf._formats import config_syntax as syntax
 from atf._formats import hostlist
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft
 from atf._formats.config_keys import RECORDS
 
 #: Lines, words or list items in their order, by what they are about and their number among such.
@@ -143,7 +143,7 @@ def _replay_nodes(before: bytes, after: bytes, onto: bytes) -> bytes | None:
             config.set_node(name, **changes)
         elif name not in old and name not in own:
             config.add_node(name, **fields)
-    return next(iter(config._changes().values()), rest)
+    return next(iter(config.changes().values()), rest)
 
 
 def _lines(*versions: bytes) -> list[_Pieces]:
@@ -193,9 +193,9 @@ def _without_nodes(data: bytes) -> bytes:
     return "".join(kept).encode(errors="surrogateescape")
 
 
-def _load(data: bytes) -> ConfigFile:
+def _load(data: bytes) -> ConfigDraft:
     """The file on its own, as if all that it includes were empty."""
-    return ConfigFile._load("/merged", lambda path: data if path == "/merged" else b"")
+    return ConfigDraft("/merged", lambda path: data if path == "/merged" else b"")
 
 
 def _nodes(data: bytes) -> dict[str, dict[str, str]] | None:

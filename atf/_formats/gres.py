@@ -4,9 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 _SOCKETS = re.compile(r"\([^)]*\)")
-_ITEM = re.compile(r"(.+?)(?::(\d+)([kmgtp]?))?", re.IGNORECASE)
+_ITEM = re.compile(
+    r"""
+    (?P<name>[A-Za-z][\w-]*)
+    (?::(?!no_consume\b|\d+[KMGTP]?$)(?P<type>[\w.+-]+))?
+    (?::no_consume)?
+    (?::(?P<count>\d{1,15})(?P<unit>[KMGTP]?))?
+    """,
+    re.VERBOSE | re.ASCII | re.IGNORECASE,
+)
+
+
+class Gres(NamedTuple):
+    name: str
+    type: str
+    amount: int
 
 
 def without_sockets(text: str) -> str:
@@ -14,11 +29,21 @@ def without_sockets(text: str) -> str:
     return _SOCKETS.sub("", text)
 
 
+def parse(text: str) -> list[Gres | None]:
+    """The items of a node's ``Gres=``, with ``None`` for any that is malformed."""
+    items = filter(None, map(str.strip, without_sockets(text).split(",")))
+    matches = map(_ITEM.fullmatch, items)
+    return [Gres(m["name"], m["type"] or "", _amount(m)) if m else None for m in matches]
+
+
 def counts(text: str) -> Counter[str]:
     """How many there are under each ``name``, and each ``name:type``."""
     found: Counter[str] = Counter()
-    for match in filter(None, map(_ITEM.fullmatch, without_sockets(text).split(","))):
-        label, number, suffix = match.groups("")
-        amount = int(number or 1) * 1024 ** " kmgtp".index(suffix.lower() or " ")
-        found.update(dict.fromkeys({label, label.partition(":")[0]}, amount))
+    for name, kind, amount in filter(None, parse(text)):
+        found.update(dict.fromkeys([name, f"{name}:{kind}"] if kind else [name], amount))
     return found
+
+
+def _amount(match: re.Match[str]) -> int:
+    power = " KMGTP".index((match["unit"] or " ").upper())
+    return int(match["count"] or 1) << 10 * power

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from atf._cluster.read.job_records import ENDED
+from atf._formats.job_state import ENDED
 from atf._report.evidence import Index
 from atf._report.timeline import Moment
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from atf._cluster.read.job_records import ENDED
+from atf._formats.job_state import ENDED
 from atf._errors import FormatError
 from atf._formats import hostlist
 

@@ -56,7 +56,7 @@ def test_changed_added_and_removed_records_come_back(series):
 
         def go_back(snapshot):
             for _ in range(2):
-                catalog.put_back(catalog.differences(snapshot, catalog.snapshot()))
+                catalog.undo(catalog.differences(snapshot, catalog.snapshot()))
             assert catalog.differences(snapshot, catalog.snapshot()) == []
             return picture()
 

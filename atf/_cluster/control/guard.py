@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.control.daemons.roster import Roster
+
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -28,31 +32,33 @@ class Guard:
     """
 
     def __init__(
-        self,
-        session: Session,
-        queries: Queries,
-        other_jobs: Callable[[], Sequence[QueueRow]],
-        controller_answers: Callable[[], bool],
+        self, session: Session, queries: Queries, registry: JobRegistry, roster: Roster
     ) -> None:
         self._session = session
         self._queries = queries
-        self._other_jobs = other_jobs
-        self._controller_answers = controller_answers
+        self._registry = registry
+        self._roster = roster
         self._last: Others | None = None
 
     def others(self) -> Others | None:
         """What others have now. While the controller is away, that is what they last had."""
-        if self._controller_answers():
+        if self._roster.controller_answers():
             self._queries.require_all_jobs()
-            made = self._session.undo.in_force.values()
-            own = {c.name for c in made if type(c).__name__ == "ReservationCreated"}  # type: ignore[attr-defined]
+            is_own = partial(self._session.undo.covers, "reservation")
             reservations = self._queries.show("reservation")
             self._last = Others(
-                self._other_jobs(),
-                [fields for fields in reservations if fields["ReservationName"] not in own],
+                self._registry.others(),
+                [fields for fields in reservations if not is_own(fields["ReservationName"])],
                 self._queries.nodes(),
             )
         return self._last
+
+    def in_service(self, nodes: Iterable[str]) -> list[str]:
+        """Less those that are DOWN on a shared cluster, which are not ours to bring back."""
+        names = list(filter(None, nodes))
+        others = self.others() if names and self._session.is_shared else None
+        down = {node.name for node in others.nodes if node.state == "DOWN"} if others else ()
+        return [name for name in names if name not in down]
 
     def check_edit(
         self, old: Settings, new: Settings, paths: Collection[str], dbd_keys: Iterable[str]
@@ -62,7 +68,8 @@ class Guard:
             return
         for key in filter(_LOSES_RECORDS.match, dbd_keys):
             self._session.permit(Consent.DISPOSABLE, f"Changing {key}, which can lose records,")
-        for action in harm.harm_to_anyone(old, new, paths, self._is_own_hook):
+        is_own_hook = partial(self._session.undo.covers, "hook")
+        for action in harm.harm_to_anyone(old, new, paths, is_own_hook):
             self._session.permit(Consent.DISPOSABLE, action)
         if others := self.others():
             self._refuse(harm.jobs_at_risk(old, new, paths, others))
@@ -95,10 +102,6 @@ class Guard:
                 self._session.permit(Consent.DISPOSABLE, f"Starting {daemons[0]} with {word}")
             elif _BOOTING.fullmatch(word):
                 self.check_outage("Reporting a reboot", [daemon.node for daemon in daemons])
-
-    def _is_own_hook(self, path: str) -> bool:
-        made = self._session.undo.in_force.values()
-        return any(path.startswith(f"{c.directory}/") for c in made if hasattr(c, "directory"))
 
     def _refuse(self, harms: Iterable[tuple[str, object]]) -> None:
         for action, victim in harms:

@@ -6,6 +6,8 @@ config (``_sync_jobs_to_conf``, ``_validate_one_reservation``).
 
 from __future__ import annotations
 
+from atf._cluster.read.node import outage_of
+
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -177,7 +179,7 @@ def jobs_at_risk(
 def _nodes_at_risk(old: Settings, new: Settings, others: Others) -> Iterator[tuple[str, object]]:
     lessened = _reshaped(old, new) | (old.nodes.keys() - new.nodes.keys())
     # Slurm would forget why such a node is out, or put a reason of its own in its place.
-    out = (f"the outage of {n.name}" for n in others.nodes if n._outage and n.name in lessened)
+    out = (f"the outage of {n.name}" for n in others.nodes if outage_of(n) and n.name in lessened)
     yield from _each(f"Changing {hostlist.compress(lessened)}", out)
     for name, fields in changed_fields(old.nodes, new.nodes).items():
         had, has = (_features(settings.nodes[name]) for settings in (old, new))

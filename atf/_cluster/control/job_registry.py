@@ -7,6 +7,10 @@ nor an owner proves anything: ids wrap, and the test user may be a person with j
 
 from __future__ import annotations
 
+from contextlib import suppress
+from atf._backends.base import Daemon
+from atf._errors import EnvironmentFailure
+
 import re
 import secrets
 import signal
@@ -24,12 +28,13 @@ from atf._hosts.base import Process, Result, command_line
 from atf._wait import polls
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
     from atf._cluster.core.session import Session
     from atf._cluster.read.queue import QueueRow
 
 #: Outlasts the default KillWait of 30 s and UnkillableStepTimeout of 60 s.
 END_TIMEOUT = 100
+#: Cluster seconds after which a job that has not ended may be on a host that is away.
+_SLOW_TO_END = 5
 #: Real seconds for srun or salloc to exit when it is told to, before it is killed.
 _CLIENT_GRACE = 10
 #: Seconds by which two clocks of a cluster may differ, or munge would refuse credentials.
@@ -66,10 +71,6 @@ class OurJob(Change):
 
     def describe(self) -> str:
         return f"job {self.id or self.label}"
-
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[OurJob]) -> None:
-        cluster._registry.end(changes)
 
 
 class _Client(Process):
@@ -160,8 +161,7 @@ class JobRegistry:
 
     def held(self, queue: Sequence[QueueRow]) -> set[int]:
         """The groups among these jobs that scopes which are still open have recorded."""
-        changes = self._session.undo.in_force.values()
-        return recorded([change for change in changes if isinstance(change, OurJob)], queue)
+        return recorded(self._session.undo.all_of(OurJob), queue)
 
     def own(self, queue: Sequence[QueueRow]) -> set[int]:
         """The groups among these jobs that the run has submitted, by whatever means."""
@@ -189,8 +189,8 @@ class JobRegistry:
         if self._session.is_shared and ids:
             self._spare(action, self.others(ids))
 
-    def end(self, changes: Sequence[OurJob]) -> None:
-        """Cancel the jobs that the changes stand for. Raises ``WaitError`` if one does not end."""
+    def undo(self, changes: Sequence[OurJob]) -> None:
+        """Cancel the jobs that the changes stand for."""
         # Clients go first, since one that is still starting could submit behind our back.
         labels = [change.label for change in changes if change.label in self._clients]
         for label in labels:
@@ -202,7 +202,11 @@ class JobRegistry:
         for label in labels:
             ours.update(row.group for row in self._by_session(label, queue))
             del self._clients[label]
-        if left := self.cancel({row.group for row in queue if row.is_active} & ours):
+        self.end({row.group for row in queue if row.is_active} & ours)
+
+    def end(self, ids: Collection[object]) -> None:
+        """``cancel``, and raise ``WaitError`` if a job does not end."""
+        if left := self.cancel(ids):
             raise WaitError(
                 f"Gave up waiting for the cancelled jobs to end after {END_TIMEOUT} s: "
                 f"{describe_jobs(left)}."
@@ -225,30 +229,35 @@ class JobRegistry:
     ) -> Mapping[int, str]:
         """Wait until the jobs have ended and left their nodes. Returns the states of the rest.
 
-        Raises ``CommandError`` if the controller is silent when time is up.
+        One that only waits for a host that is away counts as ended. Raises ``CommandError`` if
+        the controller is silent when time is up.
         """
-        left: dict[int, str] = {}
+        left: list[QueueRow] = []
+        away: Collection[str] | None = None
         for elapsed in polls(self._session.clock, timeout, interval) if ids else ():
             try:
-                left = {row.id: row.state for row in self._queries.queue(ids=ids, active=True)}
+                left = self._queries.queue(ids=ids, active=True)
             except CommandError:
                 if elapsed >= timeout:
                     raise
-            else:
-                if not left:
-                    break
-        return left
-
-    def await_completing(self, *, timeout: float = END_TIMEOUT) -> Mapping[int, str]:
-        """``await_end`` for the jobs that are completing: on a shared cluster, for our own."""
-        queue = [row for row in self._queries.queue() if row.state == "COMPLETING"]
-        own = self.own(queue) if self._session.is_shared else {row.group for row in queue}
-        for _ in polls(self._session.clock, timeout):
-            if not (queue := [r for r in queue if r.group in own and r.state == "COMPLETING"]):
+                continue
+            if away is None and elapsed > _SLOW_TO_END:
+                away = self._nodes_away(left)
+            if not (left := [row for row in left if not _waits_for(row, away or ())]):
                 break
+        return {row.id: row.state for row in left}
+
+    def await_completing(
+        self, where: Callable[[QueueRow], object] = bool, *, timeout: float = END_TIMEOUT
+    ) -> None:
+        """Give the jobs that are completing time to finish: on a shared cluster, our own."""
+        rows = [row for row in self._queries.queue() if row.state == "COMPLETING" and where(row)]
+        own = self.own(rows) if self._session.is_shared else {row.group for row in rows}
+        for _ in polls(self._session.clock, timeout):
             # One that is being requeued never ends.
-            queue = self._queries.queue(ids=[row.id for row in queue])
-        return {row.id: row.state for row in queue if row.state == "COMPLETING"}
+            if not (ids := [r.id for r in rows if r.group in own and r.state == "COMPLETING"]):
+                return
+            rows = self._queries.queue(ids=ids)
 
     def left_by(self, owner: Owner, known: Sequence[OurJob]) -> list[OurJob]:
         """The test user's jobs that work in a run's directories, less those that are ``known``."""
@@ -256,6 +265,13 @@ class JobRegistry:
         listed, mark = recorded(known, queue), f"/atf-{owner.token}."
         rows = (row for row in queue if mark in row.directory and row.group not in listed)
         return list({row.group: OurJob.of(row) for row in rows}.values())
+
+    def _nodes_away(self, rows: Sequence[QueueRow]) -> set[str]:
+        backend = self._session.backend
+        if backend.consent >= Consent.MODIFY:
+            with suppress(EnvironmentFailure):
+                backend.pids(sorted({Daemon("slurmd", node) for row in rows for node in row.nodes}))
+        return {daemon.node for daemon in backend.unreachable}
 
     def _spare(self, action: str, harmed: Sequence[QueueRow]) -> None:
         if harmed:
@@ -297,6 +313,11 @@ def recorded(changes: Sequence[OurJob], queue: Sequence[QueueRow]) -> set[int]:
         if any((row.uid, label) in labels for label in _LABEL.findall(row.text))
         or any(by_id[number].is_like(row) for number in (row.id, row.group) if number in by_id)
     }
+
+
+def _waits_for(row: QueueRow, away: Collection[str]) -> bool:
+    """While a job completes, its list has only the nodes that have not finished."""
+    return bool(away) and row.state == "COMPLETING" and all(node in away for node in row.nodes)
 
 
 def describe_jobs(states: Mapping[int, str]) -> str:

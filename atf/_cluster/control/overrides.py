@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.read.config_store import ConfigStore
+
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -26,9 +28,6 @@ from atf._formats.live_settings import (
     Values,
     same,
 )
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 #: No job is the worse if these are back at slurm.conf's value for a moment.
 _MAY_LAPSE = ("Weight", "CpuBind", "Comment", "Extra", "DefMem", "MaxMem", "JobDefaults")
@@ -73,10 +72,6 @@ class SettingsOverridden(Change):
     def describe(self) -> str:
         return f"the loss of live settings, such as {next(iter(self.overrides()))}"
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[SettingsOverridden]) -> None:
-        cluster.daemons._control.overrides.undo(changes)
-
 
 class LiveSettings:
     """Reads and sets what scontrol can change in the controller."""
@@ -104,12 +99,12 @@ class Overrides:
     """
 
     def __init__(
-        self, session: Session, live: LiveSettings, guard: Guard, config: Callable[[], ConfigFile]
+        self, session: Session, live: LiveSettings, guard: Guard, store: ConfigStore
     ) -> None:
         self._session = session
         self.live = live
         self._guard = guard
-        self._config = config
+        self._config = store.read
         #: The configs that the controller may be running with, other than the one on disk.
         self._earlier: list[Settings] = []
         #: Pairs of configs between which a test asked for the difference.

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._backends.sandbox.backend import SandboxBackend
+from atf._backends.sandbox.builds import Builds
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster
+from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.records.catalog import Catalog, Snapshot
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
-from atf._cluster.features.accounting import setup as accounting_setup
-from atf._errors import Unavailable, UsageError
-from atf._wait import wait_until
-
-if TYPE_CHECKING:
-    from atf._backends.sandbox.builds import Builds
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import StrPath
-    from atf._runtimes import Runtime
+from atf._cluster.read.builds import builds_of
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.queries import Queries
+from atf._errors import UsageError
+from atf._runtimes import Runtime
 
 #: In the order in which Slurm must be upgraded.
 PARTS = ("slurmdbd", "slurmctld", "slurmd", "clients")
@@ -41,151 +39,112 @@ class ProgramsReplaced(Change):
     #: Those of the scope's own changes that ``records`` has in it.
     earlier: Sequence[Change] = ()
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[ProgramsReplaced]) -> None:
-        stopped = {daemon for change in changes for daemon in change.stopped}
-        first = changes[-1]
-        reinstall(cluster, first.before, stopped - cluster.daemons._control.stopped, is_undo=True)
-        catalog = _catalog(cluster)
+
+class Upgrades:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        queries: Queries,
+        roster: Roster,
+        launcher: Launcher,
+        registry: JobRegistry,
+        catalog: Catalog,
+    ) -> None:
+        self._session = session
+        self._store = store
+        self._queries = queries
+        self._roster = roster
+        self._launcher = launcher
+        self._registry = registry
+        self._catalog = catalog
+
+    @property
+    def builds(self) -> Builds:
+        return builds_of(self._session.backend)
+
+    def install(self, runtime: Runtime) -> None:
+        """Begin again, with every program from this build."""
+        sources = dict.fromkeys(self.builds.sources, runtime)
+        if self._differ(sources):
+            self._note(self._roster.running(self._roster.select()))
+            self._reinstall(sources, ())
+
+    def upgrade(self, part: str | None, spec: str) -> None:
+        """Bring one part, or each in turn, to a build that is not older."""
+        if part is not None and part not in PARTS:
+            raise UsageError(f"There is no {part!r} to upgrade. Choose from: {', '.join(PARTS)}.")
+        runtime, parts = self.builds.get(spec), [part] if part else PARTS
+        chosen = {n: build for n, build in self.builds.sources.items() if _part_of(n) in parts}
+        for name, present in sorted(chosen.items()):
+            if runtime.version.series < present.version.series:
+                raise UsageError(
+                    f"{name} is of Slurm {present.version}, whose state {runtime.version} cannot "
+                    f"read. Begin on the older one, with slurm.daemons.install({spec!r})."
+                )
+        for each in parts:
+            daemons = [] if each == "clients" else self._roster.select(each)
+            self.swap([name for name in chosen if _part_of(name) == each], runtime, daemons)
+
+    def swap(self, programs: Iterable[str], runtime: Runtime, daemons: Sequence[Daemon]) -> None:
+        """Replace programs, with those of the daemons that run stopped meanwhile."""
+        running = self._roster.running(daemons)
+        self._note(running)
+        self._launcher.halt(running)
+        self.builds.use(dict.fromkeys(programs, runtime))
+        self._launcher.launch(running)
+
+    def undo(self, changes: Sequence[ProgramsReplaced]) -> None:
+        first, stopped = changes[-1], {daemon for change in changes for daemon in change.stopped}
+        if self._differ(first.before):
+            self._reinstall(first.before, stopped - self._roster.marked(Mark.STOPPED))
         for _ in range(_ROUNDS):
-            if lost := first.records and catalog.differences(first.records, _snapshot(cluster)):
-                catalog.put_back(lost)
+            if lost := first.records and self._catalog.differences(first.records, self._snapshot()):
+                self._catalog.undo(lost)
             else:
                 break
         for change in reversed(first.earlier):
-            change.undo(cluster, [change])
+            self._session.undo.handler_of(type(change))([change])
 
+    def _differ(self, sources: Mapping[str, Runtime]) -> bool:
+        return any(n in b.programs and self.builds.source_of(n) != b for n, b in sources.items())
 
-def builds_of(cluster: Cluster) -> Builds:
-    """A sandbox's builds. Any other cluster has only what is installed on it."""
-    if not isinstance(cluster._backend, SandboxBackend):
-        raise Unavailable(f"Changing the version of Slurm needs a sandbox, not {cluster!r}.")
-    return cluster._backend.builds
+    def _reinstall(self, sources: Mapping[str, Runtime], revive: Collection[Daemon]) -> None:
+        """Replace programs and discard all saved state, which an older Slurm could not read."""
+        daemons, builds = self._roster.select(), self.builds
+        running = self._roster.running(daemons)
+        if SLURMCTLD in running:  # A client that is newer than the controller could not reach it.
+            builds.use(dict.fromkeys(("squeue", "scancel"), builds.source_of("slurmctld")))
+            self._registry.end({row.group for row in self._queries.queue(active=True)})
+        self._launcher.halt(running)
+        self._discard_state()
+        builds.use(sources)
+        self._launcher.launch([d for d in daemons if d in running or d in revive], clean=True)
 
+    def _note(self, running: Sequence[Daemon]) -> None:
+        change, undo = ProgramsReplaced(self.builds.sources, running), self._session.undo
+        if undo.current is not undo.outermost and not undo.all_of(ProgramsReplaced, undo.current):
+            stages = (Stage.RESERVATIONS, Stage.ACCOUNTING)
+            earlier = [each for each in undo.current.changes if each.stage in stages]
+            change = replace(change, records=self._snapshot(), earlier=earlier)
+        undo.record(change)
 
-def source_of(cluster: Cluster, program: str, prefix: StrPath = "") -> Runtime | None:
-    """The build that has the program in use, or in ``prefix``, where there are several builds."""
-    backend = cluster._backend
-    if not isinstance(backend, SandboxBackend):
-        return None
-    builds = backend.builds
-    if prefix:
-        return {builds.pristine_prefix(each): each for each in builds.having(program)}.get(
-            Path(prefix)
-        )
-    return (
-        builds.source_of(program) if builds.source_of(program) in builds.having(program) else None
-    )
+    def _snapshot(self) -> Snapshot:
+        running = self._roster.running([SLURMCTLD, SLURMDBD])
+        return self._catalog.snapshot(controller=SLURMCTLD in running, database=SLURMDBD in running)
 
-
-def twins(cluster: Cluster, program: str) -> list[Path]:
-    """The program in each build, where there are several."""
-    backend = cluster._backend
-    return backend.builds.twins(program) if isinstance(backend, SandboxBackend) else []
-
-
-def install(cluster: Cluster, runtime: Runtime) -> None:
-    """Begin again, with every program from this build."""
-    reinstall(cluster, dict.fromkeys(builds_of(cluster).sources, runtime))
-
-
-def upgrade(cluster: Cluster, part: str | None, spec: str) -> None:
-    """Bring one part, or each in turn, to a build that is not older."""
-    if part is not None and part not in PARTS:
-        raise UsageError(f"There is no {part!r} to upgrade. Choose from: {', '.join(PARTS)}.")
-    builds = builds_of(cluster)
-    runtime, parts = builds.get(spec), [part] if part else PARTS
-    chosen = {n: build for n, build in builds.sources.items() if _part_of(n) in parts}
-    for name, present in sorted(chosen.items()):
-        if runtime.version.series < present.version.series:
-            raise UsageError(
-                f"{name} is of Slurm {present.version}, whose state {runtime.version} cannot read. "
-                f"Begin on the older one, with slurm.daemons.install({spec!r})."
-            )
-    for each in parts:
-        daemons = [] if each == "clients" else cluster.daemons._select(each, None)
-        swap(cluster, [name for name in chosen if _part_of(name) == each], runtime, daemons)
-
-
-def swap(
-    cluster: Cluster, programs: Iterable[str], runtime: Runtime, daemons: Sequence[Daemon]
-) -> None:
-    """Replace programs, with those of the daemons that run stopped meanwhile."""
-    control = cluster.daemons._control
-    running = control.running(daemons)
-    _note_replacement(cluster, running)
-    control.halt(running)
-    builds_of(cluster).use(dict.fromkeys(programs, runtime))
-    control.launch(running)
-
-
-def reinstall(
-    cluster: Cluster,
-    sources: Mapping[str, Runtime],
-    revive: Collection[Daemon] = (),
-    *,
-    is_undo: bool = False,
-) -> None:
-    """Replace programs and discard all saved state, which an older Slurm could not read."""
-    builds, control = builds_of(cluster), cluster.daemons._control
-    if all(builds.source_of(n) == b or n not in b.programs for n, b in sources.items()):
-        return
-    daemons = cluster.daemons._select(None, None)
-    running = control.running(daemons)
-    if not is_undo:
-        _note_replacement(cluster, running)
-    if SLURMCTLD in running:
-        _end_all_jobs(cluster)
-    control.halt(running)
-    _discard_state(cluster)
-    builds.use(sources)
-    control.launch([d for d in daemons if d in running or d in revive], clean=True)
-
-
-def _note_replacement(cluster: Cluster, running: Sequence[Daemon]) -> None:
-    change, undo = ProgramsReplaced(builds_of(cluster).sources, running), cluster._undo
-    is_first = not any(isinstance(each, ProgramsReplaced) for each in undo.current.changes)
-    if is_first and undo.current is not undo.outermost:
-        stages = (Stage.RESERVATIONS, Stage.ACCOUNTING)
-        earlier = [each for each in undo.current.changes if each.stage in stages]
-        change = replace(change, records=_snapshot(cluster), earlier=earlier)
-    undo.record(change)
-
-
-def _catalog(cluster: Cluster) -> Catalog:
-    return Catalog(cluster._session, cluster._queries, cluster.config.read)
-
-
-def _snapshot(cluster: Cluster) -> Snapshot:
-    running = cluster.daemons._control.running([SLURMCTLD, SLURMDBD])
-    return _catalog(cluster).snapshot(controller=SLURMCTLD in running, database=SLURMDBD in running)
+    def _discard_state(self) -> None:
+        if directory := self._store.read().get("StateSaveLocation"):
+            script = 'cd "$0" && rm -rf -- hash.* *_state* *_usage* clustername dbd.messages last_*'
+            self._session.admin("sh", "-c", script, directory)
+        if self._queries.has_accounting:
+            self._session.backend.start_database()
+            name = self._store.read(DBD_CONF).get("StorageLoc", "slurm_acct_db")
+            statement = f"DROP DATABASE IF EXISTS `{name.replace('`', '``')}`"
+            self._session.admin("mysql", "--no-defaults", "--user=root", "-e", statement)
 
 
 def _part_of(program: str) -> str:
     if program == "slurmstepd":
         return "slurmd"
     return program if program in PARTS else "clients"
-
-
-def _end_all_jobs(cluster: Cluster) -> None:
-    builds = builds_of(cluster)  # A client that is newer than the controller could not reach it.
-    clients = builds.pristine_prefix(builds.source_of("slurmctld")) / "bin"
-
-    def jobs() -> list[str]:
-        return cluster._as_admin(str(clients / "squeue"), "-ah", "--format=%A").stdout.split()
-
-    if left := jobs():
-        cluster._as_admin(str(clients / "scancel"), *left, check=False)
-        wait_until(cluster._clock, jobs, lambda ids: not ids, wanted="all jobs to end")
-
-
-def _discard_state(cluster: Cluster) -> None:
-    backend = cluster._backend
-    if directory := cluster.config.get("StateSaveLocation"):
-        script = 'cd "$0" && rm -rf -- hash.* *_state* *_usage* clustername dbd.messages last_*'
-        cluster._as_admin("sh", "-c", script, directory)
-    if accounting_setup.is_configured(cluster):
-        backend.start_database()
-        name = cluster.config.get("StorageLoc", "slurm_acct_db", file="slurmdbd.conf")
-        statement = f"DROP DATABASE IF EXISTS `{name.replace('`', '``')}`"
-        cluster._as_admin("mysql", "--no-defaults", "--user=root", "-e", statement)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._formats.version import Version
+
 from collections.abc import Mapping
 from os import fspath
 
@@ -25,6 +27,10 @@ class Session:
         self.undo = undo
         self.events = Events(self.clock)
         self.history = CommandHistory()
+
+    @property
+    def version(self) -> Version:
+        return self.backend.build.version
 
     @property
     def is_shared(self) -> bool:

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from time import monotonic
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import HostUnreachable
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.recovery.journal import Journal
-
 
 class Stage(IntEnum):
     """The order in which kinds of change are undone."""
@@ -40,24 +34,16 @@ class Stage(IntEnum):
     FILES = auto()
 
 
-class Change(ABC):
+class Change:
     """What is needed to undo one change.
 
-    Subclasses are frozen dataclasses of plain data, defined in this package, so that a journal can
-    store them and another process can undo them. The change is recorded first and may never have
-    been made, and an undo may be cut short, so undoing must be safe to repeat.
+    Subclasses are frozen dataclasses of plain data, so that a journal can store them and another
+    process can undo them. ``engine.py`` names the handler of each. The change is recorded first
+    and may never have been made, and an undo may be cut short, so undoing must be safe to repeat.
     """
 
     stage: ClassVar[Stage]
     is_fault: ClassVar[bool] = False
-
-    @classmethod
-    @abstractmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[Any]) -> Sequence[Exception] | None:
-        """Undo all of a scope's changes of this class, which come newest first.
-
-        One problem is raised. Several are returned.
-        """
 
     def describe(self) -> str:
         """What was changed, for people. Changes that say the same are listed once."""
@@ -70,6 +56,26 @@ class Change(ABC):
     def names_path(self, path: str) -> bool:
         """Whether a daemon may use files at or below ``path`` until this is undone."""
         return False
+
+
+    def covers(self, kind: str, name: str) -> bool:
+        """Whether this change accounts for a thing, such as ``("reservation", "night")``."""
+        return False
+
+
+C = TypeVar("C", bound=Change)
+#: Undoes all of a scope's changes of one class, which come newest first. It raises one problem,
+#: or returns several.
+Handler = Callable[[Sequence[Any]], Sequence[Exception] | None]
+
+
+class Journal(Protocol):
+    """Where changes are stored on a cluster that outlives the run."""
+
+    def add(self, changes: Sequence[Change]) -> None: ...
+    def settle(self, changes: Sequence[Change]) -> None: ...
+    def confirm(self) -> None: ...
+    def keep(self, name: str, content: bytes) -> str: ...
 
 
 class NotUndone(EnvironmentFailure):
@@ -100,8 +106,14 @@ class Scope:
 class UndoStack:
     """Records changes in the current scope, and in the journal of a cluster that outlives us."""
 
-    def __init__(self, cluster: Cluster, journal: Journal | None = None) -> None:
-        self._cluster = cluster
+    def __init__(
+        self,
+        handler_of: Callable[[type[Change]], Handler],
+        can_spare: Callable[[str], bool],
+        journal: Journal | None = None,
+    ) -> None:
+        self.handler_of = handler_of
+        self._can_spare = can_spare
         self._journal = journal
         #: Lasts as long as the cluster is open: for a module, under pytest.
         self.outermost = Scope()
@@ -116,8 +128,17 @@ class UndoStack:
 
     @property
     def has_fault(self) -> bool:
-        """Whether the cluster is broken on purpose, so that nothing should try to mend it."""
+        """Whether the cluster is broken on purpose, so that nothing should try to heal it."""
         return any(change.is_fault for change in self.in_force.values())
+
+    def all_of(self, kind: type[C], scope: Scope | None = None) -> list[C]:
+        """The changes of a class that are in force: in one scope, or in any."""
+        changes = scope.changes if scope else list(self.in_force.values())
+        return [change for change in changes if isinstance(change, kind)]
+
+    def covers(self, kind: str, name: str) -> bool:
+        """Whether a change that is in force accounts for the thing."""
+        return any(change.covers(kind, name) for change in self.in_force.values())
 
     def record(self, *changes: Change, scope: Scope | None = None) -> None:
         """Note changes that are about to be made. If this raises, they must not be."""
@@ -138,7 +159,7 @@ class UndoStack:
 
     def keep(self, name: str, content: bytes) -> str | None:
         """Store a file for the user, and say where. A throw-away cluster has no place for it."""
-        return self._journal.lock.keep(name, content) if self._journal else None
+        return self._journal.keep(name, content) if self._journal else None
 
     @contextmanager
     def recording_in(self, scope: Scope) -> Iterator[None]:
@@ -161,7 +182,7 @@ class UndoStack:
             raise EnvironmentFailure(f"Clean-up was incomplete:\n{listing}") from problems[0]
 
     def attempt(self, scope: Scope) -> list[Exception]:
-        """As ``unwind``, but return what went wrong. That stays in the journal."""
+        """As ``undo``, but return what went wrong. That stays in the journal."""
         changes, means = list(scope.changes), Scope()
         batches: dict[type[Change], list[Change]] = {}
         for change in reversed(changes):
@@ -216,9 +237,9 @@ class UndoStack:
         problems: list[Exception] = []
         try:
             self.confirm()
-            problems += kind.undo(self._cluster, changes) or ()
+            problems += self.handler_of(kind)(changes) or ()
         except HostUnreachable as error:
-            if not self._cluster._backend.can_spare(error.host):
+            if not self._can_spare(error.host):
                 return [error]
             if len(changes) > 1:  # The others may have nothing to do with that host.
                 return [problem for change in changes for problem in self._undo(kind, [change])]

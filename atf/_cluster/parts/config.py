@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import TypeVar, overload
 
-from atf._cluster.control.config.applier import Applier
-from atf._cluster.control.config.files import DBD_CONF, Edit, Files
-from atf._cluster.core.undo import Scope
+from atf._backends.base import Backend
+from atf._cluster.control.config.editor import Editor
+from atf._cluster.read.config_store import DBD_CONF, MAIN
 from atf._cluster.read.node import NodeSet, names_of
+from atf._cluster.read.queries import Queries
+from atf._cluster.read.settings import free_ports
 from atf._errors import UsageError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
 from atf._formats.config_keys import is_default
+from atf._formats.config_syntax import Value
 from atf._formats.output import parse_show_config
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._formats.config_syntax import Value
 
 T = TypeVar("T")
 
-MAIN = "slurm.conf"
 #: Megabytes on a sandbox's node. With Slurm's default of 1, no job would fit.
 NODE_MEMORY = 4096
 
@@ -40,20 +36,16 @@ class Config:
     ``ConfigRejected`` is raised. The editing methods do what those of ``ConfigFile`` do.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._files = Files(cluster._session)
-        self._applier = Applier(cluster, self._files, self._load)
-        #: The edits of the open batch, by path.
-        self._draft: dict[str, Edit] | None = None
-        #: The scope in which it was opened, and whether it will be applied.
-        self._terms: tuple[Scope, bool] | None = None
+    def __init__(self, backend: Backend, queries: Queries, editor: Editor) -> None:
+        self._backend = backend
+        self._queries = queries
+        self._editor = editor
 
     # Reading
 
     def read(self, file: str = MAIN) -> ConfigFile:
         """A file as it is now, empty if it is missing. To change it, use ``edit``."""
-        return self._load(file, self._draft or {})
+        return self._editor.read(file)
 
     @overload
     def get(self, key: str, *, file: str = MAIN) -> str | None: ...
@@ -74,7 +66,7 @@ class Config:
         """
         client = "sacctmgr" if file == DBD_CONF else "scontrol"
         values = parse_show_config(
-            self._cluster._queries.ask(client, "show", "config").check().stdout
+            self._queries.ask(client, "show", "config").check().stdout
         )
         if key is None:
             return values
@@ -84,8 +76,7 @@ class Config:
 
     def text(self, file: str = MAIN) -> str:
         """The whole of a file, or ``""`` if it is missing."""
-        content = self._content(self._path(file), file, self._draft or {})
-        return (content or b"").decode(errors="surrogateescape")
+        return (self._editor.content(file) or b"").decode(errors="surrogateescape")
 
     # Editing
 
@@ -123,7 +114,7 @@ class Config:
         """Define nodes and start their slurmds. In a sandbox, each gets a port and memory."""
         names = names if isinstance(names, str) else ",".join(names_of(names))
         with self.edit() as config:
-            if self._cluster._backend.elastic and not self._cluster._backend.nodes_apart:
+            if self._backend.elastic and not self._backend.nodes_apart:
                 given = {key.lower() for key in fields}
                 defaults = _sandbox_fields(config, len({*hostlist.expand(names)}))
                 fields = {k: v for k, v in defaults.items() if k.lower() not in given} | fields
@@ -148,21 +139,17 @@ class Config:
         """Create or replace a file, such as ``job_submit.lua``, with exactly this text."""
         if not isinstance(text, str):
             raise UsageError(f"The content of {file} must be text, not {type(text).__name__}.")
-        self._replace(file, text.encode(errors="surrogateescape"))
+        self._editor.replace(file, text.encode(errors="surrogateescape"))
 
     def delete(self, file: str) -> None:
         """Delete a file, if it exists."""
-        self._replace(file, None)
+        self._editor.replace(file, None)
 
     @contextmanager
     def edit(self, file: str = MAIN) -> Iterator[ConfigFile]:
         """Yield a file, and save and apply it when the ``with`` block ends without an error."""
-        with self._batch() as draft:
-            loaded: dict[str, bytes | None] = {}
-            config = self._load(file, draft, loaded)
+        with self._editor.edit(file) as config:
             yield config
-            for path, data in config._changes().items():
-                self._stage(draft, path, file, Edit(loaded.get(path), data))
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -170,81 +157,13 @@ class Config:
 
         Batches nest. Inside one, ``read``, ``get`` and ``text`` show the edits so far.
         """
-        with self._batch():
+        with self._editor.batch():
             yield
-
-    @contextmanager
-    def _batch(self, *, apply: bool = True) -> Iterator[dict[str, Edit]]:
-        """A batch. Unless the outermost is to ``apply``, the daemons are left alone.
-
-        One that is for another scope than the open batch, or for writing only, does not wait.
-        """
-        outer, terms, scope = self._draft, self._terms, self._cluster._undo.current
-        joins = outer is not None and terms in ((scope, apply), (scope, False))
-        self._draft = draft = dict(outer) if outer and joins else {}
-        self._terms = terms if joins else (scope, apply)
-        try:
-            yield draft
-        finally:
-            self._draft, self._terms = outer, terms
-        if outer is not None and joins:
-            outer.update(draft)
-        elif edits := {path: edit for path, edit in draft.items() if edit.before != edit.after}:
-            self._applier.commit(edits, apply=apply)
-            for path in edits.keys() & (outer or {}):
-                assert outer
-                saved = edits[path].after
-                outer[path] = replace(outer[path], before=saved, after=outer[path].onto(saved))
-
-    def _saved(self, file: str = MAIN) -> ConfigFile:
-        """A file as the daemons would read it, without the edits of an open batch."""
-        return self._load(file, {})
-
-    def _replace(self, file: str, content: bytes | None) -> None:
-        with self._batch() as draft:
-            self._stage(draft, self._path(file), file, Edit(None, content, whole=True))
-
-    def _stage(self, draft: dict[str, Edit], path: str, file: str, edit: Edit) -> None:
-        """Add an edit of ``file``, or of a ``path`` that it includes, to the batch."""
-        path = posixpath.normpath(path)
-        current = self._content(path, file, draft)
-        earlier = draft.get(path, Edit(current, current))
-        whole = edit.whole or earlier.whole
-        draft[path] = Edit(earlier.before, edit.onto(current), whole, private=file == DBD_CONF)
-
-    def _load(
-        self, file: str, draft: Mapping[str, Edit], loaded: dict[str, bytes | None] | None = None
-    ) -> ConfigFile:
-        def read(path: str) -> bytes:
-            content = self._content(path, file, draft)
-            if loaded is not None:
-                loaded[path] = content
-            if content is None:
-                raise FileNotFoundError("No such file or directory")
-            return content
-
-        return ConfigFile._load(
-            self._path(file), read, missing_ok=True, version=self._cluster.version
-        )
-
-    def _content(self, path: str, file: str, draft: Mapping[str, Edit]) -> bytes | None:
-        if edit := draft.get(posixpath.normpath(path)):
-            return edit.after
-        return self._files.read(path, private=file == DBD_CONF)
-
-    def _path(self, file: str) -> str:
-        directory = self._cluster._backend.config_dir
-        parts = file.split("/") if isinstance(file, str) and "\0" not in file else [""]
-        if {"", ".", ".."}.intersection(parts):
-            raise UsageError(f"Name a file inside {directory}, such as 'gres.conf', not {file!r}.")
-        return str(directory / file)
 
 
 def _sandbox_fields(config: ConfigFile, count: int) -> dict[str, Value]:
     """The fields that let ``count`` more nodes share the one host, and run jobs."""
-    ports = (fields.get("port", "") for fields in config.nodes().values())
-    taken = {int(port) for port in ports if port.isdecimal()}
-    free = (port for port in itertools.count(_FIRST_NODE_PORT) if port not in taken)
+    free = free_ports(config.nodes(), _FIRST_NODE_PORT)
     own = hostlist.compress_numbers(itertools.islice(free, count))
     address: dict[str, Value] = {"NodeHostname": "localhost", "Port": own}
     defaults = (line.fields for line in config.records("NodeName") if is_default(line.name))

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Result
+
 import re
 import secrets
 from collections.abc import Mapping, Sequence
@@ -15,10 +20,6 @@ from atf._cluster.read.mistakes import name_mistake
 from atf._errors import UsageError
 from atf._wait import wait_until
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Result
-
 _NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
 _MAGNETIC = re.compile(r"f\w*=(.*,)?\+?(mag|prom)", re.IGNORECASE)
 _WHO = {"users", "user", "accounts", "account", "groups", "group", "qos"}
@@ -28,22 +29,24 @@ _WHAT = {"nodes", "nodecnt", "nodecount", "corecnt", "corecount", "licenses", "t
 class Reservations:
     """The cluster's reservations. Those that are created are deleted when their scope ends."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, session: Session, queries: Queries, registry: JobRegistry) -> None:
+        self._session = session
+        self._queries = queries
+        self._registry = registry
 
     @property
     def names(self) -> list[str]:
         """Every reservation's name."""
-        return list(self._read())
+        return list(_read(self._queries))
 
     def __getitem__(self, name: str) -> Mapping[str, str]:
         """The fields of ``scontrol show reservation``."""
-        if name not in (found := self._read()):
+        if name not in (found := _read(self._queries)):
             raise UsageError(f"There is no reservation {name!r}. There are: {list(found)}.")
         return found[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._read()
+        return name in _read(self._queries)
 
     def create(self, name: str | None = None, /, **fields: OptionValue) -> str:
         """Create a reservation, and return its name. A refusal raises ``CommandError``.
@@ -56,34 +59,32 @@ class Reservations:
             raise UsageError(f"{name!r} cannot name a reservation. Use letters, digits and _.+-")
         given = self._complete(fields)
         words = [f"{key}={text}" for key, text in given.items()]
-        self._cluster._session.permit(Consent.MODIFY, "Creating a reservation")
+        self._session.permit(Consent.MODIFY, "Creating a reservation")
         if name in self:
             raise UsageError(f"Reservation {name} exists, and is left as it is. Choose a new name.")
         if any(_MAGNETIC.match(word) for word in words):
             self._spare_attracted(given)
-        self._cluster._undo.record(ReservationCreated(name))
-        queries = self._cluster._queries
-        result = queries.ask("scontrol", "create", f"ReservationName={name}", *words)
+        self._session.undo.record(ReservationCreated(name))
+        result = self._queries.ask("scontrol", "create", f"ReservationName={name}", *words)
         if "Invalid node name" in result.stderr and "nodes" in given:
-            queries.node_names(given["nodes"])
+            self._queries.node_names(given["nodes"])
         name_mistake(result, fields).check()
         return name
 
     def delete(self, name: str) -> None:
         """Delete a reservation. It is not brought back, so another's needs ``disposable``."""
         self[name]
-        if ReservationCreated(name) not in self._cluster._undo.in_force.values():
-            self._cluster._session.permit(Consent.DISPOSABLE, f"Deleting reservation {name}")
-        registry = self._cluster._registry
-        registry.spare_others(f"Deleting reservation {name}", lambda job: name in job.reservations)
-        self._delete(name).check()
+        if not self._session.undo.covers("reservation", name):
+            self._session.permit(Consent.DISPOSABLE, f"Deleting reservation {name}")
+        self._registry.spare_others(f"Deleting reservation {name}", lambda job: name in job.reservations)
+        _delete(self._queries, name).check()
 
     def _spare_attracted(self, given: Mapping[str, str]) -> None:
         """A magnetic reservation takes in jobs that did not ask for it, and ends them with it."""
-        action, user = "Creating a magnetic reservation", self._cluster.user
+        action, user = "Creating a magnetic reservation", self._session.backend.test_user
         if any(text != user or "user" not in key for key, text in given.items() if key in _WHO):
-            self._cluster._session.permit(Consent.DISPOSABLE, f"{action} for other users")
-        self._cluster._registry.spare_others(action, lambda job: job.user == user)
+            self._session.permit(Consent.DISPOSABLE, f"{action} for other users")
+        self._registry.spare_others(action, lambda job: job.user == user)
 
     def _complete(self, fields: Mapping[str, OptionValue]) -> dict[str, str]:
         given = {
@@ -94,16 +95,9 @@ class Reservations:
             raise UsageError(f"Give the name as the first argument, and not as {clash[0]}.")
         defaults = {"starttime": "now"}
         defaults |= {} if "endtime" in given else {"duration": "60"}
-        defaults |= {} if _WHO & given.keys() else {"users": self._cluster.user}
+        defaults |= {} if _WHO & given.keys() else {"users": self._session.backend.test_user}
         defaults |= {} if _WHAT & given.keys() else {"nodecnt": "1"}
         return defaults | given
-
-    def _read(self) -> dict[str, Mapping[str, str]]:
-        records = self._cluster._queries.show("reservation")
-        return {fields["ReservationName"]: fields for fields in records}
-
-    def _delete(self, name: str) -> Result:
-        return self._cluster._queries.ask("scontrol", "delete", f"ReservationName={name}")
 
 
 @dataclass(frozen=True)
@@ -114,27 +108,40 @@ class ReservationCreated(Change):
 
     name: str
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[ReservationCreated]) -> None:
-        reservations, ours = cluster.reservations, {change.name for change in changes}
-        jobs = cluster._registry.others() if cluster._session.is_shared else []
-        used = {name: job for job in jobs for name in ours.intersection(job.reservations)}
-        ours -= used.keys()
-
-        def refusals() -> list[Result]:
-            results = map(reservations._delete, sorted(ours.intersection(reservations.names)))
-            return [result for result in results if not result.ok]
-
-        wait_until(  # Slurm keeps a reservation while a job uses it.
-            cluster._clock,
-            refusals,
-            lambda refused: not refused,
-            wanted="the test's reservations to be deleted",
-            describe=lambda refused: f"{refused[0].command}: {refused[0].stderr.strip()}",
-        )
-        if used:
-            kept = "; ".join(f"reservation {name}, which {job} uses" for name, job in used.items())
-            raise Disputed(f"Kept {kept}.", [each for each in changes if each.name in used])
-
     def describe(self) -> str:
         return f"reservation {self.name}"
+
+    def covers(self, kind: str, name: str) -> bool:
+        return (kind, name) == ("reservation", self.name)
+
+
+def undo(
+    session: Session, queries: Queries, registry: JobRegistry, changes: Sequence[ReservationCreated]
+) -> None:
+    ours = {change.name for change in changes}
+    jobs = registry.others() if session.is_shared else []
+    used = {name: job for job in jobs for name in ours.intersection(job.reservations)}
+    ours -= used.keys()
+
+    def refusals() -> list[Result]:
+        results = (_delete(queries, name) for name in sorted(ours.intersection(_read(queries))))
+        return [result for result in results if not result.ok]
+
+    wait_until(  # Slurm keeps a reservation while a job uses it.
+        session.clock,
+        refusals,
+        lambda refused: not refused,
+        wanted="the test's reservations to be deleted",
+        describe=lambda refused: f"{refused[0].command}: {refused[0].stderr.strip()}",
+    )
+    if used:
+        kept = "; ".join(f"reservation {name}, which {job} uses" for name, job in used.items())
+        raise Disputed(f"Kept {kept}.", [each for each in changes if each.name in used])
+
+
+def _read(queries: Queries) -> dict[str, Mapping[str, str]]:
+    return {fields["ReservationName"]: fields for fields in queries.show("reservation")}
+
+
+def _delete(queries: Queries, name: str) -> Result:
+    return queries.ask("scontrol", "delete", f"ReservationName={name}")

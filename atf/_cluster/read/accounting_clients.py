@@ -10,7 +10,7 @@ from atf._cluster.read.mistakes import name_mistake
 from atf._errors import SlurmError, UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.read.queries import Queries
     from atf._hosts.base import Result
 
 #: Values by the names of their fields, as the caller spelled those.
@@ -52,19 +52,19 @@ def among(settings: Sequence[str], keys: Sequence[str]) -> str | None:
     return next((key for key in spelled if any(k.startswith(key.lower()) for k in keys)), None)
 
 
-def sacctmgr(cluster: Cluster, *arguments: str) -> Result:
+def sacctmgr(queries: Queries, *arguments: str) -> Result:
     """Run sacctmgr as an administrator, with no question asked."""
-    return cluster._queries.ask("sacctmgr", "--immediate", *arguments)
+    return queries.ask("sacctmgr", "--immediate", *arguments)
 
 
 def show(
-    cluster: Cluster, entity: str, fields: Sequence[str], conditions: Sequence[str]
+    queries: Queries, entity: str, fields: Sequence[str], conditions: Sequence[str]
 ) -> list[Record]:
     """The fields of each entity that meets the conditions."""
     if not fields:
         raise UsageError(f'Name the fields to show, as in show("{entity}", "Name").')
     columns = f"format={','.join(map(_keyword, fields))}"
-    result = sacctmgr(cluster, "-np", "show", _keyword(entity), *conditions, columns)
+    result = sacctmgr(queries, "-np", "show", _keyword(entity), *conditions, columns)
     name_mistake(result, [*fields, *(each.partition("=")[0] for each in conditions)]).check()
     # sacctmgr has no other delimiter, so only the last field can safely hold a bar.
     lines = (line[:-1] for line in result.stdout.splitlines() if line.endswith("|"))
@@ -72,11 +72,11 @@ def show(
     return [dict(zip(fields, row, strict=False)) for row in rows]
 
 
-def sacct(cluster: Cluster, job: str, fields: Sequence[str], *options: str) -> list[Record]:
+def sacct(queries: Queries, job: str, fields: Sequence[str], *options: str) -> list[Record]:
     """The fields of a job and of each of its steps."""
     fields = list(dict.fromkeys(map(_keyword, fields)))
     layout = ["--parsable", f"--delimiter={_DELIMITER}", f"--format={','.join(fields)}"]
-    result = cluster._queries.ask("sacct", *layout, "--allusers", f"--jobs={job}", *options)
+    result = queries.ask("sacct", *layout, "--allusers", f"--jobs={job}", *options)
     name_mistake(result, fields).check()
     # The header comes first, and takes with it whatever a site prints before.
     rows = [row.split(_DELIMITER) for row in result.stdout.split(f"{_DELIMITER}\n")[1:-1]]

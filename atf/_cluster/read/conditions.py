@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from atf._cluster.read.node import unknown as unknown
+from atf._cluster.read.node import unknown
 from atf._errors import UsageError
 from atf._formats.node_state import BASE_STATES, FLAGS
 

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
+from atf._formats.job_state import ENDED, PURGED, QUEUED
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from atf._cluster.read.queue import ENDED as ENDED
-from atf._cluster.read.queue import PURGED as PURGED
 from atf._formats import hostlist
 from atf._formats.allocations import NodeAllocation, parse_job_allocations
 from atf._formats.array_tasks import TaskIds
 from atf._formats.output import parse_record
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-
-_QUEUED = frozenset(
-    {"PENDING", "EXPEDITING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD"}
-    | {"SPECIAL_EXIT"}
-)
-STATES = (
-    ENDED
-    | _QUEUED
-    | {"COMPLETING", "CONFIGURING", "RESIZING", "REVOKED", "RUNNING", "SIGNALING", "STAGE_OUT"}
-    | {"STOPPED", "SUSPENDED"}
-)
-
 
 @dataclass(frozen=True)
 class JobRecord:
@@ -102,15 +87,6 @@ class JobRecord:
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
-def read_records(cluster: Cluster, job_id: int) -> list[JobRecord]:
-    """The records under one id, which are none if the controller does not know it."""
-    texts = cluster._queries.texts("job", job_id)
-    records = [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
-    for record in records:
-        cluster._events.saw("job", record.id, record.state, record.reason)
-    return records
-
-
 def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
     """The current records, filled in with what Slurm has dropped since the earlier ones."""
     known = {record.id: record for record in earlier}
@@ -144,7 +120,7 @@ def _is_same_job(before: JobRecord, now: JobRecord) -> bool:
 
 
 def _shares(before: JobRecord, now: JobRecord) -> Mapping[str, NodeAllocation]:
-    if now.state in _QUEUED:
+    if now.state in QUEUED:
         return {}
     if now.state not in ENDED | {"COMPLETING", "STAGE_OUT"}:
         return now.shares

@@ -12,6 +12,7 @@ from atf._formats.node_state import parse_node_state
 
 #: The states that take a node out of service, and that ``State=RESUME`` clears.
 _OUT_OF_SERVICE = ("DOWN", "DRAIN", "FAIL")
+_KINDS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,6 @@ class Node:
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def _states(self) -> set[str]:
-        return {self.state, *self.flags}
-
-    @property
-    def _full_state(self) -> str:
-        return "+".join([self.state, *sorted(self.flags)])
-
-    @property
-    def _outage(self) -> tuple[str, ...]:
-        return tuple(state for state in _OUT_OF_SERVICE if state in self._states)
-
-    @property
-    def _awaited(self) -> bool:
-        """Any answer clears NOT_RESPONDING, but only a registration brings the BootTime back."""
-        forgotten = self.record.get("BootTime") == "None" != self.record.get("SlurmdStartTime")
-        return forgotten or "NOT_RESPONDING" in self.flags
-
 
 #: A hostlist such as ``"node[1-4]"``, a node, or several of either.
 NodeSet = str | Node | Iterable[str | Node]
@@ -61,6 +44,30 @@ def node_from(fields: Mapping[str, str]) -> Node:
     applies = any(name.startswith((*_OUT_OF_SERVICE, "REBOOT")) for name in (state, *flags))
     reason = (applies and fields.get("Reason")) or None
     return Node(fields["NodeName"], state, frozenset(flags), reason, fields)
+
+
+def states_of(node: Node) -> set[str]:
+    return {node.state, *node.flags}
+
+
+def full_state(node: Node) -> str:
+    """Such as ``IDLE+DRAIN``."""
+    return "+".join([node.state, *sorted(node.flags)])
+
+
+def outage_of(node: Node) -> tuple[str, ...]:
+    """Those of DOWN, DRAIN and FAIL that apply."""
+    return tuple(state for state in _OUT_OF_SERVICE if state in states_of(node))
+
+
+def describe_nodes(nodes: Iterable[Node]) -> str:
+    """Such as ``n[1,3] IDLE; n2 IDLE+DRAIN, reason 'Prolog error'``."""
+    kinds: dict[str, list[str]] = {}
+    for node in nodes:
+        kind = full_state(node) + (f", reason {node.reason!r}" if node.reason else "")
+        kinds.setdefault(kind, []).append(node.name)
+    parts = [f"{hostlist.compress(names)} {kind}" for kind, names in kinds.items()]
+    return "; ".join(parts[:_KINDS_SHOWN]) + ("; ..." if parts[_KINDS_SHOWN:] else "")
 
 
 def names_of(nodes: NodeSet | None) -> list[str]:

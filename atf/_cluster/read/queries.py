@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+from atf._cluster.core.session import Session
+from atf._cluster.read.config_store import ConfigStore, read_if_there
+from atf._cluster.read.job_records import JobRecord
+from atf._cluster.read.node import full_state
+from atf._cluster.read.settings import has_accounting
+from atf._formats.allocations import parse_job_allocations
+from atf._backends.base import Daemon
+from pathlib import PurePosixPath
+
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,10 +25,6 @@ from atf._formats import hostlist
 from atf._formats.output import parse_record, split_records
 from atf._hosts.base import Host, Result, StrPath, command_line
 from atf._hosts.local import LocalHost
-
-if TYPE_CHECKING:
-    from atf._cluster.core.session import Session
-    from atf._formats.config import ConfigFile
 
 Kind = Literal["job", "step", "node", "partition", "reservation"]
 _FIRST_KEYS = {
@@ -54,13 +59,13 @@ _DENIED = "Access/permission denied"
 class Queries:
     """Runs Slurm's clients where no test's variable reaches them, as the user who sees the most.
 
-    That is root if we can become root, and otherwise the test user. ``config`` reads slurm.conf.
+    That is root if we can become root, and otherwise the test user.
     """
 
-    def __init__(self, session: Session, config: Callable[[], ConfigFile]) -> None:
+    def __init__(self, session: Session, store: ConfigStore) -> None:
         self._session = session
         self._backend = session.backend
-        self._config = config
+        self._store = store
         self._found = {name: os.environ.get(name, "") for name in (*_PINNED, "PATH")}
 
     def ask(
@@ -133,6 +138,22 @@ class Queries:
                 rows += parse_queue(result.check().stdout)
         return [row for row in rows if row.is_active or not active]
 
+    def job_records(self, job_id: int) -> list[JobRecord]:
+        """The records under one id, which are none if the controller does not know it."""
+        texts = self.texts("job", job_id)
+        records = [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+        for record in records:
+            self._session.events.saw("job", record.id, record.state, record.reason)
+        return records
+
+    def job_file(self, node: str, path: PurePosixPath) -> bytes | None:
+        """A file that a job writes on a node, or ``None`` if it has yet to."""
+        return read_if_there(self._backend.host_with(path, Daemon("slurmd", node)), str(path))
+
+    @property
+    def has_accounting(self) -> bool:
+        return has_accounting(self._store.read())
+
     def require_all_jobs(self) -> None:
         """Raise ``Unavailable`` if ``queue`` may lack other people's jobs."""
         if self._is_private("job"):
@@ -151,7 +172,16 @@ class Queries:
             found = {node.name: node for node in nodes}
             nodes = [found[name] for name in names if name in found]
         for node in nodes:
-            self._session.events.saw("node", node.name, node._full_state, node.reason)
+            self._session.events.saw("node", node.name, full_state(node), node.reason)
+        return nodes
+
+    def known_nodes(self, names: Sequence[str]) -> list[Node]:
+        """Each of these nodes. Raises ``UsageError`` for one that the controller lacks."""
+        nodes = self.nodes(names) if names else []
+        if len(nodes) < len(names):  # scontrol stops at the first name that it does not know.
+            valid = self.all_node_names()
+            missing = next((name for name in names if name not in valid), names[len(nodes)])
+            raise unknown("node", missing, valid)
         return nodes
 
     def all_node_names(self) -> list[str]:
@@ -159,14 +189,14 @@ class Queries:
         try:
             return [node.name for node in self.nodes()]
         except Unavailable:
-            return list(self._config().nodes())
+            return list(self._store.read().nodes())
 
     def node_names(self, nodes: NodeSet, *, also: Sequence[str] = ()) -> list[str]:
         """The names, each of which is a node's or one of ``also``. Raises ``UsageError`` if not.
 
         Only a dynamic node whose slurmd we cannot see takes a controller that answers.
         """
-        names, config = names_of(nodes), self._config()
+        names, config = names_of(nodes), self._store.read()
         valid = {*config.nodes(), *also}
         if not valid.issuperset(names):
             valid.update(daemon.node for daemon in self._backend.running_slurmds() or ())
@@ -203,7 +233,7 @@ class Queries:
     def _is_private(self, kind: str) -> bool:
         if self._backend.login.admin is not None:
             return False
-        config = self._config()
+        config = self._store.read()
         is_privileged = self._backend.test_user in ("root", config.get("SlurmUser"))
         return kind in config.get("PrivateData", "").lower() and not is_privileged
 

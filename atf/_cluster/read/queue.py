@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
+from atf._formats.job_state import ENDED
+
 import re
 from typing import NamedTuple
 
 from atf._formats import hostlist
-
-#: Our own name for the state of a job that the controller no longer knows.
-PURGED = "PURGED"
-ENDED = frozenset(
-    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
-    | {"PREEMPTED", "TIMEOUT", PURGED}
-)
 
 _COLUMNS = {
     "JobID": r"\d+",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._errors import FormatError
-from atf._formats.config import ConfigFile
+from atf._formats.config import ConfigDraft, ConfigFile
 from atf._formats.version import Version
 
 #: From this version on, a reconfigure replaces each daemon by a new process.
@@ -42,12 +45,21 @@ def dormant_nodes(nodes: Records) -> set[str]:
     return {name for name, fields in nodes.items() if fields.get("state", "").upper() in states}
 
 
+def free_ports(nodes: Records, first: int) -> Iterator[int]:
+    """The ports from ``first`` on that none of the nodes has."""
+    taken = {fields.get("port") for fields in nodes.values()}
+    return (port for port in itertools.count(first) if str(port) not in taken)
+
+
+def has_accounting(config: ConfigFile) -> bool:
+    return config.get("AccountingStorageType", "").lower().endswith("slurmdbd")
+
+
 def called_for(config: ConfigFile) -> list[Daemon]:
     """The daemons that a configuration needs."""
     nodes = config.nodes()
     dormant = dormant_nodes(nodes)
-    accounting = config.get("AccountingStorageType", "").lower().endswith("slurmdbd")
-    servers = [SLURMDBD, SLURMCTLD] if accounting else [SLURMCTLD]
+    servers = [SLURMDBD, SLURMCTLD] if has_accounting(config) else [SLURMCTLD]
     return servers + [Daemon("slurmd", node) for node in nodes if node not in dormant]
 
 
@@ -68,14 +80,14 @@ class Settings:
     cores: Sequence[object] = ()
 
     @classmethod
-    def read(cls, load: Callable[[str], ConfigFile]) -> Settings:
+    def read(cls, load: Callable[[str], ConfigDraft]) -> Settings:
         try:
             config, gres, values = load("slurm.conf"), load("gres.conf"), dict[str, list[str]]()
             for key, value, _ in config.statements():
                 values.setdefault(key.lower(), []).append(value)
             lines = gres.statements()
             cores = [line for line in lines if {"cores", "cpus"} & set(map(str.lower, line.fields))]
-            paths = config._paths(), gres._paths()
+            paths = config.paths(), gres.paths()
             return cls(config, values, config.nodes(), called_for(config), *paths, cores)
         except FormatError:
             return cls()

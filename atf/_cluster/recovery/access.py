@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.engine import Engine
+
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -20,9 +22,6 @@ from atf._cluster.recovery.journal_format import Entry, Unreadable, decode
 from atf._cluster.recovery.lock import Holder, RunLock, Slot
 from atf._errors import AtfError, EnvironmentFailure
 from atf._wait import polls
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 #: Real seconds to wait for a holder that is only repairing the cluster.
 _REPAIR_TIMEOUT = 300.0
@@ -85,11 +84,9 @@ class ClusterAccess:
         """Whether a run on this cluster needs the lock."""
         return self.backend.consent >= Consent.MODIFY and not self.backend.throwaway
 
-    def cluster(self) -> Cluster:
+    def engine(self, *, ignore_version: bool = False) -> Engine:
         """A new view of the cluster, whose changes go into the journal."""
-        from atf._cluster.cluster import Cluster
-
-        return Cluster(self.backend, self.journal)
+        return Engine(self.backend, self.journal, ignore_version=ignore_version)
 
     def begin(self, purpose: str) -> list[str]:
         """Make the cluster ready for a run, and return what the user should know of that.
@@ -222,9 +219,7 @@ class ClusterAccess:
             )
 
     def _undo(self, journal: Journal, entries: Sequence[Entry], outcome: Outcome) -> None:
-        from atf._cluster.cluster import Cluster
-
-        entries, undo = list(entries), Cluster(self.backend, journal)._undo
+        entries, undo = list(entries), Engine(self.backend, journal).undo
         kinds = {Disputed: outcome.disputes, Postponed: outcome.postponed}
         for problem in undo.attempt(Scope([entry.change for entry in entries])):
             kinds.get(type(problem), outcome.failures).append(str(problem))  # type: ignore[arg-type]
@@ -254,12 +249,12 @@ class ClusterAccess:
 
     def _cancel_unrecorded_jobs(self, owner: Owner, outcome: Outcome, dry_run: bool) -> None:
         """Those of a dead run's raw commands, or of a flat function that never saw the id."""
-        cluster = self.cluster()
+        registry = self.engine().registry
         try:
             listed = [change for change in outcome.listed if isinstance(change, OurJob)]
-            jobs = cluster._registry.left_by(owner, listed)
+            jobs = registry.left_by(owner, listed)
             if jobs and not dry_run:
-                OurJob.undo(cluster, jobs)
+                registry.undo(jobs)
         except AtfError as problem:
             outcome.failures.append(f"Cannot clear the jobs of {owner}: {problem}")
         else:

@@ -56,8 +56,12 @@ class Journal:
             self.entries = [entry for entry in self.entries if id(entry.change) not in gone]
             self._store(self.entries)
 
+    def keep(self, name: str, content: bytes) -> str:
+        """Store a file for the user beside the journal, and say where."""
+        return self.lock.keep(name, content)
+
     def confirm(self) -> None:
-        """Raise ``ClaimLost`` if the journal has passed to another run."""
+        """Raise ``LockLost`` if the journal has passed to another run."""
         if isinstance(self._lock, RunLock):
             self._lock.confirm()
 

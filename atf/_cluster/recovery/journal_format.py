@@ -18,7 +18,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from atf import _cluster
+from atf._cluster.engine import HANDLERS
 from atf._cluster.core.undo import Change
 from atf._errors import EnvironmentFailure
 
@@ -26,6 +26,7 @@ FORMAT = 1
 HEADER = b"slurm-atf journal %d\n" % FORMAT
 
 _ANY_HEADER = re.compile(rb"slurm-atf journal (\d{1,9})\s*")
+KINDS = {kind.__name__: kind for kind in HANDLERS}
 
 
 class Entry(NamedTuple):
@@ -65,20 +66,6 @@ def decode(data: bytes, place: str) -> list[Entry]:
     return entries
 
 
-@cache
-def kinds() -> dict[str, type[Change]]:
-    """Every kind of change that can be journalled, by name."""
-    for module in pkgutil.walk_packages(_cluster.__path__, f"{_cluster.__name__}."):
-        import_module(module.name)
-    found, classes = {}, [Change]
-    while classes:
-        kind = classes.pop()
-        classes += kind.__subclasses__()
-        if kind.__module__.startswith(f"{_cluster.__name__}.") and hasattr(kind, "stage"):
-            found[kind.__name__] = kind
-    return found
-
-
 def _line(entry: Entry) -> bytes:
     change = entry.change
     assert dataclasses.is_dataclass(change)
@@ -99,7 +86,7 @@ def _entry(text: bytes, place: str, number: int) -> Entry:
         raise _damaged(place, number) from None
     try:
         plain = {key: tuple(value) if isinstance(value, list) else value for key, value in fields}
-        return Entry(owner, kinds()[name](**plain))
+        return Entry(owner, KINDS[name](**plain))
     except (KeyError, TypeError):
         raise _too_new(place, f"has a {name} that this version does not know") from None
 

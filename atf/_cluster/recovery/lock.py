@@ -1,4 +1,4 @@
-"""Claims: a run's name on a slot, with the slot's journal, kept on the cluster.
+"""``RunLock``: a run's name on a slot, with the slot's journal, kept on the cluster.
 
 A cluster has one slot for changing runs, which makes it the lock. Each read-only run has a slot of
 its own. A lock is a lease that its run renews in the background. It falls to the next run when its
@@ -40,7 +40,7 @@ _TIMEOUT = 120.0
 _active: set[Holder] = set()
 
 
-class ClaimLost(EnvironmentFailure):
+class LockLost(EnvironmentFailure):
     """Another run has taken this one for dead."""
 
 
@@ -137,7 +137,7 @@ class Slot:
         return _call(self.store, "read", self.name) or b""
 
     def take(self, holder: Holder) -> RunLock | None:
-        """RunLock the slot, unless it has changed hands or been renewed since it was listed."""
+        """Take the slot, unless it has changed hands or been renewed since it was listed."""
         text = json.dumps(asdict(holder))
         if _call(self.store, "take", self.name, text, self.stamp) is None:
             return None
@@ -145,7 +145,7 @@ class Slot:
 
 
 class RunLock:
-    """A slot that is ours until it is released. Methods raise ``ClaimLost`` once it is not."""
+    """A slot that is ours until it is released. Methods raise ``LockLost`` once it is not."""
 
     def __init__(self, slot: Slot, holder: Holder, text: str) -> None:
         self.slot = slot
@@ -199,7 +199,7 @@ class RunLock:
                 self._confirmed = asked
                 return output
         self._lost = True
-        raise ClaimLost(
+        raise LockLost(
             f"This run has lost its lock on {slot.store.host.name}, and changes nothing more. "
             f"After {self._holder.lease:g} s without a sign of life, another run may take over "
             "and undo its changes."

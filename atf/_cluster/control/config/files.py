@@ -1,6 +1,9 @@
-"""Every copy of the config files: writing them, and taking back one scope's edits among many."""
+"""Every copy of the config files: writing them, and undoing one scope's edits among many."""
 
 from __future__ import annotations
+
+from atf._cluster.core.session import Session
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore, Edit, read_if_there
 
 import difflib
 import posixpath
@@ -18,34 +21,8 @@ from atf._formats.config_merge import replay, take_out
 from atf._hosts.base import Host, HostUnreachable
 from atf._hosts.file_attributes import Attributes
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.core.session import Session
-
-DBD_CONF = "slurmdbd.conf"
-
 _PASSWORD = re.compile(r"(?i)(?<=Pass=).*")
 _REMOVE_DRAFTS = 'rm -f -- "$(dirname -- "$(realpath -m -- "$1")")"/.atf-??????'
-
-
-@dataclass(frozen=True)
-class Edit:
-    """A file's content before and after. ``None`` stands for no file."""
-
-    before: bytes | None
-    after: bytes | None
-    #: Whether the new content owes nothing to the old.
-    whole: bool = False
-    #: Whether it is slurmdbd's. That has a password, and so only one copy.
-    private: bool = False
-
-    def onto(self, content: bytes | None) -> bytes | None:
-        """What the edit makes of some other content."""
-        if self.whole or content == self.before:
-            return self.after
-        if self.before == self.after:
-            return content
-        return replay(self.before or b"", self.after or b"", content or b"")
 
 
 @dataclass(frozen=True)
@@ -66,10 +43,6 @@ class ConfigChanged(Change):
     modified: int | None = None
     #: Of a file that is to be deleted, all else that was set on it, as encoded ``Attributes``.
     attributes: str = ""
-
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[ConfigChanged]) -> Sequence[Exception]:
-        return cluster.config._applier.undo(changes)
 
     def describe(self) -> str:
         return f"the change to {self.path} on {self.host}"
@@ -133,20 +106,17 @@ class Undoing:
 
 
 class Files:
-    """Reads and writes config files, and knows which scope made each edit.
+    """Writes config files, and knows which scope made each edit.
 
     Scopes do not end in the order of their edits: a flat function's change outlasts the test
     around it. So undoing replays the edits that stay on the original.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, store: ConfigStore) -> None:
+        self._hosts = store.hosts
         self._session = session
         self._backend = session.backend
         self._histories: dict[tuple[str, str], _History] = {}
-
-    def read(self, path: str, *, private: bool = False) -> bytes | None:
-        """The controller's copy, or slurmdbd's."""
-        return _read(self._hosts(private)[0], path)
 
     def write(self, edits: Mapping[str, Edit], owner: str) -> list[ConfigChanged]:
         """Make the edits in every copy within reach, or in none. ``owner`` is for a new file."""
@@ -220,7 +190,7 @@ class Files:
 
     def _plan(self, records: Sequence[ConfigChanged]) -> Undoing:
         name, path = records[0].host, records[0].path
-        current = target = _read(self._host(name), path)
+        current = target = read_if_there(self._host(name), path)
         history = self._history(name, path, current)
         known = {id(record) for record, _ in history.steps} if history else set()
         if history and known.intersection(map(id, records)):
@@ -323,7 +293,7 @@ class Files:
             host.remove(first.path)
         elif current is None and first.attributes:
             host.recreate(first.path, content, Attributes.decode(first.attributes))
-            if _read(host, first.path) != content:  # It has lived on under another name.
+            if read_if_there(host, first.path) != content:  # It has lived on under another name.
                 host.write(first.path, content, modified=modified)
         elif current is None or (self._backend.throwaway and content == first.original):
             host.write(first.path, content, mode=first.mode, owner=first.owner, modified=modified)
@@ -337,28 +307,18 @@ class Files:
 
     def _copies(self, path: str, private: bool) -> dict[Host, bytes | None]:
         """What each host has. One that is away is passed over, if the cluster can do without."""
-        first, *others = self._hosts(private)
-        copies = {first: _read(first, path)}
+        first, *others = self._hosts(private=private)
+        copies = {first: read_if_there(first, path)}
         for host in others:
             try:
-                copies[host] = _read(host, path)
+                copies[host] = read_if_there(host, path)
             except HostUnreachable as error:
                 if not self._backend.can_spare(error.host):
                     raise
         return copies
 
-    def _hosts(self, private: bool) -> Sequence[Host]:
-        return [self._backend.host_of(SLURMDBD)] if private else self._backend.config_hosts()
-
     def _host(self, name: str) -> Host:
         return self._backend.host_labelled(name)
-
-
-def _read(host: Host, path: str) -> bytes | None:
-    try:
-        return host.read(path)
-    except FileNotFoundError:
-        return None
 
 
 def _difference(before: bytes | None, after: bytes | None) -> list[str]:

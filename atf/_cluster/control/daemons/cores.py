@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._backends.base import Backend
+from atf._cluster.read.builds import twins
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.logs.reader import LogReader
+
 import os
 import re
 import signal
@@ -14,14 +19,10 @@ from typing import TYPE_CHECKING
 
 from atf._backends.attached.exits import UNKNOWN_STATUS
 from atf._backends.base import SLURMCTLD, Exit
-from atf._cluster.control import upgrades
 from atf._errors import AtfError
 from atf._formats.config_places import spool_dir, state_dir
 from atf._formats.core_file import HEAD_SIZE, CoreFile
 from atf._hosts.base import Host, StrPath
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 #: As SchedMD's test machines name them, and as ``gcore`` does.
 _CUSTOMARY_NAME = "*.core*"
@@ -61,10 +62,9 @@ def read(host: Host, path: StrPath) -> CoreFile | None:
         return None
 
 
-def program_of(cluster: Cluster, host: Host, core: CoreFile, path: StrPath) -> str | None:
+def program_of(backend: Backend, host: Host, core: CoreFile, path: StrPath) -> str | None:
     """The real path of the program that left the core: ``path``, or its twin in another build."""
-    twins = upgrades.twins(cluster, os.path.basename(path))
-    for candidate in map(str, (*twins, path)):
+    for candidate in map(str, (*twins(backend, os.path.basename(path)), path)):
         with suppress(AtfError, OSError):
             if core.is_of(host.read(candidate, 0, HEAD_SIZE)):
                 return _real_path(host, candidate)
@@ -76,9 +76,9 @@ def _real_path(host: Host, path: str) -> str:
     return os.fsdecode(result.stdout_bytes[:-1])
 
 
-def backtrace(cluster: Cluster, host: Host, path: str, core: CoreFile) -> list[str]:
+def backtrace(backend: Backend, host: Host, path: str, core: CoreFile) -> list[str]:
     """Lines for a report: the stack of the thread that died, or why there is none."""
-    program = program_of(cluster, host, core, core.program) or core.program
+    program = program_of(backend, host, core, core.program) or core.program
     command = [*GDB, "-ex", "echo @\\n", "-ex", f"bt {_MOST_FRAMES}", program, path]
     result = host.run(command, user=host.admin, cwd="/")
     if frames := result.stdout.partition("\n@\n")[2].splitlines():
@@ -87,27 +87,27 @@ def backtrace(cluster: Cluster, host: Host, path: str, core: CoreFile) -> list[s
     return [f"It left {path}. {why}."]
 
 
-def post_mortem(cluster: Cluster, end: Exit) -> Sequence[str]:
+def post_mortem(backend: Backend, store: ConfigStore, logs: LogReader, end: Exit) -> Sequence[str]:
     """What the core of a daemon that has just ended adds to the report. Never raises."""
     if -end.status not in _DUMPING and end.status != UNKNOWN_STATUS:
         return ()
     with suppress(AtfError, OSError):
-        host = cluster._backend.host_of(end.daemon)
+        host = backend.host_of(end.daemon)
         pattern = core_pattern(host)
-        for path in find(host, _dump_directories(cluster, end, pattern)):
+        for path in find(host, _dump_directories(store, logs, end, pattern)):
             if (core := read(host, path)) and core.pid == end.pid:
-                return backtrace(cluster, host, path, core)
+                return backtrace(backend, host, path, core)
         return [f"No core file was found. kernel.core_pattern is {pattern}"]
     return ()
 
 
-def _dump_directories(cluster: Cluster, end: Exit, pattern: str) -> list[StrPath]:
+def _dump_directories(store: ConfigStore, logs: LogReader, end: Exit, pattern: str) -> list[StrPath]:
     if pattern.startswith("/"):
         return [os.path.dirname(pattern.partition("%")[0])]
     # A daemon works in the directory of its log, or failing that in the one for its state.
-    config = cluster.config.read()
+    config = store.read()
     directories: list[StrPath] = [spool_dir(config, end.daemon.node), state_dir(config)]
     for daemon in (end.daemon, SLURMCTLD):
         with suppress(AtfError):
-            directories.append(cluster.logs.path(daemon.program, daemon.node or None).parent)
+            directories.append(logs.path(daemon).parent)
     return directories

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.cores import post_mortem
+from atf._cluster.core.session import Session
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.logs.reader import LogReader
+
 import re
 import signal
 from collections import deque
@@ -16,9 +21,6 @@ from atf._backends.base import SLURMDBD, Daemon, Exit
 from atf._cluster.read.settings import called_for
 from atf._errors import AtfError, SlurmError
 from atf._wait import polls
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 _LOG_LINES = 12
 _REAPING = 0.5
@@ -64,32 +66,32 @@ class Failure:
         return "\n".join([f"{self.daemon} {self.what}{how}.", *lines])
 
 
-def failure(cluster: Cluster, daemon: Daemon, what: str, status: int | None = None) -> Failure:
-    return Failure(daemon, what, status, cluster.logs._recent(daemon, lines=_LOG_LINES))
-
-
 class Crashes:
     """Tells crashes from the exits that a test caused, or has heard about in another way."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, session: Session, store: ConfigStore, logs: LogReader) -> None:
+        self._backend = session.backend
+        self._clock = session.clock
+        self._events = session.events
+        self._store = store
+        self._logs = logs
         #: Positions in the backend's list of exits.
         self._settled = set(range(self.mark()))
         self._signalled: set[tuple[int, int]] = set()
         #: The daemons whose hosts have let us in.
         self._reached: set[Daemon] = set()
         #: When the last two looks were taken. An end that is seen now came after the first.
-        self._looks = deque([cluster._clock.time()], maxlen=2)
+        self._looks = deque([self._clock.time()], maxlen=2)
         #: Programs that the test has launched by a command of its own since the last ``new``.
         #: It may be checking that they refuse to run, which they do only after detaching.
         self.self_launched: set[str] = set()
 
     def look(self, out_of_reach: set[Daemon]) -> None:
         """Have a backend that sees no exit by itself survey the daemons. Never raises."""
-        backend = self._cluster._backend
-        self._looks.append(self._cluster._clock.time())
+        backend = self._backend
+        self._looks.append(self._clock.time())
         with suppress(AtfError):
-            daemons = called_for(self._cluster.config._saved())
+            daemons = called_for(self._store.read())
             if sum(bool(daemon.node) for daemon in daemons) > MOST_WATCHED:
                 daemons = [daemon for daemon in daemons if not daemon.node]
             absent = backend.absent_nodes()
@@ -100,15 +102,15 @@ class Crashes:
 
     def new(self) -> list[Failure]:
         """The crashes that no earlier call has returned."""
-        exits = self._cluster._backend.exits()
+        exits = self._backend.exits()
         fresh = [position for position in range(len(exits)) if position not in self._settled]
         self._settled.update(fresh)
         may_refuse, self.self_launched = self.self_launched, set()
         suspects = [position for position in fresh if self._is_suspect(exits[position], may_refuse)]
         if unknown := [exits[p].daemon for p in suspects if isinstance(exits[p], Vanished)]:
-            self._cluster._clock.sleep(_SETTLING)
-            where_reachable(lambda daemon: self._cluster._backend.pids([daemon]), unknown)
-            exits = self._cluster._backend.exits()
+            self._clock.sleep(_SETTLING)
+            where_reachable(lambda daemon: self._backend.pids([daemon]), unknown)
+            exits = self._backend.exits()
         ends = (exits[position] for position in suspects)
         return [self._report(end) for end in ends if not self._is_explained(end)]
 
@@ -131,13 +133,13 @@ class Crashes:
         target = re.compile(rf"\b({end.daemon.program}|{end.pid})\b")
         return any(
             _ENDING.search(text) and target.search(text) and not _FAKING.search(text)
-            for text in self._cluster._events.commands_since(self._looks[0])
+            for text in self._events.commands_since(self._looks[0])
         )
 
     def _is_orderly(self, end: Vanished) -> bool:
         """Whether its log tells of a shutdown or a reconfigure, as by an administrator."""
         pattern = f"{_STARTED}|{_RECONFIGURED}|{_ENDED}"
-        lines = ["", *self._cluster.logs._recent(end.daemon, pattern, _LIFE_LINES), ""]
+        lines = ["", *self._logs.recent(end.daemon, pattern, _LIFE_LINES), ""]
         starts = [
             number
             for number, line in enumerate(lines)
@@ -151,11 +153,12 @@ class Crashes:
         return is_handover or bool(re.search(_ENDED, lines[following - 1]))
 
     def _report(self, end: Exit) -> Failure:
-        from atf._cluster.control.daemons.cores import post_mortem
+        self._events.add("daemon", end.daemon, "crashed", _describe(end.status))
+        report = self.failure(end.daemon, "crashed", end.status)
+        return replace(report, post_mortem=post_mortem(self._backend, self._store, self._logs, end))
 
-        self._cluster._events.add("daemon", end.daemon, "crashed", _describe(end.status))
-        report = failure(self._cluster, end.daemon, "crashed", end.status)
-        return replace(report, post_mortem=post_mortem(self._cluster, end))
+    def failure(self, daemon: Daemon, what: str, status: int | None) -> Failure:
+        return Failure(daemon, what, status, self._logs.recent(daemon, lines=_LOG_LINES))
 
     def note_signal(self, pids: Mapping[Daemon, list[int]], number: int) -> None:
         """If these processes die of this signal, that is no crash."""
@@ -163,14 +166,14 @@ class Crashes:
 
     def mark(self) -> int:
         """The present moment, for ``since`` and ``excuse``."""
-        return len(self._cluster._backend.exits())
+        return len(self._backend.exits())
 
     def since(self, mark: int) -> Sequence[Exit]:
-        return self._cluster._backend.exits()[mark:]
+        return self._backend.exits()[mark:]
 
     def await_statuses(self, mark: int, count: int) -> None:
         """Allow ``count`` daemons that are gone a moment to be reaped, which gives their status."""
-        for _ in polls(self._cluster._clock, _REAPING):
+        for _ in polls(self._clock, _REAPING):
             if len(self.since(mark)) >= count:
                 return
 

@@ -1,32 +1,38 @@
-"""Launching, ending and reloading given daemons. Consent and undo are the callers' business."""
+"""Launching, ending and reloading given daemons. Consent and undo are ``Supervisor``'s business."""
 
 from __future__ import annotations
+
+from atf._hosts.base import Result
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import re
 import signal
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._cluster.control.daemons.changes import DaemonInterrupted, NodesUnattended
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.ready import Readiness, Registrations
+from atf._cluster.control.daemons.roster import PROGRAMS, UNNAMED, Mark, Roster, nodes_of, slurmds_of
 from atf._cluster.control.guard import Guard
-from atf._cluster.control.overrides import LiveSettings, Overrides
+from atf._cluster.control.overrides import Overrides
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change
-from atf._cluster.read.queries import host_batches
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.logs.reader import LogReader
+from atf._cluster.read.queries import Queries, host_batches
 from atf._cluster.read.settings import REEXECUTES, dormant_nodes
 from atf._errors import CommandError, DaemonError
+from atf._formats.config import ConfigFile
 from atf._wait import polls
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._formats.config import ConfigFile
-
-#: In the order in which they start.
-PROGRAMS = ("slurmdbd", "slurmctld", "slurmd")
+#: How far a start is awaited. A daemon is ready when it answers, or its node has registered.
+Until = Literal["launched", "process", "ready"]
 #: Signals that leave a daemon running.
 HARMLESS = ("HUP", "USR2", "CONT", "PIPE")
 FREEZING = ("STOP", "TSTP", "TTIN", "TTOU")
@@ -39,131 +45,102 @@ _DEFAULT_GRACE = 30.0
 _SLUGGISH = 0.2
 
 
-class Control:
-    """Acts on daemons, and remembers what was done to each."""
+class Launcher:
+    """Acts on daemons, and keeps the roster up to date."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._backend = cluster._backend
-        self._session = session = cluster._session
-        self._queries = queries = cluster._queries
-        self.guard = Guard(session, queries, cluster._registry.others, self.controller_answers)
-        self.overrides = Overrides(
-            session, LiveSettings(queries), self.guard, cluster.config._saved
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        queries: Queries,
+        logs: LogReader,
+        roster: Roster,
+        crashes: Crashes,
+        guard: Guard,
+        overrides: Overrides,
+    ) -> None:
+        self._session = session
+        self._backend = session.backend
+        self._store = store
+        self._queries = queries
+        self._roster = roster
+        self._crashes = crashes
+        self._guard = guard
+        self._overrides = overrides
+        self.readiness = Readiness(
+            session.backend, roster, logs, crashes, lambda stuck: self.halt(stuck, "KILL")
         )
-        self.crashes = Crashes(cluster)
-        self.readiness = Readiness(cluster, self.crashes, lambda stuck: self.halt(stuck, "KILL"))
-        #: The options with which each daemon was last launched, and will be again.
-        self.arguments: dict[Daemon, tuple[str, ...]] = {}
-        #: What they were before, for as long as a daemon has not been seen to accept new ones.
-        self._proven: dict[Daemon, tuple[str, ...]] = {}
-        #: The daemons that have been found running. A test may ask after one whose node is gone.
-        self.ever_seen: set[Daemon] = set()
-        #: Daemons that are down because a test wants them to be.
-        self.stopped: set[Daemon] = set()
-        #: Daemons that a test has sent a signal which may end them, and not waited for.
-        self.doomed: set[Daemon] = set()
-        #: Daemons that cannot answer, and so are not waited for.
-        self.frozen: set[Daemon] = set()
-        #: Nor are those that lack their network or munge. Each fault has its own entry.
-        self.cut_off: dict[object, list[Daemon]] = {}
-        #: slurmds that run with an older configuration than is on disk.
-        self.outdated: set[Daemon] = set()
-        #: The slurmds of nodes that have crashed, and when. Their next start is a boot.
-        self.crashed: dict[Daemon, float] = {}
-
-    def running(self, daemons: Iterable[Daemon]) -> list[Daemon]:
-        chosen = list(dict.fromkeys(daemons))
-        pids = self._backend.pids(chosen)
-        found = [daemon for daemon in chosen if pids.get(daemon)]
-        self.ever_seen.update(found)
-        return found
-
-    def responsive(self, daemons: Iterable[Daemon]) -> list[Daemon]:
-        silent = self.frozen.union(*self.cut_off.values())
-        return self.running(daemon for daemon in daemons if daemon not in silent)
-
-    def controller_answers(self) -> bool:
-        return bool(self.responsive([SLURMCTLD]))
-
-    def require_reach(self, daemons: Iterable[Daemon]) -> None:
-        """Raise ``HostUnreachable`` if one of their hosts did not answer when it was last asked."""
-        for daemon in daemons:
-            if error := self._backend.unreachable.get(daemon):
-                raise error
 
     def note_interruption(self, running: Iterable[Daemon]) -> None:
         """Have the end of the scope see to it that these daemons run as they do now."""
-        changes = self._session.undo.current.changes
-        noted = {Daemon(c.program, c.node) for c in changes if isinstance(c, DaemonInterrupted)}
+        undo = self._session.undo
+        noted = {change.daemon for change in undo.all_of(DaemonInterrupted, undo.current)}
         new = [daemon for daemon in running if daemon not in noted]
         records: list[Change] = [
-            DaemonInterrupted(d.program, d.node, self.arguments.get(d, ())) for d in new
+            DaemonInterrupted(d.program, d.node, self._roster.arguments(d)) for d in new
         ]
         # A sandbox's ReturnToService revives such nodes, unless the test is about that.
-        if not self._backend.throwaway and (nodes := self.in_service(d.node for d in new)):
+        if not self._backend.throwaway and (nodes := self._guard.in_service(nodes_of(new))):
             records.append(NodesUnattended(nodes))
-        self._session.undo.record(*records)
+        undo.record(*records)
 
-    def in_service(self, nodes: Iterable[str]) -> list[str]:
-        """Less those that are DOWN on a shared cluster, which are not ours to bring back."""
-        names = list(filter(None, nodes))
-        others = self.guard.others() if names and self._session.is_shared else None
-        down = {node.name for node in others.nodes if node.state == "DOWN"} if others else ()
-        return [name for name in names if name not in down]
-
-    def give_arguments(self, daemons: Sequence[Daemon], arguments: tuple[str, ...]) -> None:
-        """For their next start, and for later ones if they accept them."""
-        for daemon in daemons:
-            self._proven.setdefault(daemon, self.arguments.get(daemon, ()))
-            self.arguments[daemon] = arguments
+    @contextmanager
+    def halted(self, daemons: Sequence[Daemon]) -> Iterator[None]:
+        """Have those of the daemons that run stay down for the length of the block."""
+        running = self._roster.running(daemons)
+        self.note_interruption(running)
+        self.halt(running)
+        try:
+            yield
+        finally:
+            self.launch(running)
 
     def launch(
         self,
         daemons: Sequence[Daemon],
         *,
-        arguments: tuple[str, ...] = (),
+        arguments: tuple[str, ...] | None = None,
+        once: tuple[str, ...] = (),
         clean: bool = False,
-        wait: bool = True,
+        until: Until = "ready",
     ) -> None:
         """Start those that are down and within reach, one program after the other.
 
-        Without ``wait``, only those are waited for that a later one depends on.
+        ``arguments`` also hold for later starts if they are accepted, and ``once`` does not.
+        A daemon that a later one depends on is awaited in any case.
         """
-        down = set(daemons).difference(self.running(daemons), self._backend.unreachable)
+        roster = self._roster
+        down = set(roster.down(daemons))
+        down.update(daemon for daemon in daemons if daemon == UNNAMED and arguments)
         if not down:
             return
-        for daemon in down & self._proven.keys():
-            self.arguments[daemon] = self._proven.pop(daemon)
-        self.give_arguments(sorted(down) if arguments else (), arguments)
-        if SLURMCTLD in down and (outdated := self.responsive(self.outdated)):
+        for record in map(roster.__getitem__, down):
+            if record.proven is not None:
+                record.arguments, record.proven = record.proven, None
+            if arguments is not None:
+                record.arguments, record.proven = arguments, record.arguments or ()
+        if SLURMCTLD in down and (outdated := roster.responsive(roster.marked(Mark.OUTDATED))):
             self.halt(outdated)
             down.update(outdated)
-        for record in (self.stopped, self.doomed, self.frozen, self.outdated):
-            record.difference_update(down)
-        self.readiness.dismiss_complaints(sorted(down))
-        config = self._cluster.config._saved()
+        roster.unmark(down, ~Mark.SEEN)
+        config = self._store.read()
         groups = [sorted(d for d in down if d.program == program) for program in PROGRAMS]
         groups = list(filter(None, groups))
-        with self.crashes.excused_by_errors() as mark:
+        with self._crashes.excused_by_errors() as mark:
             for group in groups:
-                awaited = wait or group is not groups[-1]
+                extent = until if group is groups[-1] else "ready"
+                options = _CLEAN_OPTIONS.get(group[0].program, ()) if clean else once
                 if group[0].program == "slurmd":
-                    before = self._roll(SLURMCTLD in down) if awaited else None
-                    self._spawn(group, config, clean)
-                    if before:
-                        dormant = dormant_nodes(config.nodes())
-                        heard = sorted(set(group).difference(*self.cut_off.values()))
-                        self.readiness.await_registration(heard, before, dormant, mark)
+                    self._start_slurmds(group, config, options, extent, SLURMCTLD in down)
                 elif group[0] == SLURMCTLD and self._session.is_shared:
-                    self._start_shared_controller(config, mark)
+                    self._start_shared_controller(config, options, mark)
                 else:
-                    self._spawn(group, config, clean)
-                    if awaited:
+                    self._spawn(group, config, options)
+                    if extent == "ready":
                         self.readiness.await_service(group[0], mark)
-                for daemon in group if awaited else ():
-                    self._proven.pop(daemon, None)
-        if SLURMCTLD in down and wait:
+                for daemon in group if extent == "ready" else ():
+                    roster[daemon].proven = None
+        if SLURMCTLD in down and until == "ready":
             self._backend.update_backup(config)
 
     def halt(self, daemons: Sequence[Daemon], name: str | None = None) -> None:
@@ -176,16 +153,19 @@ class Control:
                 raise self.readiness.error(problems)
 
     def ask_to_end(
-        self, daemons: Sequence[Daemon], name: str | None = None, grace: float | None = None
+        self, daemons: Sequence[Daemon], name: str | None = None, grace: float | None = None, *, wake: bool = True
     ) -> list[Daemon]:
-        """Stop or signal the daemons, and return those that outlast ``grace`` cluster seconds."""
+        """Stop or signal the daemons, and return those that outlast ``grace`` cluster seconds.
+
+        With ``wake``, one that may be frozen is also sent SIGCONT.
+        """
         if not daemons:
             return []
         if grace is None:
             grace = max(_GRACE.get(daemon.program, _DEFAULT_GRACE) for daemon in daemons)
         self._prepare_for_silence(daemons)
         told: set[tuple[Daemon, int]] = set()
-        left, woken = list(daemons), False
+        left = list(daemons)
         for elapsed in polls(self._backend.clock, grace):
             processes = {(d, pid) for d, pids in self._backend.pids(left).items() for pid in pids}
             if not (left := sorted({daemon for daemon, _ in processes})):
@@ -194,17 +174,17 @@ class Control:
             if untold := sorted({daemon for daemon, _ in processes - told}):
                 told |= processes
                 for daemon in untold:
-                    self._proven.pop(daemon, None)
+                    self._roster[daemon].proven = None
                 if name:
                     self.signal(untold, name, for_good=True)
                 else:
                     self._backend.stop(untold)
-            if not woken and (elapsed > _SLUGGISH or self.frozen.intersection(left)):
+            if wake and (elapsed > _SLUGGISH or self._roster.marked(Mark.FROZEN).intersection(left)):
                 self.signal(left, "CONT")
-                woken = True
+                wake = False
                 if not name:  # Before 23.11, a slurmd that is reconfiguring misses the signal.
                     told.clear()
-        self.frozen -= set(daemons).difference(left)
+        self._roster.unmark(set(daemons).difference(left), Mark.FROZEN)
         self.keep_jobs_off(daemon.node for daemon, _ in told)  # An answer was on its way.
         self._note(sorted({daemon for daemon, _ in told}.difference(left)), "stopped")
         return left
@@ -214,39 +194,40 @@ class Control:
         if not for_good and name not in HARMLESS:
             self._prepare_for_silence(daemons)
         pids = self._backend.pids(daemons)
-        self.crashes.note_signal(pids, signal.Signals[f"SIG{name}"])
+        self._crashes.note_signal(pids, signal.Signals[f"SIG{name}"])
         send = self._backend.kill if for_good else self._backend.signal
         send(daemons, name)
         self._note((daemon for daemon in daemons if pids.get(daemon)), f"sent SIG{name}")
         if name in FREEZING:
-            self.frozen.update(daemon for daemon in daemons if pids.get(daemon))
+            self._roster.mark(filter(pids.get, daemons), Mark.FROZEN)
             self.keep_jobs_off(daemon.node for daemon in daemons)  # An answer was on its way.
         elif name in ("CONT", "KILL"):
-            self.frozen.difference_update(daemons)
+            self._roster.unmark(daemons, Mark.FROZEN)
 
-    def reload(self, slurmds: Sequence[Daemon], dormant: Iterable[str] = ()) -> None:
+    def reload(self, slurmds: Sequence[Daemon]) -> None:
         """Have the controller read its config again, and wait until these slurmds have too."""
-        config = self._cluster.config._saved()
+        config = self._store.read()
         if slurmds and self._backend.prepare_cgroups(config):
             self.halt(slurmds)
             self.reload([])
             self.launch(slurmds)
             return
-        self.overrides.save(answers=True)
-        self.readiness.dismiss_complaints(slurmds)
-        with self.crashes.excused_by_errors() as mark:
-            before = self._roll_before_reading(slurmds)
-            if self.overrides.need_saved_state(restart=False):
+        self._overrides.save(answers=True)
+        with self._crashes.excused_by_errors() as mark:
+            before = self._before_reading(slurmds)
+            if not before.in_place:  # The controller begins to count anew.
+                before = replace(before, registrations=0)
+            if self._overrides.need_saved_state(restart=False):
                 self._restart_controller(slurmds, config)
                 before = replace(before, registrations=0)
             else:
                 self._reconfigure(mark)
             # On 24.11 a node that slurm.conf calls FUTURE is that again, though its slurmd runs.
-            unreached = set(dormant).intersection(daemon.node for daemon in slurmds)
+            unreached = dormant_nodes(config.nodes()).intersection(nodes_of(slurmds))
             unreached -= self.readiness.awake_nodes() if unreached else set()
             reached = [daemon for daemon in slurmds if daemon.node not in unreached]
             self.readiness.await_registration(reached, before, (), mark)
-        self.outdated.difference_update(reached)
+        self._roster.unmark(reached, Mark.OUTDATED)
         self._backend.update_backup(config)
 
     def keep_jobs_off(self, nodes: Iterable[str]) -> None:
@@ -255,91 +236,100 @@ class Control:
         It would go on sending them other people's jobs, and requeue each that did not arrive.
         """
         if self._session.is_shared and (names := list(filter(None, nodes))):
-            for some in host_batches(names) if self.controller_answers() else ():
+            for some in host_batches(names) if self._roster.controller_answers() else ():
                 self._queries.ask("scontrol", "update", f"NodeName={some}", "State=NoResp")
 
     def reconnect(self, nodes: Collection[str]) -> None:
         """Have those register that are taken for silent. The next ping may be minutes away."""
-        if not (nodes and self.controller_answers()):
+        if not (nodes and self._roster.controller_answers()):
             return
         silent = (n.name for n in self._queries.nodes() if "NOT_RESPONDING" in n.flags)
-        if slurmds := self.responsive(Daemon("slurmd", name) for name in silent if name in nodes):
-            with self.crashes.excused_by_errors() as mark:
-                before = self.readiness.roll()
-                if self._cluster.version < REEXECUTES:
-                    before = replace(before, repeating=before.start_times, in_place=True)
+        if slurmds := self._roster.responsive(slurmds_of(name for name in silent if name in nodes)):
+            with self._crashes.excused_by_errors() as mark:
+                before = self._before_reading(slurmds)
                 self.signal(slurmds, "HUP")
                 self.readiness.await_registration(slurmds, before, (), mark)
 
-    def _roll_before_reading(self, slurmds: Sequence[Daemon]) -> Registrations:
-        before = self.readiness.roll() if slurmds else Registrations()
-        if self._cluster.version >= REEXECUTES:
-            return replace(before, registrations=0)
+    def _before_reading(self, slurmds: Sequence[Daemon]) -> Registrations:
+        before = self.readiness.before(slurmds)
+        if self._session.version >= REEXECUTES:
+            return before
         # Each slurmd keeps its start time, and registers once more.
         return replace(before, repeating=before.start_times, in_place=True)
 
     def _reconfigure(self, mark: int) -> None:
         self._note([SLURMCTLD], "told to reconfigure")
-        result = self.readiness.ask("scontrol", "reconfigure")
+        result = self._roster.ask("scontrol", "reconfigure")
         if not result.ok:
             report = self.readiness.error({SLURMCTLD: "did not reconfigure"}, mark)
             raise DaemonError(f"{report}\n{result}")
         # In the foreground, slurmctld reports success before it has read anything.
         self.readiness.await_service(SLURMCTLD, mark)
-        self.overrides.set_again()
+        self._overrides.set_again()
 
     def _restart_controller(self, slurmds: Sequence[Daemon], config: ConfigFile) -> None:
         """In place of a reconfigure, which cannot be told to keep the saved state."""
         is_configless = "enable_configless" in config.get("SlurmctldParameters", "").lower()
         # Before 23.11, SIGHUP does not make a slurmd fetch its config again.
-        stale = slurmds if is_configless and self._cluster.version < REEXECUTES else []
+        stale = slurmds if is_configless and self._session.version < REEXECUTES else []
         self.note_interruption([SLURMCTLD, *stale])
         self.halt([SLURMCTLD, *stale])
         self.launch([SLURMCTLD, *stale])
         self.signal([daemon for daemon in slurmds if daemon not in stale], "HUP")
 
-    def _start_shared_controller(self, config: ConfigFile, mark: int) -> None:
-        self.overrides.save(answers=False)
-        recovery = ("-R",) if self.overrides.need_saved_state(restart=True) else ()
-        self._spawn([SLURMCTLD], config, clean=False, once=recovery)
+    def _start_slurmds(
+        self, slurmds: Sequence[Daemon], config: ConfigFile, once: tuple[str, ...], until: Until, new_controller: bool
+    ) -> None:
+        registers = until == "ready" and (new_controller or self._roster.controller_answers())
+        before = self.readiness.before(slurmds if registers else (), new_controller=new_controller)
+        mark = self._crashes.mark()
+        self._spawn(slurmds, config, once)
+        if until == "process":
+            self.readiness.await_process(slurmds, mark)
+        elif registers:
+            unnamed = [d for d in slurmds if learns_its_name(self._roster.arguments(d))]
+            self.readiness.await_process(unnamed, mark)
+            heard = sorted(set(slurmds).difference(*self._roster.cut_off.values()))
+            self.readiness.await_registration(heard, before, dormant_nodes(config.nodes()), mark)
+
+    def _start_shared_controller(self, config: ConfigFile, once: tuple[str, ...], mark: int) -> None:
+        self._overrides.save(answers=False)
+        recovery = ("-R",) if self._overrides.need_saved_state(restart=True) else ()
+        self._spawn([SLURMCTLD], config, once or recovery)
         self.readiness.await_service(SLURMCTLD, mark)
-        options = self.arguments[SLURMCTLD]
-        self.overrides.is_verbose = any(re.fullmatch(r"-\w*v\w*", word) for word in options)
-        self.overrides.set_again()
+        options = self._roster.arguments(SLURMCTLD)
+        self._overrides.is_verbose = any(re.fullmatch(r"-\w*v\w*", word) for word in options)
+        self._overrides.set_again()
 
     def _prepare_for_silence(self, daemons: Sequence[Daemon]) -> None:
         if not self._session.is_shared:
             return
         if SLURMCTLD in daemons:
             with suppress(CommandError):  # It hangs, and what was last seen of it has to do.
-                self.overrides.save(answers=self.controller_answers())
-        self.keep_jobs_off(daemon.node for daemon in self.running(daemons))
+                self._overrides.save(answers=self._roster.controller_answers())
+        self.keep_jobs_off(daemon.node for daemon in self._roster.running(daemons))
 
     def _note(self, daemons: Iterable[Daemon], what: str) -> None:
         for daemon in daemons:
-            self._cluster._events.add("daemon", daemon, what)
+            self._session.events.add("daemon", daemon, what)
 
-    def _roll(self, new_controller: bool) -> Registrations | None:
-        """What to compare registrations with, or ``None`` if no controller can take them."""
-        if new_controller:
-            return Registrations()
-        return self.readiness.roll() if self.responsive([SLURMCTLD]) else None
-
-    def _spawn(
-        self, daemons: Sequence[Daemon], config: ConfigFile, clean: bool, once: tuple[str, ...] = ()
-    ) -> None:
+    def _spawn(self, daemons: Sequence[Daemon], config: ConfigFile, once: tuple[str, ...]) -> None:
         batches: dict[tuple[str, ...], list[Daemon]] = {}
         for daemon in daemons:
-            options = _CLEAN_OPTIONS.get(daemon.program, ()) if clean else once
-            options += ("-b",) if self.crashed.pop(daemon, None) else ()
-            batches.setdefault(options + self.arguments.setdefault(daemon, ()), []).append(daemon)
+            record = self._roster[daemon]
+            boot = ("-b",) if record.crashed_at else ()
+            record.arguments, record.crashed_at = record.arguments or (), None
+            batches.setdefault(once + boot + record.arguments, []).append(daemon)
         self._note(daemons, "started")
-        failed = {
-            daemon: result
-            for options, batch in batches.items()
-            for daemon, result in self._backend.start(batch, config, options).items()
-            if not result.ok
-        }
+        results: dict[Daemon, Result] = {}
+        for options, batch in batches.items():
+            if learns_its_name(options):
+                results |= {d: self._backend.start([UNNAMED], config, options)[UNNAMED] for d in batch}
+            else:
+                results |= self._backend.start(batch, config, options)
+        for daemon, result in results.items():
+            self._roster[daemon].last_launch = result
+        failed = {daemon: result for daemon, result in results.items() if not result.ok}
         if failed:
             self._note(failed, "would not start")
             daemon, result = next(iter(failed.items()))
@@ -347,3 +337,8 @@ class Control:
             report = self.readiness.error({daemon: what})
             others = f"\n{len(failed) - 1} more daemons failed too." if len(failed) > 1 else ""
             raise DaemonError(f"{report}\n{result}{others}")
+
+
+def learns_its_name(arguments: Iterable[str]) -> bool:
+    """With ``-F``, a slurmd is told by the controller which node it is."""
+    return any(word.startswith("-F") for word in arguments)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.roster import PATIENCE, Roster
+from atf._backends.base import Backend
+from atf._cluster.read.logs.reader import LogReader
+
 import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,13 +13,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.daemons.crashes import Crashes, failure
+from atf._cluster.control.daemons.crashes import Crashes
 from atf._errors import DaemonError
 from atf._wait import DEFAULT_TIMEOUT, polls
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Result
 
 #: A command that succeeds once the program serves. A slurmd is ready when it has registered.
 _PROBES = {
@@ -23,8 +23,6 @@ _PROBES = {
     "slurmdbd": ("sacctmgr", "--noheader", "show", "cluster"),
 }
 
-#: Cluster seconds after which a wait is slow enough to look for the cause.
-_PATIENCE = 0.3
 _SECONDS_PER_DAEMON = 0.2
 #: slurmdbd reads, and after an upgrade converts, its whole database before it answers.
 _TIMEOUTS = {"slurmdbd": 300.0}
@@ -53,53 +51,43 @@ class Registrations:
     registrations: int = 0
     #: Whether the slurmds reconfigure without starting anew, as they do before 23.11.
     in_place: bool = False
+    #: What slurmds had complained of, which says nothing about the next attempt.
+    complaints: Mapping[Daemon, str] = field(default_factory=dict)
 
 
 class Readiness:
     """Asks Slurm how its daemons are doing."""
 
     def __init__(
-        self, cluster: Cluster, crashes: Crashes, kill: Callable[[Sequence[Daemon]], None]
+        self,
+        backend: Backend,
+        roster: Roster,
+        logs: LogReader,
+        crashes: Crashes,
+        kill: Callable[[Sequence[Daemon]], None],
     ) -> None:
-        self._cluster = cluster
+        self._backend = backend
+        self._roster = roster
+        self._logs = logs
         self._crashes = crashes
         self._kill = kill
-        #: The complaints that are known, and so say nothing about a later attempt.
-        self._reported: set[str] = set()
-        #: The slurmds that a wait gave up on. Only one's complaint was read.
-        self._unheard: set[Daemon] = set()
-
-    def ask(self, *command: str, server: Daemon = SLURMCTLD) -> Result:
-        """Run a client as an administrator. It would retry for long, so it ends with its server."""
-        backend = self._cluster._backend
-        isolated = self._cluster._queries.isolated(command, {"SLURM_TIME_FORMAT": "%s"})
-        client = backend.login.spawn(isolated, user=backend.login.admin, cwd="/")
-        try:
-            for elapsed in polls(backend.clock, DEFAULT_TIMEOUT):
-                if client.poll() is not None or (elapsed > _PATIENCE and self._gone([server])):
-                    break
-        finally:
-            result = replace(client.wait(0), command=shlex.join(command))
-        self._cluster._events.ran(result, backend.login.admin)
-        return result
+        #: The slurmds that the last wait for them gave up on.
+        self._failed: set[Daemon] = set()
 
     def answers(self, daemon: Daemon) -> bool:
-        result = self.ask(*_PROBES[daemon.program], server=daemon)
+        result = self._roster.ask(*_PROBES[daemon.program], server=daemon)
         # `scontrol ping` also succeeds if only a backup is up.
         return result.ok and not result.stdout.partition("\n")[0].endswith(" is DOWN")
 
-    def roll(self) -> Registrations:
-        """Take the roll, before slurmds are started or reconfigured."""
-        times, report = self._start_times(), self.ask("sdiag").stdout
+    def before(self, slurmds: Sequence[Daemon], *, new_controller: bool = False) -> Registrations:
+        """How things stand before these slurmds are started or reconfigured."""
+        complaints = {each: self._complaint(each) for each in self._failed.intersection(slurmds)}
+        if new_controller or not slurmds:
+            return Registrations(complaints=complaints)
+        times, report = self._start_times(), self._roster.ask("sdiag").stdout
         now = _number(_NOW, report)
         recent = {node for node, time in times.items() if time >= now - 1}
-        return Registrations(times, recent, _number(_REGISTRATIONS, report))
-
-    def dismiss_complaints(self, daemons: Sequence[Daemon]) -> None:
-        """Before another attempt, put aside what these daemons said about the last one."""
-        for daemon in self._unheard.intersection(daemons):
-            self._new_complaint(daemon)
-        self._unheard.difference_update(daemons)
+        return Registrations(times, recent, _number(_REGISTRATIONS, report), complaints=complaints)
 
     def awake_nodes(self) -> set[str]:
         """The nodes to which the controller passes a reconfigure on."""
@@ -108,7 +96,17 @@ class Readiness:
 
     def await_service(self, daemon: Daemon, mark: int) -> None:
         """Wait for slurmctld or slurmdbd to answer. ``mark`` is from before it was launched."""
-        self._await([daemon], lambda _: [] if self.answers(daemon) else [daemon], mark)
+        self._await([daemon], lambda _: [] if self.answers(daemon) else [daemon], mark, Registrations())
+
+    def await_process(self, slurmds: Sequence[Daemon], mark: int) -> None:
+        """Wait for the slurmds to show up under the names of their nodes."""
+        down = list(slurmds)
+        for _ in polls(self._backend.clock, DEFAULT_TIMEOUT):
+            if not (down := self._roster.down(down)):
+                return
+            if self._crashes.since(mark):
+                break
+        raise self.error(dict.fromkeys(down, "would not start"), mark)
 
     def await_registration(
         self, slurmds: Sequence[Daemon], before: Registrations, dormant: Collection[str], mark: int
@@ -116,7 +114,7 @@ class Readiness:
         """Wait for the slurmds to register anew. The controller may hide ``dormant`` nodes."""
 
         def unregistered(live: Sequence[Daemon]) -> list[Daemon]:
-            if self._gone([SLURMCTLD]):
+            if self._roster.gone([SLURMCTLD]):
                 raise self.error({SLURMCTLD: "ended while nodes were registering"}, mark)
             times = self._start_times()
             same = [d for d in live if times.get(d.node) in (None, before.start_times.get(d.node))]
@@ -124,22 +122,22 @@ class Readiness:
             unsure = {*dormant, *times.keys() & before.repeating}
             if missing := [daemon for daemon in same if daemon.node not in unsure]:
                 return missing
-            count = _number(_REGISTRATIONS, self.ask("sdiag").stdout) if same else 0
+            count = _number(_REGISTRATIONS, self._roster.ask("sdiag").stdout) if same else 0
             return [] if count >= before.registrations + len(live) else same
 
-        self._await(slurmds, unregistered, mark, self._nudge if before.in_place else lambda _: None)
+        self._await(slurmds, unregistered, mark, before)
 
     def error(self, problems: Mapping[Daemon, str], mark: int | None = None) -> DaemonError:
         """Say what went wrong with each daemon, with its exit status since ``mark`` and its log."""
         statuses = {}
         if mark is not None:
-            self._crashes.await_statuses(mark, len(self._gone(list(problems))))
+            self._crashes.await_statuses(mark, len(self._roster.gone(list(problems))))
             statuses = {end.daemon: end.status for end in self._crashes.since(mark)}
         reports = []
         for daemon, what in list(problems.items())[:_MOST_QUOTED]:
             # A slurmd that ends very early may not have been seen with its node's name.
             status = statuses.get(daemon, statuses.get(Daemon(daemon.program)))
-            reports.append(str(failure(self._cluster, daemon, what, status)))
+            reports.append(str(self._crashes.failure(daemon, what, status)))
         if len(problems) > _MOST_QUOTED:
             reports.append(f"{len(problems) - _MOST_QUOTED} more daemons failed too.")
         return DaemonError("\n".join(reports))
@@ -149,7 +147,7 @@ class Readiness:
         daemons: Sequence[Daemon],
         unready: Callable[[Sequence[Daemon]], list[Daemon]],
         mark: int,
-        when_slow: Callable[[Sequence[Daemon]], None] = lambda _: None,
+        before: Registrations,
     ) -> None:
         """Wait until each daemon is ready or has failed, so that none fails later unnoticed."""
         timeout = _TIMEOUTS.get(daemons[0].program, DEFAULT_TIMEOUT) if daemons else 0.0
@@ -158,56 +156,39 @@ class Readiness:
         pending = list(daemons)
         suspects: set[Daemon] = set()
         hanging: list[Daemon] = []
-        for turn, elapsed in enumerate(polls(self._cluster._clock, timeout)):
-            lost = self._cluster._backend.unreachable
+        for turn, elapsed in enumerate(polls(self._backend.clock, timeout)):
+            lost = self._backend.unreachable
             live = [daemon for daemon in daemons if daemon not in problems and daemon not in lost]
             if not (pending := unready(live) if live else []):
                 break
-            earlier, suspects = suspects, self._unseen(pending)  # It may be just forking.
+            earlier, suspects = suspects, set(self._roster.down(pending))  # It may be just forking.
             problems |= dict.fromkeys(sorted(earlier & suspects), "would not start")
-            if elapsed > _PATIENCE:
+            if elapsed > PATIENCE:
                 sample = pending[turn % len(pending)]
-                if complaint := self._new_complaint(sample):
+                if (complaint := self._complaint(sample)) not in ("", before.complaints.get(sample)):
                     problems |= dict.fromkeys([sample, *pending], "did not take up its config")
                     hanging += pending if _NO_DEVICE in complaint else []
-                when_slow(pending)
+                if before.in_place:  # It can miss the request until any signal wakes it.
+                    self._backend.signal(pending, "USR2")
         for daemon in pending:
             problems.setdefault(daemon, f"was not ready after {timeout:g} s")
+        self._failed = self._failed.difference(daemons).union(problems)
         if problems:
-            self._unheard.update(problems)
             error = self.error(problems, mark)
             self._kill(hanging)
             raise error
 
-    def _nudge(self, slurmds: Sequence[Daemon]) -> None:
-        """Such a slurmd can miss the request until a signal, any that it handles, wakes it."""
-        self._cluster._backend.signal(slurmds, "USR2")
-
-    def _new_complaint(self, daemon: Daemon) -> str:
+    def _complaint(self, daemon: Daemon) -> str:
         """The log line, if any, with which a live slurmd has said that it will not register."""
-        if daemon.program != "slurmd":
-            return ""
-        lines = self._cluster.logs._recent(daemon, f"{_NO_DEVICE}|{_REFUSAL}|{_MOVED_ON}", 1)
-        if not lines or re.search(_MOVED_ON, lines[0]) or lines[0] in self._reported:
-            return ""
-        self._reported.add(lines[0])
-        return lines[0]
+        pattern = f"{_NO_DEVICE}|{_REFUSAL}|{_MOVED_ON}"
+        lines = self._logs.recent(daemon, pattern, 1) if daemon.program == "slurmd" else []
+        return lines[0] if lines and not re.search(_MOVED_ON, lines[0]) else ""
 
     def _start_times(self) -> dict[str, int]:
         return {node: int(time) for node, time in _START_TIME.findall(self._listing())}
 
     def _listing(self) -> str:
-        return self.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
-
-    def _gone(self, daemons: Sequence[Daemon]) -> set[Daemon]:
-        """Those without a process. One look can miss a daemon that is handing over to its child."""
-        unseen = self._unseen(daemons)
-        return unseen and self._unseen(sorted(unseen))
-
-    def _unseen(self, daemons: Sequence[Daemon]) -> set[Daemon]:
-        backend = self._cluster._backend
-        unseen = {daemon for daemon, pids in backend.pids(daemons).items() if not pids}
-        return unseen.difference(backend.unreachable)
+        return self._roster.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int:

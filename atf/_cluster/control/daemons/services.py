@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.crashes import Crashes
+from atf._cluster.core.session import Session
+from atf._cluster.read.logs.reader import LogReader
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +15,6 @@ from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.core.undo import Change, Stage
 from atf._errors import DaemonError, Unavailable, WaitError
 from atf._wait import polls, wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 #: Cluster seconds that a service gets to end, on each signal.
 _GRACE = 5.0
@@ -32,30 +33,24 @@ read -r pid started < "$1" && set -- "$2" $(cut -d" " -f3,22 "/proc/$pid/stat") 
 """
 
 
-class Service:
-    """The one process of a program that we started. One that anybody else did is left alone."""
+class Services:
+    """The one process of each program that we started. One that anybody else did is left alone."""
 
-    def __init__(self, cluster: Cluster, program: str, record: str | None = None) -> None:
-        self._cluster = cluster
-        self._host = cluster._backend.login
-        self._program = program
-        self._record = record or str(cluster._backend.scratch_dir / f"{program}.pid")
+    def __init__(self, session: Session, logs: LogReader, crashes: Crashes) -> None:
+        self._session = session
+        self._backend = session.backend
+        self._logs = logs
+        self._crashes = crashes
 
-    @property
-    def log(self) -> Path:
-        backend = self._cluster._backend
-        if backend.throwaway and self._host is backend.host_of(SLURMCTLD):
-            return self._cluster.logs._path(Daemon(self._program))
-        return backend.scratch_dir / f"{self._program}.log"
-
-    def require_program(self) -> None:
+    def require(self, program: str) -> None:
         """Raise ``Unavailable`` unless this Slurm has the program."""
-        if self._program not in self._cluster._backend.build.programs:
-            version = self._cluster.version
-            raise Unavailable(f"Needs {self._program}, which this build of Slurm {version} lacks.")
+        if program not in self._backend.build.programs:
+            version = self._session.version
+            raise Unavailable(f"Needs {program}, which this build of Slurm {version} lacks.")
 
     def start(
         self,
+        program: str,
         arguments: Sequence[str],
         *,
         user: str,
@@ -63,56 +58,73 @@ class Service:
         env: Mapping[str, str] | None = None,
     ) -> None:
         """Start the program in place of any earlier one, and wait until it is ``ready``."""
-        cluster = self._cluster
-        self.require_program()
-        cluster._require_consent(Consent.MODIFY, f"Starting {self._program}")
-        self.stop()
-        cluster._undo.record(ServiceStarted(self._program, self._record))
-        if not self._host.stat(self.log):
-            self._host.write(self.log, b"", owner=user)
-        program = str(cluster._backend.build.sbin_dir / self._program)
-        launch = ["sh", "-c", _LAUNCH, "sh", self._record, str(self.log), program, *arguments]
-        crashes = cluster.daemons._control.crashes
-        with crashes.excused_by_errors() as mark:
-            cluster.run(launch, user=user, cwd=self.log.parent, env=env)
+        session, host = self._session, self._backend.login
+        self.require(program)
+        session.permit(Consent.MODIFY, f"Starting {program}")
+        self.stop(program)
+        service, log = self._own(program), self._log(program)
+        session.undo.record(service)
+        if not host.stat(log):
+            host.write(log, b"", owner=user)
+        path = str(self._backend.build.sbin_dir / program)
+        launch = ["sh", "-c", _LAUNCH, "sh", service.record, str(log), path, *arguments]
+        with self._crashes.excused_by_errors() as mark:
+            session.run(launch, user=user, cwd=log.parent, env=env).check()
             try:
                 wait_until(
-                    cluster._clock,
+                    session.clock,
                     ready,
-                    wanted=f"{self._program} to serve",
+                    wanted=f"{program} to serve",
                     describe=lambda _: "it does not answer",
-                    hopeless=lambda _: None if self.is_running() else "it has ended",
-                    context=self._last_words,
+                    hopeless=lambda _: None if self.is_running(program) else "it has ended",
+                    context=lambda: _last_lines(host.read(log)),
                 )
             except WaitError as error:
-                if not self.stop():  # An end that is noted only later would count as a crash.
-                    crashes.await_statuses(mark, 1)
+                if not self.stop(program):  # An end that is noted only later would be a crash.
+                    self._crashes.await_statuses(mark, 1)
                 raise DaemonError(str(error)) from None
 
-    def is_running(self) -> bool:
-        return self._signal("0")
+    def is_running(self, program: str) -> bool:
+        return self._signal(self._own(program), "0")
 
-    def stop(self) -> bool:
+    def stop(self, program: str) -> bool:
         """End the process, by force if it lingers. Returns whether there was one."""
-        found = self._signal("INT")
-        if found and not self._ends():
-            self._signal("KILL")
-            if not self._ends():
-                raise DaemonError(f"{self._program} would not end, even on SIGKILL.")
+        return self._stop(self._own(program))
+
+    def undo(self, changes: Sequence[ServiceStarted]) -> None:
+        for change in dict.fromkeys(changes):
+            self._stop(change)
+
+    def _own(self, program: str) -> ServiceStarted:
+        return ServiceStarted(program, str(self._backend.scratch_dir / f"{program}.pid"))
+
+    def _log(self, program: str) -> Path:
+        backend = self._backend
+        if backend.throwaway and backend.login is backend.host_of(SLURMCTLD):
+            return self._logs.path(Daemon(program))
+        return backend.scratch_dir / f"{program}.log"
+
+    def _stop(self, service: ServiceStarted) -> bool:
+        found = self._signal(service, "INT")
+        if found and not self._ends(service):
+            self._signal(service, "KILL")
+            if not self._ends(service):
+                raise DaemonError(f"{service.program} would not end, even on SIGKILL.")
         return found
 
-    def _ends(self) -> bool:
-        return any(not self.is_running() for _ in polls(self._cluster._clock, _GRACE))
+    def _ends(self, service: ServiceStarted) -> bool:
+        return any(not self._signal(service, "0") for _ in polls(self._session.clock, _GRACE))
 
-    def _signal(self, name: str) -> bool:
-        if self._cluster._backend.at_hand and not self._host.stat(self._record):
+    def _signal(self, service: ServiceStarted, name: str) -> bool:
+        host = self._backend.login
+        if self._backend.at_hand and not host.stat(service.record):
             return False
-        command = ["sh", "-c", _SIGNAL, "sh", self._record, name]
-        return self._host.run(command, user=self._host.admin, cwd="/").ok
+        command = ["sh", "-c", _SIGNAL, "sh", service.record, name]
+        return host.run(command, user=host.admin, cwd="/").ok
 
-    def _last_words(self) -> str:
-        lines = self._host.read(self.log).decode(errors="replace").splitlines()
-        return "\n".join(lines[-_QUOTED_LINES:])
+
+def _last_lines(log: bytes) -> str:
+    return "\n".join(log.decode(errors="replace").splitlines()[-_QUOTED_LINES:])
 
 
 @dataclass(frozen=True)
@@ -127,8 +139,3 @@ class ServiceStarted(Change):
 
     def describe(self) -> str:
         return f"the start of {self.program}"
-
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[ServiceStarted]) -> None:
-        for change in dict.fromkeys(changes):
-            Service(cluster, change.program, change.record).stop()

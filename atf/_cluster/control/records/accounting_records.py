@@ -1,6 +1,8 @@
-"""Reading the accounting database's records, remote licences included, and putting them back."""
+"""Reading the accounting database's records, remote licences included, and undoing differences."""
 
 from __future__ import annotations
+
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
 
 import math
 import re
@@ -78,14 +80,10 @@ def initial(cluster: str) -> Records:
 
 
 class AccountingRecords:
-    """``dbd_config`` reads slurmdbd.conf."""
-
-    def __init__(
-        self, session: Session, queries: Queries, dbd_config: Callable[[], ConfigFile]
-    ) -> None:
+    def __init__(self, session: Session, store: ConfigStore, queries: Queries) -> None:
         self._session = session
+        self._store = store
         self._queries = queries
-        self._dbd_config = dbd_config
         self._version = ""
         self._asked_at = session.clock.now()
         self._is_too_large = False
@@ -106,7 +104,7 @@ class AccountingRecords:
             return None
         return self.last_read
 
-    def put_back(self, differences: Sequence[Difference]) -> None:
+    def undo(self, differences: Sequence[Difference]) -> None:
         """Raises ``CommandError`` for the first step that failed, once all have been tried."""
         ordered = _in_order(differences)
         gone = [each for each in ordered if each.now is None]
@@ -128,7 +126,7 @@ class AccountingRecords:
     def _last_transaction(self) -> str:
         backend, now = self._session.backend, self._session.clock.now()
         if backend.supplies_database:
-            name = self._dbd_config().get("StorageLoc", "slurm_acct_db")
+            name = self._store.read(DBD_CONF).get("StorageLoc", "slurm_acct_db")
             query = "SELECT MAX(id), MAX(timestamp) FROM txn_table"
             client = ["mysql", "--no-defaults", "--user=root", f"--database={name}", "-Ne", query]
             if (result := backend.login.run(client, cwd="/", timeout=_TIMEOUT)).ok:

@@ -32,6 +32,13 @@ class Key(NamedTuple):
     #: That of a licence.
     server: str = ""
 
+    @property
+    def subject(self) -> tuple[str, str]:
+        """The kind and name of what is added or deleted to make or remove the record."""
+        if self.kind == "association":
+            return ("user", self.user) if self.user else ("account", self.name)
+        return self.kind, self.name
+
     def __str__(self) -> str:
         if self.kind == "association":
             whose = f"user {self.user} with " if self.user else ""

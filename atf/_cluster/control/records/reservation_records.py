@@ -1,4 +1,4 @@
-"""Reading reservations, and putting them back."""
+"""Reading reservations, and undoing differences."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class ReservationRecords:
                 if settings:
                     yield Difference(each.key, each.was, each.now, settings)
 
-    def put_back(self, differences: Sequence[Difference]) -> None:
+    def undo(self, differences: Sequence[Difference]) -> None:
         """Raises ``CommandError`` for the first step that failed, once all have been tried."""
         # New ones go first, since they may hold the nodes of the others.
         ordered = sorted(differences, key=lambda each: each.was is not None)

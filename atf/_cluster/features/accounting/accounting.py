@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.roster import Roster
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
+from atf._cluster.features.accounting.setup import AccountingSetup
+from atf._cluster.parts.config import Config
+from atf._cluster.parts.jobs.job import Job
+from atf._cluster.read.queries import Queries
+
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.features.accounting import setup
 from atf._cluster.features.accounting.progress import Progress
 from atf._cluster.features.accounting.undo import EntityAdded
 from atf._cluster.read import accounting_clients as clients
 from atf._cluster.read.accounting_clients import Record, Value
-from atf._cluster.read.job_records import ENDED, PURGED, read_records
+from atf._formats.job_state import ENDED, PURGED
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import UsageError
 from atf._formats.array_tasks import TaskIds
 from atf._wait import DEFAULT_TIMEOUT, wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.jobs.job import Job
 
 _LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
 _JOB_ID = re.compile(r"\d+([_+]\d+)?(\.\w+)?", re.ASCII)
@@ -43,8 +46,13 @@ class Accounting:
     has none.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, session: Session, queries: Queries, roster: Roster, registry: JobRegistry, config: Config, setup: AccountingSetup) -> None:
+        self._session = session
+        self._queries = queries
+        self._roster = roster
+        self._registry = registry
+        self._config = config
+        self._setup = setup
 
     def add_account(self, name: str, /, **settings: Value) -> str:
         """Add an account to this cluster, and return its name as Slurm spells it."""
@@ -70,7 +78,7 @@ class Accounting:
         default = known[0]["DefaultAccount"] if known else None
         if not default or clients.among(words, ["defaultaccount"]):
             # The user's jobs would come under the new association, and be held when it goes.
-            self._cluster._registry.spare_others(action, lambda job: job.user == name)
+            self._registry.spare_others(action, lambda job: job.user == name)
         self._add(EntityAdded("user", name, cluster, account, default), words)
         self._await_controller(
             f"Account={account} UserName={name}(", "flags=assoc", f"accounts={account}"
@@ -83,12 +91,11 @@ class Accounting:
         self._permit(f"Adding QOS {name}")
         if self.show("qos", "Name", name=name):
             raise _taken(f"QOS {name}")
-        changes = self._cluster._undo.in_force.values()
         lists = (names for word in words for names in _PREEMPTED.findall(word.lower()))
         victims = {qos.lstrip("+") for names in lists for qos in names.split(",")}
-        if theirs := sorted(qos for qos in victims if EntityAdded("qos", qos) not in changes):
+        if theirs := sorted(qos for qos in victims if not self._session.undo.covers("qos", qos)):
             action = f"Adding a QOS that preempts the site's QOS {theirs[0]}"
-            self._cluster._session.permit(Consent.DISPOSABLE, action)
+            self._session.permit(Consent.DISPOSABLE, action)
         self._add(EntityAdded("qos", name), words)
         self._await_controller(f"QOS={name}(", "flags=qos", f"qos={name}")
         return name
@@ -107,19 +114,19 @@ class Accounting:
 
     def show(self, entity: str, /, *fields: str, **conditions: Value) -> list[Record]:
         """Fields of ``sacctmgr show``: ``show("association", "User", "MaxJobs", account="a")``."""
-        setup.provide(self._cluster)
-        return clients.show(self._cluster, entity, fields, clients.words(conditions))
+        self._setup.provide()
+        return clients.show(self._queries, entity, fields, clients.words(conditions))
 
     def records(self, job: Job | int | str, /, *fields: str) -> list[Record]:
         """What sacct has now of a job and its steps: the usual fields, and those that are named."""
         job_id, fields = _job_id(job), (*clients.JOB_FIELDS, *fields)
-        setup.provide(self._cluster)
-        found = clients.sacct(self._cluster, job_id, fields)
+        self._setup.provide()
+        found = clients.sacct(self._queries, job_id, fields)
         array, _, task = job_id.partition("_")
         if found or not task.isdecimal():
             return found
         # sacct does not look for a task among those that are queued together.
-        rows = clients.sacct(self._cluster, array, fields, "--allocations")
+        rows = clients.sacct(self._queries, array, fields, "--allocations")
         return [row for row in rows if int(task) in TaskIds(row["JobID"].partition("_")[2])]
 
     def wait_for(
@@ -142,19 +149,16 @@ class Accounting:
         more = [fields] if isinstance(fields, str) else fields
 
         def probe() -> Progress:
-            is_whole = job_id.isdecimal()
-            parts = read_records(self._cluster, int(job_id)) if is_whole and is_up() else []
+            is_whole = job_id.isdecimal() and self._roster.controller_answers()
+            parts = self._queries.job_records(int(job_id)) if is_whole else []
             return Progress(job_id, step_id, self.records(job_id, *more), parts)
-
-        def is_up() -> bool:
-            return bool(self._cluster.daemons._control.responsive([SLURMCTLD]))
 
         def hopeless(seen: Progress) -> str | None:
             wrong = [state for state in seen.states if state in ENDED - wanted]
             return f"it ended as {wrong[0]}" if wrong else None
 
         return wait_until(
-            self._cluster._clock,
+            self._session.clock,
             probe,
             lambda seen: wanted.issuperset(seen.states),
             wanted=f"sacct to show {name} as {' or '.join(states) or 'ended'}",
@@ -164,24 +168,24 @@ class Accounting:
         ).records[0]
 
     def _permit(self, action: str) -> None:
-        setup.provide(self._cluster)
-        self._cluster._session.permit(Consent.MODIFY, action)
+        self._setup.provide()
+        self._session.permit(Consent.MODIFY, action)
 
     def _cluster_name(self) -> str:
-        config = self._cluster.config
+        config = self._config
         return (config.get("ClusterName") or config.live("ClusterName") or "").lower()
 
     def _add(self, change: EntityAdded, words: Sequence[str]) -> None:
-        self._cluster._undo.record(change)
-        result = clients.sacctmgr(self._cluster, "add", change.entity, *change.selector(), *words)
+        self._session.undo.record(change)
+        result = clients.sacctmgr(self._queries, "add", change.entity, *change.selector(), *words)
         name_mistake(result, [change.account, *(word.partition("=")[0] for word in words)]).check()
 
     def _await_controller(self, entry: str, *selector: str) -> None:
         """slurmdbd tells the controller in its own time, and a job that came first would fail."""
-        ask = self._cluster._queries.ask
-        if self._cluster.daemons._control.responsive([SLURMCTLD]):
+        ask = self._queries.ask
+        if self._roster.controller_answers():
             wait_until(
-                self._cluster._clock,
+                self._session.clock,
                 lambda: ask("scontrol", "show", "assoc_mgr", *selector).check().stdout,
                 lambda listing: entry.lower() in listing.lower(),
                 wanted=f"slurmctld to learn of {entry.rstrip('( ')}",

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.core.session import Session
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._hosts.base import Host, StrPath
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import fspath
@@ -10,10 +15,6 @@ from typing import TYPE_CHECKING
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
 from atf._cluster.core.undo import Change, Stage
 from atf._errors import EnvironmentFailure
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Host, StrPath
 
 #: Real seconds for a dump or a reload.
 SQL_TIMEOUT = 120
@@ -32,17 +33,17 @@ _LOAD = 'set -eo pipefail; file=$1; shift; gzip -dc < "$file" | "$@"'
 class Database:
     """Runs ``mysql`` and ``mysqldump`` on a host, with slurmdbd's account."""
 
-    def __init__(self, cluster: Cluster, host: Host) -> None:
-        self._cluster = cluster
+    def __init__(self, session: Session, store: ConfigStore, host: Host) -> None:
+        self._session = session
         self._host = host
-        config = cluster.config.read("slurmdbd.conf")
+        config = store.read(DBD_CONF)
         self.name = config.get("StorageLoc", "slurm_acct_db")
         self._password = config.get("StoragePass")
-        self._options = [f"--user={config.get('StorageUser') or cluster.slurm_user}"]
+        self._options = [f"--user={config.get('StorageUser') or store.slurm_user}"]
         self._options += [
             f"{o}={config.get(key)}" for key, o in _OPTIONS.items() if config.get(key)
         ]
-        cluster._backend.start_database()
+        session.backend.start_database()
 
     def client(self) -> list[str]:
         """``mysql`` with all that it needs to work on this database, for any user."""
@@ -64,7 +65,7 @@ class Database:
 
     def restore(self, file: StrPath) -> None:
         """Drop the database. If the dump exists, reload that."""
-        self._cluster._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
+        self._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
         name = "`{}`".format(self.name.replace("`", "``"))
         if saved := self._host.stat(file):  # A damaged dump must not cost the database.
             self._run(["gzip", "--test", "--", fspath(file)])
@@ -100,29 +101,33 @@ class DatabaseSaved(Change):
     def describe(self) -> str:
         return "the changes to the accounting database"
 
-    @classmethod
-    def take(cls, cluster: Cluster) -> None:
-        """Save the database, to be put back when the current scope ends."""
-        cluster._session.permit(Consent.DISPOSABLE, "Changing the accounting database at will")
-        if any(isinstance(change, cls) for change in cluster._undo.current.changes):
-            return
-        host = cluster._backend.host_of(SLURMDBD)
-        file = str(cluster._backend.scratch_dir / "accounting.sql.gz")
-        Database(cluster, host).dump(file)
-        cluster._undo.record(cls(file if host.stat(file) else None))
+    def covers(self, kind: str, name: str) -> bool:
+        return kind in ("cluster", "qos", "resource", "share", "account", "user")
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[DatabaseSaved]) -> None:
-        host, file = cluster._backend.host_of(SLURMDBD), changes[-1].file
+
+class DatabaseDumps:
+    def __init__(self, session: Session, store: ConfigStore, launcher: Launcher) -> None:
+        self._session = session
+        self._store = store
+        self._launcher = launcher
+
+    def save(self) -> None:
+        """Save the database, to be reloaded when the current scope ends."""
+        session = self._session
+        session.permit(Consent.DISPOSABLE, "Changing the accounting database at will")
+        if not session.undo.all_of(DatabaseSaved, session.undo.current):
+            host = session.backend.host_of(SLURMDBD)
+            file = str(session.backend.scratch_dir / "accounting.sql.gz")
+            Database(session, self._store, host).dump(file)
+            session.undo.record(DatabaseSaved(file if host.stat(file) else None))
+
+    def undo(self, changes: Sequence[DatabaseSaved]) -> None:
+        backend, file = self._session.backend, changes[-1].file
+        host = backend.host_of(SLURMDBD)
         if file and not host.stat(file):  # It has been reloaded already.
             return
-        control = cluster.daemons._control
-        running = control.running([SLURMDBD, SLURMCTLD])
-        control.note_interruption(running)
-        control.halt(running)
-        try:
-            Database(cluster, host).restore(file or cluster._backend.scratch_dir / "no-dump")
+        with self._launcher.halted([SLURMDBD, SLURMCTLD]):
+            database = Database(self._session, self._store, host)
+            database.restore(file or backend.scratch_dir / "no-dump")
             if file:
                 host.remove(file)
-        finally:
-            control.launch(running)

@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
+from atf._cluster.read.queries import Queries
+from atf._cluster.read.queue import QueueRow
+from atf._hosts.base import Result
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,11 +18,6 @@ from atf._cluster.core.undo import Change, Disputed, Stage
 from atf._cluster.read import accounting_clients as clients
 from atf._errors import EnvironmentFailure, SlurmError
 from atf._wait import wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.read.queue import QueueRow
-    from atf._hosts.base import Result
 
 
 @dataclass(frozen=True)
@@ -31,66 +34,70 @@ class EntityAdded(Change):
     #: The user's default account before, or ``None`` if the user is new to the database.
     default_account: str | None = None
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[EntityAdded]) -> None:
-        problems = []
-        jobs = cluster._registry.others() if cluster._session.is_shared else []
-        users = [job for job in jobs if any(change._is_used_by(job) for change in changes)]
-        if users:  # Slurm would hold or cancel them. The other additions may be their parents.
-            names = ", ".join(change.describe() for change in changes)
-            raise Disputed(f"Kept {names}, because of {users[0]}, which is not ours.", changes)
-        for change in changes:
-            try:
-                change._delete(cluster)
-            except SlurmError as error:
-                problems.append(f"Cannot delete {change.entity} {change.name}. {error}")
-        if problems:
-            raise EnvironmentFailure("\n".join(problems))
-
     def describe(self) -> str:
         return f"{self.entity} {self.name}"
+
+    def covers(self, kind: str, name: str) -> bool:
+        return (self.entity, self.name.lower()) == (kind, name.lower())
 
     def selector(self) -> list[str]:
         """What tells sacctmgr that this is meant, and nothing else."""
         parts = {"name": self.name, "cluster": self.cluster, "account": self.account}
         return [f"{key}={value}" for key, value in parts.items() if value]
 
-    def _is_used_by(self, job: QueueRow) -> bool:
+    def is_used_by(self, job: QueueRow) -> bool:
         if self.entity == "user":
             return (job.user, job.account) == (self.name, self.account)
         return self.name in (job.qos if self.entity == "qos" else [job.account])
 
-    def _delete(self, cluster: Cluster) -> None:
-        itself = f"name={self.name}"
-        if self.entity != "user":
-            _change(cluster, "delete", self.entity, itself)
+
+class Additions:
+    def __init__(self, session: Session, queries: Queries, registry: JobRegistry) -> None:
+        self._session = session
+        self._queries = queries
+        self._registry = registry
+
+    def undo(self, changes: Sequence[EntityAdded]) -> None:
+        problems = []
+        jobs = self._registry.others() if self._session.is_shared else []
+        users = [job for job in jobs if any(change.is_used_by(job) for change in changes)]
+        if users:  # Slurm would hold or cancel them. The other additions may be their parents.
+            names = ", ".join(change.describe() for change in changes)
+            raise Disputed(f"Kept {names}, because of {users[0]}, which is not ours.", changes)
+        for change in changes:
+            try:
+                self._delete(change)
+            except SlurmError as error:
+                problems.append(f"Cannot delete {change.entity} {change.name}. {error}")
+        if problems:
+            raise EnvironmentFailure("\n".join(problems))
+
+    def _delete(self, added: EntityAdded) -> None:
+        itself, show = f"name={added.name}", partial(clients.show, self._queries)
+        if added.entity != "user":
+            self._change("delete", added.entity, itself)
             return
-        if self.default_account:  # Slurm keeps an association that is its user's default.
-            restore = ["set", f"defaultaccount={self.default_account}"]
-            if self._default_now(cluster) not in (None, self.default_account):
-                _change(cluster, "modify", "user", itself, f"cluster={self.cluster}", *restore)
-        _change(cluster, "delete", "user", *self.selector())
-        new = self.default_account is None
-        if new and not clients.show(cluster, "association", ["ID"], [f"user={self.name}"]):
-            _change(cluster, "delete", "user", itself)
+        if former := added.default_account:  # Slurm keeps an association that is a default.
+            now = show("user", ["DefaultAccount"], [itself])
+            if now and now[0]["DefaultAccount"] != former:
+                where = (itself, f"cluster={added.cluster}")
+                self._change("modify", "user", *where, "set", f"defaultaccount={former}")
+        self._change("delete", "user", *added.selector())
+        if former is None and not show("association", ["ID"], [f"user={added.name}"]):
+            self._change("delete", "user", itself)
 
-    def _default_now(self, cluster: Cluster) -> str | None:
-        found = clients.show(cluster, "user", ["DefaultAccount"], [f"name={self.name}"])
-        return found[0]["DefaultAccount"] if found else None
+    def _change(self, *arguments: str) -> None:
+        """Run sacctmgr. slurmdbd refuses until it has heard that the cancelled jobs have ended."""
 
+        def said(result: Result) -> str:
+            return " ".join((result.stdout + result.stderr).split())
 
-def _change(cluster: Cluster, *arguments: str) -> None:
-    """Run sacctmgr. slurmdbd refuses until it has heard that the cancelled jobs have ended."""
-
-    def said(result: Result) -> str:
-        return " ".join((result.stdout + result.stderr).split())
-
-    result = wait_until(
-        cluster._clock,
-        lambda: clients.sacctmgr(cluster, *arguments),
-        lambda result: "Job(s) active" not in said(result),
-        wanted="its jobs to end",
-        describe=said,
-    )
-    if "Nothing deleted" not in said(result):
-        result.check()
+        result = wait_until(
+            self._session.clock,
+            lambda: clients.sacctmgr(self._queries, *arguments),
+            lambda result: "Job(s) active" not in said(result),
+            wanted="its jobs to end",
+            describe=said,
+        )
+        if "Nothing deleted" not in said(result):
+            result.check()

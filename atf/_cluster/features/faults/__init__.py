@@ -1,1 +1,1 @@
-"""Breaking a cluster on purpose, and mending it again."""
+"""Breaking a cluster on purpose, and healing it again."""

@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node, NodeSet
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host, StrPath
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,16 +20,9 @@ from typing import TYPE_CHECKING
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.control.daemons.changes import DaemonInterrupted
 from atf._cluster.core.undo import Stage
-from atf._cluster.features.faults import targets
-from atf._cluster.features.faults.fault import Fault, FaultChange, causing
-from atf._cluster.features.faults.unreachable_nodes import upset
-from atf._cluster.parts.daemons import _listing
 from atf._errors import DaemonError, UsageError
 from atf._wait import wait_until
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes import NodeSet
 
 _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
 
@@ -39,10 +43,7 @@ class DaemonKilled(_DaemonChange):
     stage = Stage.DAEMONS
 
     def describe(self) -> str:
-        return f"the kill of {_listing(self.daemons)}"
-
-    def mend(self, cluster: Cluster) -> None:
-        revive(cluster, self.daemons)
+        return f"the kill of {describe_daemons(self.daemons)}"
 
 
 @dataclass(frozen=True)
@@ -50,71 +51,66 @@ class DaemonPaused(_DaemonChange):
     stage = Stage.FAULTS
 
     def describe(self) -> str:
-        return f"the pause of {_listing(self.daemons)}"
-
-    def mend(self, cluster: Cluster) -> None:
-        control = cluster.daemons._control
-        running = control.running(self.daemons)
-        control.signal(running, "CONT")
-        control.stopped.difference_update(running)
-        if cluster._session.is_shared:
-            control.reconnect(self.nodes)
-        control.require_reach(self.daemons)
+        return f"the pause of {describe_daemons(self.daemons)}"
 
 
-def kill(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
-    daemons = _prepare(cluster, "Killing", program, nodes)
-    if SLURMCTLD in cluster.daemons._control.responsive(daemons) and not cluster._session.is_shared:
-        cluster.daemons._save_state()  # On a shared cluster, stopping sees to that.
-    with causing(cluster, DaemonKilled(program, [d.node for d in daemons if d.node])) as fault:
-        cluster.daemons._stop(daemons, "KILL")
-    return fault
+class DaemonFaults(FaultKind[_DaemonChange]):
+    def __init__(self, session: Session, roster: Roster, supervisor: Supervisor, targets: Targets) -> None:
+        super().__init__(session)
+        self._roster = roster
+        self._supervisor = supervisor
+        self._targets = targets
 
+    def kill(self, program: str, nodes: NodeSet | None) -> Fault:
+        daemons = self._prepare("Killing", program, nodes)
+        if SLURMCTLD in self._roster.responsive(daemons) and not self._session.is_shared:
+            self._supervisor.save_state()  # On a shared cluster, stopping sees to that.
+        with self._causing(DaemonKilled(program, nodes_of(daemons))) as fault:
+            self._supervisor.stop(daemons, "KILL")
+        return fault
 
-def pause(cluster: Cluster, program: str, nodes: NodeSet | None) -> Fault:
-    daemons = _prepare(cluster, "Pausing", program, nodes)
-    if frozen := sorted(cluster.daemons._control.frozen.intersection(daemons)):
-        raise UsageError(f"{_listing(frozen)} is already paused.")
-    with causing(cluster, DaemonPaused(program, [d.node for d in daemons if d.node])) as fault:
-        cluster.daemons._signal(daemons, "STOP")
-        wait_until(
-            cluster._clock,
-            lambda: _awake(cluster, daemons),
-            lambda awake: not awake,
-            wanted=f"{_listing(daemons)} to stop",
-            describe=lambda awake: f"{_listing(awake)} still running",
-        )
-    return fault
+    def pause(self, program: str, nodes: NodeSet | None) -> Fault:
+        daemons = self._prepare("Pausing", program, nodes)
+        if frozen := sorted(self._roster.marked(Mark.FROZEN).intersection(daemons)):
+            raise UsageError(f"{describe_daemons(frozen)} is already paused.")
+        with self._causing(DaemonPaused(program, nodes_of(daemons))) as fault:
+            self._supervisor.signal(daemons, "STOP")
+            wait_until(
+                self._session.clock,
+                lambda: self._awake(daemons),
+                lambda awake: not awake,
+                wanted=f"{describe_daemons(daemons)} to stop",
+                describe=lambda awake: f"{describe_daemons(awake)} still running",
+            )
+        return fault
 
+    def heal(self, change: _DaemonChange) -> None:
+        if isinstance(change, DaemonKilled):
+            self._supervisor.revive(change.daemons)
+        else:
+            self._supervisor.thaw(self._roster.running(change.daemons))
+            self._roster.require_reach(change.daemons)
 
-def revive(cluster: Cluster, daemons: Sequence[Daemon]) -> None:
-    """Have the daemons run again as they did, and wait until they serve."""
-    options = cluster.daemons._control.arguments
-    changes = [DaemonInterrupted(d.program, d.node, options.get(d, ())) for d in daemons]
-    DaemonInterrupted.undo(cluster, changes)
+    def _prepare(self, verb: str, program: str, nodes: NodeSet | None) -> list[Daemon]:
+        if program is None:
+            raise UsageError("Name the daemon: 'slurmctld', 'slurmd' or 'slurmdbd'.")
+        self._roster.select(program)  # The program is judged before its nodes.
+        names = None if nodes is None else self._targets.known(nodes)
+        daemons = self._roster.select(program, names, dormant=False)
+        self._supervisor.permit(verb, daemons)
+        daemons, down = self._roster.split(daemons, named=bool(names))
+        if down:
+            raise DaemonError(f"{verb} {describe_daemons(down)} is not possible: it is not running.")
+        self._supervisor.check_outage(verb, daemons)
+        self._targets.upset(nodes_of(daemons))
+        return daemons
 
+    def _awake(self, daemons: Sequence[Daemon]) -> list[Daemon]:
+        backend = self._backend
 
-def _prepare(cluster: Cluster, verb: str, program: str, nodes: NodeSet | None) -> list[Daemon]:
-    if program is None:
-        raise UsageError("Name the daemon: 'slurmctld', 'slurmd' or 'slurmdbd'.")
-    cluster.daemons._select(program, None)  # The program is judged before its nodes.
-    names = None if nodes is None else targets.known(cluster, nodes)
-    daemons = cluster.daemons._select(program, names, dormant=False)
-    cluster.daemons._permit(verb, daemons)
-    daemons, down = cluster.daemons._sort(daemons, names)
-    if down:
-        raise DaemonError(f"{verb} {_listing(down)} is not possible: it is not running.")
-    cluster.daemons._check_outage(verb, daemons)
-    upset(cluster, (daemon.node for daemon in daemons if daemon.node))
-    return daemons
+        def is_stopped(daemon: Daemon, pids: Sequence[int]) -> bool:
+            host = backend.host_of(daemon)
+            command = ["sh", "-c", _ALL_STOPPED, "sh", *map(str, pids)]
+            return bool(pids) and host.run(command, user=host.admin, cwd="/").ok
 
-
-def _awake(cluster: Cluster, daemons: Sequence[Daemon]) -> list[Daemon]:
-    backend = cluster._backend
-
-    def is_stopped(daemon: Daemon, pids: Sequence[int]) -> bool:
-        host = backend.host_of(daemon)
-        command = ["sh", "-c", _ALL_STOPPED, "sh", *map(str, pids)]
-        return bool(pids) and host.run(command, user=host.admin, cwd="/").ok
-
-    return [d for d, pids in backend.pids(daemons).items() if not is_stopped(d, pids)]
+        return [d for d, pids in backend.pids(daemons).items() if not is_stopped(d, pids)]

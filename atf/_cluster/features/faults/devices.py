@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node, NodeSet
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host, StrPath
+
 import os
 import posixpath
 import re
@@ -12,15 +23,9 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Daemon
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
-from atf._cluster.features.faults import targets
-from atf._cluster.features.faults.fault import Fault, FaultChange, causing
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes import NodeSet
-    from atf._hosts.base import StrPath
 
 #: gres.conf may name these as stand-ins, but no machine works without them.
 _VITAL = re.compile(r"/dev/(null|zero|full|u?random|tty|console|ptmx)")
@@ -94,36 +99,94 @@ class DeviceChanged(FaultChange):
         what = f"removal of {self.old}" if self.old else f"addition of {self.new}"
         return f"the {what} on {self.node}"
 
-    def mend(self, cluster: Cluster) -> None:
-        self.run(cluster, "undo", _CHANGE_BACK)
 
-    def run(self, cluster: Cluster, verb: str, script: str) -> None:
-        host = cluster._backend.node_host(self.node)
-        run_script(host, f"{verb} {self.describe()}", script, self.identity, self.old, self.new)
+class DeviceFaults(FaultKind[DeviceChanged]):
+    def __init__(self, session: Session, store: ConfigStore, roster: Roster, supervisor: Supervisor, targets: Targets) -> None:
+        super().__init__(session)
+        self._store = store
+        self._roster = roster
+        self._supervisor = supervisor
+        self._targets = targets
+        #: The nodes and paths at which faults have put devices.
+        self._placed: set[tuple[str, str]] = set()
+
+    def heal(self, change: DeviceChanged) -> None:
+        self._run(change, "undo", _CHANGE_BACK)
+
+    def change(self, nodes: NodeSet, old: str, new: str) -> Fault:
+        """Remove the device ``old``, add the device ``new``, or turn the one into the other."""
+        node, *others = self._targets.known(nodes)
+        if others:
+            raise UsageError(f"A device belongs to one node, and {nodes!r} names {len(others) + 1}.")
+        if old:
+            self._require_gres(node, old)
+        self._targets.permit(f"Changing a device of {node}", [node] if old else [])
+        self._make_private(node)
+        self._require_unshared(node, [old, new])
+        was, occupant, directory = self._identify(node, old, new, posixpath.dirname(new))
+        if old and was in ("", "other"):
+            raise UsageError(f"{node} has no device at {old} now.")
+        if occupant:
+            raise UsageError(f"{new} already exists on {node}. Remove or rename it first.")
+        if new and directory != "other":
+            raise UsageError(f"{node} has no directory {posixpath.dirname(new)}.")
+        device = DeviceChanged(node, was or _STAND_IN, old, new)
+        with self._causing(device) as fault:
+            self._run(device, "carry out", _CHANGE)
+        self._placed.add((node, new))
+        return fault
 
 
-def change(cluster: Cluster, nodes: NodeSet, old: str, new: str) -> Fault:
-    """Remove the device ``old``, add the device ``new``, or turn the one into the other."""
-    node, *others = targets.known(cluster, nodes)
-    if others:
-        raise UsageError(f"A device belongs to one node, and {nodes!r} names {len(others) + 1}.")
-    if old:
-        _require_gres(cluster, node, old)
-    targets.permit(cluster, f"Changing a device of {node}", [node] if old else [])
-    _make_private(cluster, node)
-    _require_unshared(cluster, node, [old, new])
-    was, occupant, directory = _identify(cluster, node, old, new, posixpath.dirname(new))
-    if old and was in ("", "other"):
-        raise UsageError(f"{node} has no device at {old} now.")
-    if occupant:
-        raise UsageError(f"{new} already exists on {node}. Remove or rename it first.")
-    if new and directory != "other":
-        raise UsageError(f"{node} has no directory {posixpath.dirname(new)}.")
-    device = DeviceChanged(node, was or _STAND_IN, old, new)
-    with causing(cluster, device) as fault:
-        device.run(cluster, "carry out", _CHANGE)
-    cluster.faults._devices.add((node, new))
-    return fault
+    def _gres_files(self, node: str) -> list[str]:
+        """The files that gres.conf gives a node."""
+        files = []
+        for key, value, rest in self._store.read("gres.conf").statements():
+            fields = {name.lower(): text for name, text in {key: value, **rest}.items()}
+            if node in hostlist.expand(fields.get("nodename", node)):
+                for kind in fields.keys() & {"file", "files", "multiplefiles"}:
+                    files += hostlist.expand(fields[kind])
+        return files
+
+
+    def _require_gres(self, node: str, path: str) -> None:
+        files = self._gres_files(node)
+        if path not in files and (node, path) not in self._placed:
+            has = hostlist.fold(files) if files else 'none. Ask for some with slurm(gres="gpu:2")'
+            raise UsageError(f"{path} is not a GRES device of {node}. gres.conf gives it {has}.")
+        if _VITAL.fullmatch(path):
+            raise Unavailable(f"{node} cannot do without {path}. Give its GRES another File.")
+
+
+    def _make_private(self, node: str) -> None:
+        """Where nodes share /dev, a slurmd gets its own when it next starts."""
+        if self._backend.separate_devices(node):
+            slurmd = Daemon("slurmd", node)
+            if slurmd in self._roster.marked(Mark.FROZEN):
+                raise UsageError(
+                    f"{node} gets devices of its own by a restart of its slurmd, which is paused. "
+                    "Mark the test with slurm(separate_hosts=True)."
+                )
+            if self._roster.running([slurmd]):
+                self._supervisor.restart([slurmd], [], clean=False)
+
+
+    def _require_unshared(self, node: str, paths: Sequence[str]) -> None:
+        host, nodes = self._backend.node_host, self._store.read().nodes()
+        hostnames = {name: fields.get("nodehostname", name) for name, fields in nodes.items()}
+        for other in (
+            name for name in nodes if name != node and hostnames[name] == hostnames.get(node)
+        ):
+            if host(other) is host(node) and (shared := set(paths) & set(self._gres_files(other))):
+                raise Unavailable(f"{node} shares {min(shared)} with {other}, on the same host.")
+
+
+    def _identify(self, node: str, *paths: str) -> list[str]:
+        host = self._backend.node_host(node)
+        output = run_script(host, f"examine the devices of {node}", _IDENTIFY, *paths)
+        return os.fsdecode(output).split("\0")[:-1]
+    def _run(self, device: DeviceChanged, verb: str, script: str) -> None:
+        host, action = self._backend.node_host(device.node), f"{verb} {device.describe()}"
+        run_script(host, action, script, device.identity, device.old, device.new)
 
 
 def device_path(path: StrPath) -> str:
@@ -136,50 +199,3 @@ def device_path(path: StrPath) -> str:
     return text
 
 
-def _gres_files(cluster: Cluster, node: str) -> list[str]:
-    """The files that gres.conf gives a node."""
-    files = []
-    for key, value, rest in cluster.config._saved("gres.conf").statements():
-        fields = {name.lower(): text for name, text in {key: value, **rest}.items()}
-        if node in hostlist.expand(fields.get("nodename", node)):
-            for kind in fields.keys() & {"file", "files", "multiplefiles"}:
-                files += hostlist.expand(fields[kind])
-    return files
-
-
-def _require_gres(cluster: Cluster, node: str, path: str) -> None:
-    files = _gres_files(cluster, node)
-    if path not in files and (node, path) not in cluster.faults._devices:
-        has = hostlist.fold(files) if files else 'none. Ask for some with slurm(gres="gpu:2")'
-        raise UsageError(f"{path} is not a GRES device of {node}. gres.conf gives it {has}.")
-    if _VITAL.fullmatch(path):
-        raise Unavailable(f"{node} cannot do without {path}. Give its GRES another File.")
-
-
-def _make_private(cluster: Cluster, node: str) -> None:
-    """Where nodes share /dev, a slurmd gets its own when it next starts."""
-    if cluster._backend.separate_devices(node):
-        slurmd = Daemon("slurmd", node)
-        if slurmd in cluster.daemons._control.frozen:
-            raise UsageError(
-                f"{node} gets devices of its own by a restart of its slurmd, which is paused. "
-                "Mark the test with slurm(separate_hosts=True)."
-            )
-        if cluster.daemons._control.running([slurmd]):
-            cluster.daemons.restart("slurmd", [node])
-
-
-def _require_unshared(cluster: Cluster, node: str, paths: Sequence[str]) -> None:
-    host, nodes = cluster._backend.node_host, cluster.config._saved().nodes()
-    hostnames = {name: fields.get("nodehostname", name) for name, fields in nodes.items()}
-    for other in (
-        name for name in nodes if name != node and hostnames[name] == hostnames.get(node)
-    ):
-        if host(other) is host(node) and (shared := set(paths) & set(_gres_files(cluster, other))):
-            raise Unavailable(f"{node} shares {min(shared)} with {other}, on the same host.")
-
-
-def _identify(cluster: Cluster, node: str, *paths: str) -> list[str]:
-    host = cluster._backend.node_host(node)
-    output = run_script(host, f"examine the devices of {node}", _IDENTIFY, *paths)
-    return os.fsdecode(output).split("\0")[:-1]

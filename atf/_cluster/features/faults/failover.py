@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from atf._cluster.features.requirements.hosts import FurtherHosts
+
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node, NodeSet
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host, StrPath
+
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.core.undo import Stage
-from atf._cluster.features.faults.daemons import revive
-from atf._cluster.features.faults.fault import Fault, FaultChange, causing
-from atf._cluster.features.requirements.hosts import provide_backup
 from atf._errors import DaemonError, Unavailable
 from atf._wait import polls, wait_until
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 _BACKUP_IS_UP = re.compile(r"^Slurmctld\(backup1?\) at \S+ is UP", re.MULTILINE)
 #: Cluster seconds for a backup that was just started to answer.
@@ -31,37 +39,45 @@ class FailedOver(FaultChange):
     def describe(self) -> str:
         return "the failover to the backup controller"
 
-    def mend(self, cluster: Cluster) -> None:
-        revive(cluster, [SLURMCTLD])
+
+class Failovers(FaultKind[FailedOver]):
+    def __init__(self, session: Session, store: ConfigStore, roster: Roster, supervisor: Supervisor, hosts: FurtherHosts) -> None:
+        super().__init__(session)
+        self._store = store
+        self._roster = roster
+        self._supervisor = supervisor
+        self._hosts = hosts
+
+    def heal(self, change: FailedOver) -> None:
+        self._supervisor.revive([SLURMCTLD])
+
+    def fail_over(self) -> Fault:
+        self._session.permit(Consent.MODIFY, "Failing over")
+        if not self._roster.controller_answers():
+            raise DaemonError("Cannot fail over: the primary slurmctld is not running.")
+        self._hosts.provide_backup()
+        self._backend.update_backup(self._store.read())
+        self._require_backup()
+        with self._causing(FailedOver()) as fault:
+            self._supervisor.stop([SLURMCTLD])
+            self._session.admin("scontrol", "takeover")
+            admin = self._backend.login.admin
+            wait_until(
+                self._session.clock,
+                lambda: self._session.run(
+                    ["sinfo"], user=admin, cwd="/", timeout=_PROBE_TIMEOUT
+                ),
+                lambda result: result.ok,
+                wanted="the backup slurmctld to take control",
+                describe=lambda result: result.stderr.strip() or "no answer",
+            )
+        return fault
 
 
-def fail_over(cluster: Cluster) -> Fault:
-    cluster._require_consent(Consent.MODIFY, "Failing over")
-    if not cluster.daemons._control.responsive([SLURMCTLD]):
-        raise DaemonError("Cannot fail over: the primary slurmctld is not running.")
-    provide_backup(cluster)
-    cluster._backend.update_backup(cluster.config._saved())
-    _require_backup(cluster)
-    with causing(cluster, FailedOver()) as fault:
-        cluster.daemons._stop([SLURMCTLD])
-        cluster._as_admin("scontrol", "takeover")
-        admin = cluster._backend.login.admin
-        wait_until(
-            cluster._clock,
-            lambda: cluster.run(
-                ["sinfo"], user=admin, cwd="/", timeout=_PROBE_TIMEOUT, check=False
-            ),
-            lambda result: result.ok,
-            wanted="the backup slurmctld to take control",
-            describe=lambda result: result.stderr.strip() or "no answer",
-        )
-    return fault
-
-
-def _require_backup(cluster: Cluster) -> None:
-    for _ in polls(cluster._clock, _STARTING):
-        ping = cluster._as_admin("scontrol", "ping", check=False).stdout
-        if _BACKUP_IS_UP.search(ping):
-            return
-    error = DaemonError if cluster._backend.throwaway else Unavailable
-    raise error(f"Cannot fail over, since the backup slurmctld is down:\n{ping.strip()}")
+    def _require_backup(self) -> None:
+        for _ in polls(self._session.clock, _STARTING):
+            ping = self._session.admin("scontrol", "ping", check=False).stdout
+            if _BACKUP_IS_UP.search(ping):
+                return
+        error = DaemonError if self._backend.throwaway else Unavailable
+        raise error(f"Cannot fail over, since the backup slurmctld is down:\n{ping.strip()}")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from atf._cluster.features.faults import daemons, devices, failover, network, servers
-from atf._cluster.features.faults import nodes as node_faults
-from atf._cluster.features.faults.devices import device_path
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.features.faults.fault import Fault
-    from atf._cluster.parts.nodes import Node, NodeSet
-    from atf._hosts.base import StrPath
+from atf._cluster.features.faults.daemons import DaemonFaults
+from atf._cluster.features.faults.devices import DeviceFaults, device_path
+from atf._cluster.features.faults.failover import Failovers
+from atf._cluster.features.faults.fault import Fault
+from atf._cluster.features.faults.network import NetworkFaults
+from atf._cluster.features.faults.nodes import NodeFaults
+from atf._cluster.features.faults.servers import ServerFaults
+from atf._cluster.read.node import Node, NodeSet
+from atf._hosts.base import StrPath
 
 
 class Faults:
@@ -27,10 +25,21 @@ class Faults:
     which a fault is not possible or not allowed raises ``Unavailable``, which skips the test.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        #: The nodes and paths at which faults have put devices.
-        self._devices: set[tuple[str, str]] = set()
+    def __init__(
+        self,
+        daemons: DaemonFaults,
+        nodes: NodeFaults,
+        devices: DeviceFaults,
+        network: NetworkFaults,
+        servers: ServerFaults,
+        failovers: Failovers,
+    ) -> None:
+        self._daemons = daemons
+        self._nodes = nodes
+        self._devices = devices
+        self._network = network
+        self._servers = servers
+        self._failovers = failovers
 
     def kill_daemon(self, program: str, nodes: NodeSet | None = None) -> Fault:
         """Send SIGKILL to ``"slurmctld"``, ``"slurmdbd"``, or the ``"slurmd"`` of some nodes.
@@ -38,11 +47,11 @@ class Faults:
         Jobs run on. slurmctld is first made to save its state, by a reconfigure. When the fault
         ends, the daemon is started and awaited.
         """
-        return daemons.kill(self._cluster, program, nodes)
+        return self._daemons.kill(program, nodes)
 
     def pause_daemon(self, program: str, nodes: NodeSet | None = None) -> Fault:
         """Freeze a daemon with SIGSTOP, so that it accepts connections and answers none."""
-        return daemons.pause(self._cluster, program, nodes)
+        return self._daemons.pause(program, nodes)
 
     def crash_node(self, nodes: NodeSet) -> Fault:
         """Cut the nodes' power: slurmd, steps and scripts all die, and none tells the controller.
@@ -50,7 +59,7 @@ class Faults:
         That notices after ``SlurmdTimeout``. When the fault ends, the nodes boot as in
         ``reboot_node``.
         """
-        return node_faults.crash(self._cluster, nodes)
+        return self._nodes.crash(nodes)
 
     def reboot_node(self, nodes: NodeSet) -> Fault:
         """Crash the nodes, and return when they have registered again with a new boot time.
@@ -67,15 +76,15 @@ class Faults:
 
         ``slurm.run(..., host=node)`` sees the node's devices, as its jobs and scripts do.
         """
-        return devices.change(self._cluster, node, device_path(path), "")
+        return self._devices.change(node, device_path(path), "")
 
     def rename_device(self, node: str | Node, path: StrPath, to: StrPath) -> Fault:
         """Give a device file another name, which must be free. ``mv`` on the node can repair it."""
-        return devices.change(self._cluster, node, device_path(path), device_path(to))
+        return self._devices.change(node, device_path(path), device_path(to))
 
     def add_device(self, node: str | Node, path: StrPath) -> Fault:
         """Make a device file appear on a node. It behaves like /dev/null."""
-        return devices.change(self._cluster, node, "", device_path(path))
+        return self._devices.change(node, "", device_path(path))
 
     def cut_network(self, hosts: NodeSet, others: NodeSet | None = None) -> Fault:
         """Let nothing pass between ``hosts`` and ``others``, which by default are all the rest.
@@ -83,15 +92,15 @@ class Faults:
         A host is a node or ``"controller"``. In a sandbox each node gets its own for this, which
         a test with running jobs must have asked for: ``slurm(separate_hosts=True)``.
         """
-        return network.cut(self._cluster, hosts, others)
+        return self._network.cut(hosts, others)
 
     def stop_munge(self, host: str | Node = "controller") -> Fault:
         """Stop munged on the controller's host, or on a node's, which is as in ``cut_network``."""
-        return servers.stop_munge(self._cluster, host)
+        return self._servers.stop_munge(host)
 
     def stop_database(self) -> Fault:
         """Shut down the server behind slurmdbd, which runs on. A sandbox turns accounting on."""
-        return servers.stop_database(self._cluster)
+        return self._servers.stop_database()
 
     def fail_over(self) -> Fault:
         """Stop the primary slurmctld, and return when the backup serves in its place.
@@ -99,4 +108,4 @@ class Faults:
         When the fault ends, the primary takes control again. A sandbox gets a backup for this,
         which a test with running jobs must have asked for: ``slurm(backup_controller=True)``.
         """
-        return failover.fail_over(self._cluster)
+        return self._failovers.fail_over()

@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node, NodeSet
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host, StrPath
+
 import re
 import secrets
 from collections.abc import Sequence
@@ -11,16 +22,9 @@ from typing import TYPE_CHECKING
 from atf._backends.base import Consent, Daemon
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
-from atf._cluster.features.faults import targets
-from atf._cluster.features.faults.fault import Fault, FaultChange, causing
-from atf._cluster.features.faults.targets import CONTROLLER
-from atf._cluster.features.faults.unreachable_nodes import upset
 from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._formats import hostlist
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes import NodeSet
 
 _CAP_NET_ADMIN = 12
 _LOOPBACK = {"127.0.0.1", "::1"}
@@ -70,23 +74,6 @@ class NetworkCut(FaultChange):
         sides = map(hostlist.compress, (self.hosts, self.others))
         return "the network cut between {} and {}".format(*sides)
 
-    def mend(self, cluster: Cluster) -> None:
-        cluster.daemons._control.cut_off.pop(self.metric, None)
-        problems = []
-        for place, *addresses in self.routes:
-            try:
-                self.run(cluster, "heal", _HEAL, place, addresses)
-            except EnvironmentFailure as problem:
-                problems.append(str(problem))
-        if problems:
-            raise EnvironmentFailure("\n".join(problems))
-
-    def run(
-        self, cluster: Cluster, verb: str, script: str, place: str, addresses: Sequence[str]
-    ) -> None:
-        action = f"{verb} the network on {place}"
-        run_script(targets.host_at(cluster, place), action, script, str(self.metric), *addresses)
-
 
 @dataclass(frozen=True)
 class _End:
@@ -100,62 +87,86 @@ class _End:
     caller: str
 
 
-def cut(cluster: Cluster, hosts: NodeSet, others: NodeSet | None) -> Fault:
-    near = targets.known(cluster, hosts, [CONTROLLER])
-    far = targets.others(cluster, near)
-    far = far if others is None else targets.known(cluster, others, [CONTROLLER])
-    if both := [place for place in near if place in far]:
-        raise UsageError(f"{hostlist.compress(both)} cannot be on both sides of a cut.")
-    if not far:
-        raise UsageError(f"No host is left to cut {hostlist.compress(near)} off from.")
-    # A shared file system may hang with it, and that can keep even root from logging in.
-    cluster._require_consent(Consent.DISPOSABLE, "Cutting the network")
-    targets.set_apart(cluster, "Cutting the network", near, far)
-    names = [_slurms_addresses(cluster, side) for side in (far, near)]
-    sides = [
-        [_survey(cluster, place, opposite) for place in side]
-        for side, opposite in zip((near, far), names, strict=True)
-    ]
-    for ends, opposite in (sides, sides[::-1]):
-        _require_own_link_spared(ends, opposite)
-    routes = [[end.place, *sorted(end.lost)] for ends in sides for end in ends]
-    change = NetworkCut(near, far, routes, metric=1 + secrets.randbelow(1 << 30))
-    upset(cluster, targets.nodes_among([*near, *far]))
-    with causing(cluster, change) as fault:
-        if CONTROLLER in (*near, *far):
-            silent = [Daemon("slurmd", node) for node in (far if CONTROLLER in near else near)]
-            cluster.daemons._control.cut_off[change.metric] = silent
-        for place, *addresses in routes:
-            change.run(cluster, "cut", _CUT, place, addresses)
-    return fault
+class NetworkFaults(FaultKind[NetworkCut]):
+    def __init__(self, session: Session, store: ConfigStore, queries: Queries, roster: Roster, targets: Targets) -> None:
+        super().__init__(session)
+        self._store = store
+        self._queries = queries
+        self._roster = roster
+        self._targets = targets
+
+    def heal(self, change: NetworkCut) -> None:
+        self._roster.cut_off.pop(change.metric, None)
+        problems = []
+        for route in change.routes:
+            try:
+                self._run(change, "heal", _HEAL, *route)
+            except EnvironmentFailure as problem:
+                problems.append(str(problem))
+        if problems:
+            raise EnvironmentFailure("\n".join(problems))
+
+    def cut(self, hosts: NodeSet, others: NodeSet | None) -> Fault:
+        near = self._targets.known(hosts, also=[CONTROLLER])
+        far = self._targets.others(near)
+        far = far if others is None else self._targets.known(others, also=[CONTROLLER])
+        if both := [place for place in near if place in far]:
+            raise UsageError(f"{hostlist.compress(both)} cannot be on both sides of a cut.")
+        if not far:
+            raise UsageError(f"No host is left to cut {hostlist.compress(near)} off from.")
+        # A shared file system may hang with it, and that can keep even root from logging in.
+        self._session.permit(Consent.DISPOSABLE, "Cutting the network")
+        self._targets.set_apart("Cutting the network", near, far)
+        names = [self._slurms_addresses(side) for side in (far, near)]
+        sides = [
+            [self._survey(place, opposite) for place in side]
+            for side, opposite in zip((near, far), names, strict=True)
+        ]
+        for ends, opposite in (sides, sides[::-1]):
+            _require_own_link_spared(ends, opposite)
+        routes = [[end.place, *sorted(end.lost)] for ends in sides for end in ends]
+        change = NetworkCut(near, far, routes, metric=1 + secrets.randbelow(1 << 30))
+        self._targets.upset([*near, *far])
+        with self._causing(change) as fault:
+            if CONTROLLER in (*near, *far):
+                silent = slurmds_of(far if CONTROLLER in near else near)
+                self._roster.cut_off[change.metric] = silent
+            for route in routes:
+                self._run(change, "cut", _CUT, *route)
+        return fault
 
 
-def _survey(cluster: Cluster, place: str, names: Sequence[str]) -> _End:
-    host = targets.host_at(cluster, place)
-    lines = run_script(host, f"examine {place}", _SURVEY, *names).decode().splitlines()
-    if obstacles := [line[1:] for line in lines if line.startswith("!")]:
-        raise Unavailable(f"Cutting the network is not possible: {place} {obstacles[0]}.")
-    own = {line[1:] for line in lines if line.startswith("=")}
-    lost = {line for line in lines if not line.startswith("=")}
-    if local := [a for a in lost if a in own or a.startswith("127.")]:
-        raise Unavailable(f"Cutting the network is not possible: {local[0]} is {place} itself.")
-    return _End(place, own, lost, cluster._backend.caller_of(host))
+    def _survey(self, place: str, names: Sequence[str]) -> _End:
+        host = self._targets.host_at(place)
+        lines = run_script(host, f"examine {place}", _SURVEY, *names).decode().splitlines()
+        if obstacles := [line[1:] for line in lines if line.startswith("!")]:
+            raise Unavailable(f"Cutting the network is not possible: {place} {obstacles[0]}.")
+        own = {line[1:] for line in lines if line.startswith("=")}
+        lost = {line for line in lines if not line.startswith("=")}
+        if local := [a for a in lost if a in own or a.startswith("127.")]:
+            raise Unavailable(f"Cutting the network is not possible: {local[0]} is {place} itself.")
+        return _End(place, own, lost, self._backend.caller_of(host))
 
 
-def _slurms_addresses(cluster: Cluster, chosen: Sequence[str]) -> list[str]:
-    """The names or addresses by which Slurm calls these hosts."""
-    config = cluster.config._saved()
-    configured = config.nodes()
+    def _slurms_addresses(self, chosen: Sequence[str]) -> list[str]:
+        """The names or addresses by which Slurm calls these hosts."""
+        config = self._store.read()
+        configured = config.nodes()
 
-    def address(place: str) -> str:
-        if place == CONTROLLER:
-            primary = config.get_all("SlurmctldHost") or [config.get("ControlMachine", "")]
-            return re.split("[()]", primary[0].rstrip(")"))[-1]
-        if fields := configured.get(place):
-            return fields.get("nodeaddr") or fields.get("nodehostname") or place
-        return cluster.nodes[place].record.get("NodeAddr", place)
+        def address(place: str) -> str:
+            if place == CONTROLLER:
+                primary = config.get_all("SlurmctldHost") or [config.get("ControlMachine", "")]
+                return re.split("[()]", primary[0].rstrip(")"))[-1]
+            if fields := configured.get(place):
+                return fields.get("nodeaddr") or fields.get("nodehostname") or place
+            return self._queries.known_nodes([place])[0].record.get("NodeAddr", place)
 
-    return list(map(address, chosen))
+        return list(map(address, chosen))
+
+
+    def _run(self, cut: NetworkCut, verb: str, script: str, place: str, *addresses: str) -> None:
+        host = self._targets.host_at(place)
+        run_script(host, f"{verb} the network on {place}", script, str(cut.metric), *addresses)
 
 
 def _require_own_link_spared(ends: Sequence[_End], opposite: Sequence[_End]) -> None:

@@ -2,6 +2,19 @@
 
 from __future__ import annotations
 
+from atf._cluster.features.accounting.setup import AccountingSetup
+
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node, NodeSet
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host, StrPath
+
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -9,21 +22,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.control.config.files import DBD_CONF
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Stage
-from atf._cluster.features.accounting import setup as accounting_setup
-from atf._cluster.features.faults import targets
-from atf._cluster.features.faults.fault import Fault, FaultChange, causing
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER
-from atf._cluster.features.faults.unreachable_nodes import upset
 from atf._errors import EnvironmentFailure, Unavailable, UsageError, WaitError
 from atf._wait import wait_until
 
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.nodes import Node
-    from atf._hosts.base import Host
 
 #: The names of each server's program, and what the path of its socket has in it.
 _SERVERS = {"munge": ("munged", "munge"), "the database": ("mariadbd|mysqld", "mysql|maria")}
@@ -83,73 +86,87 @@ class ServerStopped(FaultChange):
         where = "" if self.place == ACCOUNTING else f" on {self.place}"
         return f"the stop of {self.server}{where}"
 
-    def mend(self, cluster: Cluster) -> None:
-        host, action = targets.host_at(cluster, self.place), f"undo {self.describe()}"
+
+class ServerFaults(FaultKind[ServerStopped]):
+    def __init__(self, session: Session, store: ConfigStore, roster: Roster, launcher: Launcher, targets: Targets, accounting: AccountingSetup) -> None:
+        super().__init__(session)
+        self._store = store
+        self._roster = roster
+        self._launcher = launcher
+        self._targets = targets
+        self._accounting = accounting
+
+    def heal(self, change: ServerStopped) -> None:
+        host, action = self._targets.host_at(change.place), f"undo {change.describe()}"
 
         def serves() -> bool:
-            listening, processes = _survey(host, self.server)
-            return bool(processes) and listening.issuperset(self.sockets)
+            listening, processes = _survey(host, change.server)
+            return bool(processes) and listening.issuperset(change.sockets)
 
         # One that was told to end may take a while over it.
-        _await(cluster, lambda: serves() or not _survey(host, self.server)[1], action)
-        if self.unit:
-            run_script(host, action, 'systemctl reset-failed "$1"; systemctl start "$1"', self.unit)
+        self._await(lambda: serves() or not _survey(host, change.server)[1], action)
+        if unit := change.unit:
+            run_script(host, action, 'systemctl reset-failed "$1"; systemctl start "$1"', unit)
         elif not serves():
-            run_script(host, action, _LAUNCH, str(self.uid), str(self.gid), *self.argv)
-        _await(cluster, serves, action)
-        control = cluster.daemons._control
-        silent = control.cut_off.pop((self.server, self.place), [])
-        if cluster._session.is_shared:
-            control.reconnect({daemon.node for daemon in silent if daemon.node})
+            run_script(host, action, _LAUNCH, str(change.uid), str(change.gid), *change.argv)
+        self._await(serves, action)
+        silent = self._roster.cut_off.pop((change.server, change.place), [])
+        if self._session.is_shared:
+            self._launcher.reconnect(nodes_of(silent))
+
+    def stop_munge(self, host: str | Node) -> Fault:
+        place, *more = self._targets.known(host, also=[CONTROLLER])
+        if more:
+            raise UsageError(f"Stop munge on one host at a time. {host!r} names {len(more) + 1}.")
+        if not (method := self._store.read().get("AuthType", "munge")).lower().endswith("munge"):
+            raise Unavailable(f"Needs auth/munge, but this cluster uses {method}.")
+        action, rest = f"Stopping munge on {place}", self._targets.others([place])
+        affected = rest if place == CONTROLLER else [place]
+        self._targets.permit(action, affected)
+        if place != CONTROLLER:
+            self._targets.set_apart(action, [place], rest)
+        return self._stop("munge", place, affected)
 
 
-def stop_munge(cluster: Cluster, host: str | Node) -> Fault:
-    place, *more = targets.known(cluster, host, [CONTROLLER])
-    if more:
-        raise UsageError(f"Stop munge on one host at a time. {host!r} names {len(more) + 1}.")
-    if not (method := cluster.config._saved().get("AuthType", "munge")).lower().endswith("munge"):
-        raise Unavailable(f"Needs auth/munge, but this cluster uses {method}.")
-    action, rest = f"Stopping munge on {place}", targets.others(cluster, [place])
-    affected = rest if place == CONTROLLER else [place]
-    targets.permit(cluster, action, affected)
-    if place != CONTROLLER:
-        targets.set_apart(cluster, action, [place], rest)
-    return _stop(cluster, "munge", place, affected)
+    def stop_database(self) -> Fault:
+        # Its other users, if it has any, are unknown to us.
+        self._session.permit(Consent.DISPOSABLE, "Stopping the database")
+        self._accounting.provide()
+        name = self._store.read(DBD_CONF).get("StorageHost", "localhost")
+        own = self._targets.host_at(ACCOUNTING).run(["uname", "-n"], cwd="/").stdout.strip()
+        if name.partition(".")[0] not in ("localhost", "127", "::1", own.partition(".")[0]):
+            raise Unavailable(f"Cannot stop a database on {name}, which is not slurmdbd's host.")
+        return self._stop("the database", ACCOUNTING, [])
 
 
-def stop_database(cluster: Cluster) -> Fault:
-    # Its other users, if it has any, are unknown to us.
-    cluster._require_consent(Consent.DISPOSABLE, "Stopping the database")
-    accounting_setup.provide(cluster)
-    name = cluster.config._saved(DBD_CONF).get("StorageHost", "localhost")
-    own = targets.host_at(cluster, ACCOUNTING).run(["uname", "-n"], cwd="/").stdout.strip()
-    if name.partition(".")[0] not in ("localhost", "127", "::1", own.partition(".")[0]):
-        raise Unavailable(f"Cannot stop a database on {name}, which is not slurmdbd's host.")
-    return _stop(cluster, "the database", ACCOUNTING, [])
+    def _stop(self, server: str, place: str, affected: Sequence[str]) -> Fault:
+        host = self._targets.host_at(place)
+        listening, processes = _survey(host, server)
+        action = f"stop {server} on {host.name}"
+        if len(processes) != 1:
+            raise Unavailable(f"Cannot {action}: it has {len(processes)} processes there, not one.")
+        if (process := processes[0]).pid == 1:
+            raise Unavailable(f"Cannot {action}: its container would end with it.")
+        sockets = sorted(path for path in listening if re.search(_SERVERS[server][1], path))
+        facts = process.uid, process.gid, process.unit, process.argv
+        change = ServerStopped(server, place, *facts, sockets)
+        self._targets.upset(affected)
+        with self._causing(change) as fault:
+            self._launcher.keep_jobs_off(affected)
+            silent = slurmds_of(affected) + [SLURMCTLD] * (place == CONTROLLER)
+            self._roster.cut_off[server, place] = silent
+            script = 'if [ -n "$1" ]; then systemctl stop "$1"; else kill "$2"; fi'
+            run_script(host, action, script, process.unit, str(process.pid))
+            self._await(lambda: not _survey(host, server)[1], action)
+        return fault
 
 
-def _stop(cluster: Cluster, server: str, place: str, affected: Sequence[str]) -> Fault:
-    host = targets.host_at(cluster, place)
-    listening, processes = _survey(host, server)
-    action = f"stop {server} on {host.name}"
-    if len(processes) != 1:
-        raise Unavailable(f"Cannot {action}: it has {len(processes)} processes there, not one.")
-    if (process := processes[0]).pid == 1:
-        raise Unavailable(f"Cannot {action}: its container would end with it.")
-    sockets = sorted(path for path in listening if re.search(_SERVERS[server][1], path))
-    facts = process.uid, process.gid, process.unit, process.argv
-    change = ServerStopped(server, place, *facts, sockets)
-    upset(cluster, affected)
-    with causing(cluster, change) as fault:
-        cluster.daemons._control.keep_jobs_off(affected)
-        silent = [Daemon("slurmd", node) for node in affected] + [SLURMCTLD] * (place == CONTROLLER)
-        cluster.daemons._control.cut_off[server, place] = silent
-        script = 'if [ -n "$1" ]; then systemctl stop "$1"; else kill "$2"; fi'
-        run_script(host, action, script, process.unit, str(process.pid))
-        _await(cluster, lambda: not _survey(host, server)[1], action)
-    return fault
-
-
+    def _await(self, done: Callable[[], bool], action: str) -> None:
+        """These servers are not Slurm, so their failure is the environment's."""
+        try:
+            wait_until(self._session.clock, done, wanted=action, timeout=_TIMEOUT)
+        except WaitError:
+            raise EnvironmentFailure(f"Cannot {action}: it took over {_TIMEOUT} s.") from None
 def _survey(host: Host, server: str) -> tuple[set[str], list[_Process]]:
     output = run_script(host, f"look for {server} on {host.name}", _SURVEY, _SERVERS[server][0])
     listening, *records = os.fsdecode(output).split("\n\0")
@@ -164,9 +181,3 @@ def _survey(host: Host, server: str) -> tuple[set[str], list[_Process]]:
     return set(listening.split()), processes
 
 
-def _await(cluster: Cluster, done: Callable[[], bool], action: str) -> None:
-    """These servers are not Slurm, so their failure is the environment's."""
-    try:
-        wait_until(cluster._clock, done, wanted=action, timeout=_TIMEOUT)
-    except WaitError:
-        raise EnvironmentFailure(f"Cannot {action}: it took over {_TIMEOUT} s.") from None

@@ -1,58 +1,101 @@
-"""The nodes and hosts that a test names, and whose work a fault on them would harm."""
+"""The nodes and hosts that a fault is aimed at, and what Slurm makes of losing them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from atf._backends.base import SLURMDBD, Consent
-from atf._cluster.features.requirements.hosts import separate_nodes
-from atf._cluster.read.node import NodeSet, names_of, unknown
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.daemons.roster import Roster, nodes_of, slurmds_of
+from atf._cluster.control.guard import Guard
+from atf._cluster.control.node_states import NodeStates
+from atf._cluster.core.session import Session
+from atf._cluster.core.undo import Change, Stage
+from atf._cluster.features.requirements.hosts import FurtherHosts
+from atf._cluster.read.queries import Queries
 from atf._errors import Unavailable
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Host
+from atf._formats import hostlist
+from atf._hosts.base import Host
 
 CONTROLLER = "controller"
 #: slurmdbd's host. No node can have this name.
 ACCOUNTING = "accounting host"
+_VERDICTS = ("Not responding", "Node unexpectedly rebooted")
 
 
-def known(cluster: Cluster, nodes: NodeSet, also: Sequence[str] = ()) -> list[str]:
-    """The names, each of which is a node's or one of ``also``. It needs no controller."""
-    names, valid = names_of(nodes), [*cluster.daemons._nodes(), *also]
-    for name in names:
-        if name not in valid:
-            raise unknown("host" if also else "node", name, valid)
-    return names
+@dataclass(frozen=True)
+class NodesUpset(Change):
+    """A fault is about to keep nodes from answering."""
+
+    stage = Stage.CONTACT
+
+    names: Sequence[str]
+
+    def describe(self) -> str:
+        return f"the effects of a fault on {hostlist.compress(self.names)}"
+
+    def explains(self, node: str, reason: str | None) -> bool:
+        return node in self.names and reason in _VERDICTS
 
 
-def permit(cluster: Cluster, action: str, nodes: Sequence[str]) -> None:
-    """Raise ``Unavailable`` unless the cluster's owner allows harm to the jobs on these nodes."""
-    cluster._require_consent(Consent.MODIFY, action)
-    cluster.daemons._control.guard.check_outage(action, nodes)
+class Targets:
+    """A place is a node's name, ``CONTROLLER`` or ``ACCOUNTING``."""
 
+    def __init__(
+        self,
+        session: Session,
+        queries: Queries,
+        roster: Roster,
+        launcher: Launcher,
+        guard: Guard,
+        node_states: NodeStates,
+        hosts: FurtherHosts,
+    ) -> None:
+        self._session = session
+        self._queries = queries
+        self._roster = roster
+        self._launcher = launcher
+        self._guard = guard
+        self._node_states = node_states
+        self._hosts = hosts
+        self.known = queries.node_names
 
-def host_at(cluster: Cluster, place: str) -> Host:
-    """The host of a node, of the controller, or of slurmdbd."""
-    return cluster._backend.host_of(SLURMDBD) if place == ACCOUNTING else cluster._host(place)
+    def permit(self, action: str, nodes: Sequence[str]) -> None:
+        """Raise ``Unavailable`` unless the owner allows harm to the jobs on these nodes."""
+        self._session.permit(Consent.MODIFY, action)
+        self._guard.check_outage(action, nodes)
 
+    def host_at(self, place: str) -> Host:
+        if place == ACCOUNTING:
+            return self._session.backend.host_of(SLURMDBD)
+        return self._queries.host(place)
 
-def set_apart(cluster: Cluster, action: str, chosen: Sequence[str], rest: Sequence[str]) -> None:
-    """Have no chosen place share its host with any of the rest, or raise ``Unavailable``."""
-    separate_nodes(cluster)
-    hosts = {host_at(cluster, place): place for place in chosen}
-    for other in rest:
-        if place := hosts.get(host_at(cluster, other)):
-            raise Unavailable(f"{action} is not possible: {place} and {other} share a host.")
+    def set_apart(self, action: str, chosen: Sequence[str], rest: Sequence[str]) -> None:
+        """Have no chosen place share its host with any of the rest, or raise ``Unavailable``."""
+        self._hosts.separate_nodes()
+        hosts = {self.host_at(place): place for place in chosen}
+        for other in rest:
+            if place := hosts.get(self.host_at(other)):
+                raise Unavailable(f"{action} is not possible: {place} and {other} share a host.")
 
+    def others(self, chosen: Sequence[str]) -> list[str]:
+        """The controller and the nodes that should have a slurmd, less the chosen."""
+        nodes = nodes_of(self._roster.select("slurmd", dormant=False))
+        return [place for place in (CONTROLLER, *nodes) if place not in chosen]
 
-def others(cluster: Cluster, chosen: Sequence[str]) -> list[str]:
-    """The controller and the nodes that should have a slurmd, less the chosen."""
-    nodes = [daemon.node for daemon in cluster.daemons._select("slurmd", None, dormant=False)]
-    return [place for place in (CONTROLLER, *nodes) if place not in chosen]
+    def upset(self, places: Iterable[str]) -> None:
+        """Have the end of the scope bring the nodes among these back into service."""
+        if names := self._guard.in_service(p for p in places if p not in (CONTROLLER, ACCOUNTING)):
+            self._session.undo.record(NodesUpset(names))
 
-
-def nodes_among(chosen: Iterable[str]) -> list[str]:
-    return [place for place in chosen if place not in (CONTROLLER, ACCOUNTING)]
+    def undo(self, changes: Sequence[NodesUpset]) -> None:
+        if self._roster.controller_answers():
+            slurmds = slurmds_of(name for change in changes for name in change.names)
+            up = set(nodes_of(self._roster.responsive(slurmds)))
+            down = (node for node in self._queries.nodes() if node.state == "DOWN")
+            self._node_states.resume_for_good(
+                [node for node in down if node.name in up and node.reason in _VERDICTS]
+            )
+            self._launcher.reconnect(up)
+            self._roster.require_reach(slurmds)

@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+from atf._backends.base import Backend
+from atf._clock import Clock
+from atf._cluster.features.hooks.files import HookFilesAdded
+from atf._cluster.features.hooks.script import RUNS
+from atf._cluster.parts.jobs.job import Job
+from atf._cluster.read.logs.reader import LogReader
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Host
+
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +22,6 @@ from atf._cluster.core.scripts import run_script
 from atf._cluster.read.node import Node
 from atf._errors import UsageError
 from atf._wait import DEFAULT_TIMEOUT, wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.jobs.job import Job
-    from atf._hosts.base import Host
 
 # Prints the name and content of each run that stdin does not name, each followed by $2.
 _FETCH = """
@@ -42,17 +46,42 @@ class HookRun:
     env: Mapping[str, str] = field(hash=False)
 
 
+class HookRuns:
+    """The records that a hook leaves on its hosts."""
+
+    def __init__(self, backend: Backend, hook: HookFilesAdded) -> None:
+        self._backend = backend
+        self.hook = hook
+        #: By the name of their file, which begins with their time in nanoseconds.
+        self.fetched: dict[str, HookRun] = {}
+
+    def fetch(self, node: str | None = None) -> None:
+        """Bring the new ones from a node, or from all."""
+        daemons = self.hook.daemons() if node is None else [Daemon("slurmd", node)]
+        for host in dict.fromkeys(map(self._backend.host_of, daemons)):
+            self._fetch(host)
+
+    def _fetch(self, host: Host) -> None:
+        separator = secrets.token_hex(16)
+        known = "".join(f"{name}\n" for name in self.fetched).encode()
+        action = f"read the runs of the {self.hook.kind} on {host.name}"
+        output = run_script(host, action, _FETCH, f"{self.hook.directory}/{RUNS}", separator, input=known)
+        for record in output.decode(errors="surrogateescape").split(separator)[:-1]:
+            name, *variables, _ = record.split("\0")
+            env = dict(variable.partition("=")[::2] for variable in variables)
+            node = env.get("SLURMD_NODENAME") if self.hook.nodes else None
+            self.fetched[name] = HookRun(int(env.get("SLURM_JOB_ID", 0)), node, env)
+
+
 class HookRecorder:
     """The runs of one hook. A run is recorded as it begins, before the hook's script."""
 
-    def __init__(
-        self, cluster: Cluster, kind: str, directory: Path, daemons: Sequence[Daemon]
-    ) -> None:
-        self._cluster = cluster
-        self._kind = kind
-        self._directory = directory
-        self._daemons = daemons
-        self._fetched: dict[str, HookRun] = {}
+    def __init__(self, clock: Clock, queries: Queries, logs: LogReader, runs: HookRuns) -> None:
+        self._clock = clock
+        self._queries = queries
+        self._logs = logs
+        self._runs = runs
+        self._kind = runs.hook.kind
 
     def __repr__(self) -> str:
         return f"<HookRecorder of the {self._kind}>"
@@ -60,15 +89,14 @@ class HookRecorder:
     def runs(self, job: Job | int | None = None, node: str | Node | None = None) -> list[HookRun]:
         """The runs so far, oldest first: all of them, or those for a job, a node or both."""
         node = self._name(node)
-        for host in dict.fromkeys(map(self._cluster._backend.host_of, self._runners(node))):
-            self._fetch(host)
+        self._runs.fetch(node)
         # Only now, as a queued task has the id with which its array's last task will run.
         job_id = None if job is None else str(_id_of(job))
         # One task or component, such as 12_3, may have the same number as the whole.
         variables = _JOB_VARIABLES if str(job) == job_id else _JOB_VARIABLES[:1]
         return [
             run
-            for _, run in sorted(self._fetched.items())
+            for _, run in sorted(self._runs.fetched.items())
             if node in (None, run.node)
             and (job_id is None or job_id in map(run.env.get, variables))
         ]
@@ -79,7 +107,7 @@ class HookRecorder:
         """Return the job's first run, on that node or any, or raise ``WaitError``."""
         job_id, node = _id_of(job), self._name(node)
         runs = wait_until(
-            self._cluster._clock,
+            self._clock,
             lambda: self.runs(job, node),
             wanted=f"the {self._kind} of job {job_id}" + (f" on {node}" if node else ""),
             timeout=timeout,
@@ -89,33 +117,19 @@ class HookRecorder:
         return runs[0]
 
     def _name(self, node: str | Node | None) -> str | None:
-        if node is not None and SLURMCTLD in self._daemons:
+        if node is not None and not self._runs.hook.nodes:
             raise UsageError(f"The {self._kind} runs on the controller. Leave out the node.")
-        return None if node is None else self._cluster._queries.node_name(node)
-
-    def _runners(self, node: str | None) -> Sequence[Daemon]:
-        return self._daemons if node is None else [Daemon("slurmd", node)]
-
-    def _fetch(self, host: Host) -> None:
-        separator = secrets.token_hex(16)
-        known = "".join(f"{name}\n" for name in self._fetched).encode()
-        action = f"read the runs of the {self._kind} on {host.name}"
-        output = run_script(host, action, _FETCH, str(self._directory), separator, input=known)
-        for record in output.decode(errors="surrogateescape").split(separator)[:-1]:
-            name, *variables, _ = record.split("\0")
-            env = dict(variable.partition("=")[::2] for variable in variables)
-            node = None if SLURMCTLD in self._daemons else env.get("SLURMD_NODENAME")
-            self._fetched[name] = HookRun(int(env.get("SLURM_JOB_ID", 0)), node, env)
+        return None if node is None else self._queries.node_name(node)
 
     def _latest(self) -> str:
-        runs = [run for _, run in sorted(self._fetched.items())[-_QUOTED_RUNS:]]
+        runs = [run for _, run in sorted(self._runs.fetched.items())[-_QUOTED_RUNS:]]
         seen = [f"job {run.job_id}" + (f" on {run.node}" if run.node else "") for run in runs]
         return f"it ran for {', '.join(seen)}" if seen else "no run"
 
     def _log_lines(self, job_id: int, node: str | None) -> str:
         pattern = rf"(?i)\bjob(id)?[= ]{job_id}\b|error:.*(prolog|epilog)"
         daemons = [SLURMCTLD, Daemon("slurmd", node)] if node else [SLURMCTLD]
-        recent = self._cluster.logs._recent
+        recent = self._logs.recent
         return "\n".join(f"{each}: {line}" for each in daemons for line in recent(each, pattern, 5))
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import field
+from atf._formats import gres as gres_format
+from atf._formats.gres import Gres
+
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,29 +14,7 @@ from typing import Any, NamedTuple
 
 from atf._errors import UsageError
 
-_GRES = re.compile(
-    r"""
-    (?P<name>[A-Za-z][\w-]*)
-    (?::(?!no_consume\b|\d+[KMGTP]?$)(?P<type>[\w.-]+))?
-    (?::no_consume)?
-    (?::(?P<count>\d{1,15})(?P<unit>[KMGTP]?))?
-    """,
-    re.VERBOSE | re.ASCII | re.IGNORECASE,
-)
 _FEATURE = re.compile(r"[\w.=:-]+", re.ASCII)
-_SOCKETS = re.compile(r"\(.*?\)")  # as in gpu:2(S:0,2)
-
-
-class Gres(NamedTuple):
-    name: str
-    type: str
-    amount: int
-
-
-def parse_gres(text: str) -> list[Gres | None]:
-    """The items of a node's ``Gres=``, with ``None`` for any that is malformed."""
-    matches = map(_GRES.fullmatch, as_list(_SOCKETS.sub("", text)))
-    return [Gres(m["name"], m["type"] or "", _amount(m)) if m else None for m in matches]
 
 
 def as_list(value: str | Sequence[str] | None) -> list[str]:
@@ -56,7 +38,7 @@ class Wanted:
     @classmethod
     def of(cls, requirements: Mapping[str, Any]) -> Wanted:
         gres = ",".join(as_list(requirements.get("gres")))
-        if "(" in gres or not all(item and item.amount for item in parse_gres(gres)):
+        if "(" in gres or not all(item and item.amount for item in gres_format.parse(gres)):
             raise UsageError(f"gres must be like 'gpu:2' or 'gpu:a100:2,shard:8', not {gres!r}.")
         features = tuple(as_list(requirements.get("features")))
         if bad := [name for name in features if not _FEATURE.fullmatch(name)]:
@@ -71,7 +53,7 @@ class Wanted:
 
     @property
     def resources(self) -> list[Gres]:
-        return list(filter(None, parse_gres(self.gres)))
+        return list(filter(None, gres_format.parse(self.gres)))
 
     def fits(self, fields: Mapping[str, str]) -> bool:
         """Whether a node will do, given its fields from slurm.conf in lower case."""
@@ -80,7 +62,7 @@ class Wanted:
             (not self.cpus or _cpus(fields) >= self.cpus)
             and (not self.memory or _number(fields, "realmemory") >= self.memory)
             and set(features).issuperset(self.features)
-            and self._has_resources(list(filter(None, parse_gres(fields.get("gres", "")))))
+            and gres_format.counts(fields.get("gres", "")) >= gres_format.counts(self.gres)
         )
 
     def __str__(self) -> str:
@@ -94,22 +76,15 @@ class Wanted:
         nodes = "1 node" if self.count == 1 else f"{self.count} nodes"
         return f"{nodes} with {', '.join(each)}" if each else nodes
 
-    def _has_resources(self, present: Sequence[Gres]) -> bool:
-        return all(
-            _total(present, item.name, kind) >= _total(self.resources, item.name, kind)
-            for item in self.resources
-            for kind in (item.type, "")
-        )
 
+@dataclass
+class CreatedNodes:
+    """The nodes that requirements have made so far, which later ones are free to replace."""
 
-def _total(items: Sequence[Gres], name: str, kind: str) -> int:
-    """How many of one type there are, or of all types if ``kind`` is empty."""
-    return sum(item.amount for item in items if item.name == name and kind in ("", item.type))
-
-
-def _amount(match: re.Match[str]) -> int:
-    power = " KMGTP".index((match["unit"] or " ").upper())
-    return int(match["count"] or 1) << 10 * power
+    #: What they were all made for, if they were made at once.
+    wanted: Wanted | None = None
+    nodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    gres_lines: list[str] = field(default_factory=list)
 
 
 def _cpus(fields: Mapping[str, str]) -> int:

@@ -1,18 +1,16 @@
-"""What a test can ask of a cluster, and how that is met."""
+"""What a test can ask of a cluster."""
 
 from __future__ import annotations
+
+from atf._backends.base import Build
 
 import difflib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from atf._cluster.features.accounting import setup as accounting_setup
 from atf._cluster.features.requirements.nodes import Wanted, as_list
 from atf._errors import Unavailable, UsageError
 from atf._formats.version import Version
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 
 class Requirements(TypedDict, total=False):
@@ -58,27 +56,17 @@ def validate(requirements: Mapping[str, Any]) -> None:
         Version(0, 0).satisfies(requirements["version"])
 
 
-def check_build(cluster: Cluster, requirements: Mapping[str, Any]) -> None:
+def check_build(build: Build, requirements: Mapping[str, Any], *, ignore_version: bool) -> None:
     """Raise ``Unavailable`` unless this Slurm has the version and the plugins that are needed."""
     validate(requirements)
-    spec, version = requirements.get("version"), cluster.version
-    lacking = [name for name in as_list(requirements.get("plugins")) if name not in cluster.plugins]
+    spec, version = requirements.get("version"), build.version
+    lacking = [name for name in as_list(requirements.get("plugins")) if name not in build.plugins]
     plugins = f"the plugin {', '.join(lacking)}"
-    if spec and not cluster._ignore_version and not version.satisfies(spec):
+    if spec and not ignore_version and not version.satisfies(spec):
         also = f" and {plugins}" if lacking else ""
         raise Unavailable(f"Needs Slurm {spec}{also}, but this is {version}.")
     if lacking:
         raise Unavailable(f"Needs {plugins}, which this build of Slurm {version} lacks.")
-
-
-def meet(cluster: Cluster, requirements: Mapping[str, Any]) -> list[str]:
-    """Bring the cluster up with what is required, and return the nodes that qualify."""
-    from atf._cluster.features.requirements.supply import supply
-
-    check_build(cluster, requirements)
-    if requirements.get("accounting"):
-        accounting_setup.provide(cluster)
-    return supply(cluster, Wanted.of(requirements))
 
 
 def _problem(key: str, value: object) -> str | None:

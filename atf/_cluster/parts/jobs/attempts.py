@@ -7,22 +7,22 @@ A run that never left the queue is no attempt.
 
 from __future__ import annotations
 
+from atf._clock import Clock
+from atf._cluster.parts.jobs.tracker import JobTracker
+from atf._cluster.read.queries import Queries
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from atf._cluster.features.accounting import setup as accounting_setup
 from atf._cluster.parts.jobs.output import keeps_every_run, read_output, read_run
 from atf._cluster.read import accounting_clients as clients
-from atf._cluster.read.job_records import ENDED, PURGED, JobRecord
+from atf._formats.job_state import ENDED, PURGED
+from atf._cluster.read.job_records import JobRecord
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 from atf._wait import wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.jobs.job import Job
 
 #: The states in which sacct leaves a run that Slurm cut short to requeue the job.
 _CUT_SHORT = frozenset({"REQUEUED", "NODE_FAIL", "PREEMPTED"})
@@ -66,13 +66,13 @@ class Run:
     row: Mapping[str, str] | None = None
 
 
-def read_attempts(job: Job) -> list[Attempt]:
+def read_attempts(clock: Clock, queries: Queries, job: JobTracker) -> list[Attempt]:
     """The attempts of one job, task or component, oldest first."""
-    cluster, record = job._cluster, job._current()
+    record = job.current()
     if not (record.restarts or record.nodes or record.state == PURGED):
         return []
-    if accounting_setup.is_configured(cluster):
-        record, runs = _await_accounting(job)
+    if queries.has_accounting:
+        record, runs = _await_accounting(clock, queries, job)
     else:
         runs = seen_runs(record)
 
@@ -85,7 +85,7 @@ def read_attempts(job: Job) -> list[Attempt]:
             start=run.start,
             end=run.end,
             record=run.row,
-            _read_output=lambda: _output(job, record, number, run),
+            _read_output=lambda: _output(queries, job, record, number, run),
         )
 
     return [attempt(number, run) for number, run in enumerate(runs) if run.began]
@@ -136,12 +136,10 @@ def is_up_to_date(record: JobRecord, runs: Sequence[Run]) -> bool:
     return any(run.end or not _is_over(record) for run in started)
 
 
-def _await_accounting(job: Job) -> tuple[JobRecord, list[Run]]:
-    cluster = job._cluster
-
+def _await_accounting(clock: Clock, queries: Queries, job: JobTracker) -> tuple[JobRecord, list[Run]]:
     def probe() -> tuple[JobRecord, list[Run]]:
-        record = job._current()
-        rows = clients.sacct(cluster, str(job), clients.JOB_FIELDS, "--duplicates", "--allocations")
+        record = job.current()
+        rows = clients.sacct(queries, str(job), clients.JOB_FIELDS, "--duplicates", "--allocations")
         return record, accounted_runs(record, rows)
 
     def describe(seen: tuple[JobRecord, list[Run]]) -> str:
@@ -150,7 +148,7 @@ def _await_accounting(job: Job) -> tuple[JobRecord, list[Run]]:
         return f"the controller has {record} with Restarts={record.restarts}, and sacct {states}"
 
     return wait_until(
-        cluster._clock,
+        clock,
         probe,
         lambda seen: is_up_to_date(*seen),
         wanted=f"sacct to show every attempt of job {job}",
@@ -183,16 +181,16 @@ def _time(text: str | None) -> datetime | None:
     return datetime.fromisoformat(text) if text and text[0].isdigit() else None
 
 
-def _output(job: Job, record: JobRecord, number: int, run: Run) -> str:
-    cluster, seen = job._cluster, record.sightings.get(number)
+def _output(queries: Queries, job: JobTracker, record: JobRecord, number: int, run: Run) -> str:
+    seen = record.sightings.get(number)
     if keeps_every_run(record):
-        node = (seen and seen.batch_host) or next(iter(run.nodes), None) or _any_node(cluster)
-        return read_run(cluster, record, node, number)
-    record = job._current()  # It may have started again since.
+        node = (seen and seen.batch_host) or next(iter(run.nodes), None) or _any_node(queries)
+        return read_run(queries, record, node, number)
+    record = job.current()  # It may have started again since.
     if number == record.run:
-        return job.output
+        return job.output()
     if seen and seen.nodes and number + 1 == record.run and not record.nodes:
-        return read_output(cluster, seen)  # No later attempt has touched the file.
+        return read_output(queries, seen)  # No later attempt has touched the file.
     raise UsageError(
         f"The output of job {job}'s attempt with Restarts={number} was not kept apart. That takes "
         "a bash or sh script that is submitted with requeue=True, and with no output, error or "
@@ -200,9 +198,9 @@ def _output(job: Job, record: JobRecord, number: int, run: Run) -> str:
     )
 
 
-def _any_node(cluster: Cluster) -> str:
+def _any_node(queries: Queries) -> str:
     """For an attempt whose node is unknown. That is no matter if all are on one host."""
-    names = cluster.nodes.names
-    if len({cluster._host(name) for name in names}) > 1:
+    names = queries.all_node_names()
+    if len({queries.host(name) for name in names}) > 1:
         raise Unavailable("Needs accounting, to find the node of an attempt that was never seen.")
     return names[0]

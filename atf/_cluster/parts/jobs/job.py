@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
+from atf._cluster.parts.jobs.attempts import Attempt, read_attempts
+from atf._cluster.parts.jobs.tracker import JobTracker
+from atf._cluster.read.conditions import Reason
+from atf._cluster.read.logs.reader import LogReader
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Command, Result
+
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -10,16 +19,11 @@ from atf._cluster.parts.jobs.commands import OptionValue, arguments, as_text, pr
 from atf._cluster.parts.jobs.output import read_output
 from atf._cluster.parts.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.parts.jobs.waits import Goal, explain, summarize
-from atf._cluster.read.job_records import ENDED, PURGED, JobRecord, merge, read_records
+from atf._formats.job_state import ENDED, PURGED
+from atf._cluster.read.job_records import JobRecord, merge
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import SlurmError, Unavailable, UsageError
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._cluster.parts.jobs.attempts import Attempt
-    from atf._cluster.read.conditions import Reason
-    from atf._hosts.base import Command, Process, Result
 
 #: Seconds for srun or salloc to exit once its job has ended.
 _LAST_OUTPUT = 5
@@ -34,50 +38,47 @@ class Job:
 
     def __init__(
         self,
-        cluster: Cluster,
-        job_id: int,
-        records: Sequence[JobRecord],
+        session: Session,
+        queries: Queries,
+        logs: LogReader,
+        registry: JobRegistry,
+        tracker: JobTracker,
         *,
         user: str | None,
         ours: bool,
-        client: Process | None = None,
-        task: int | None = None,
-        component: bool = False,
     ) -> None:
-        self._cluster = cluster
-        self._id = job_id
+        self._session = session
+        self._queries = queries
+        self._logs = logs
+        self._registry = registry
+        self._tracker = tracker
         self._user = user
         self._ours = ours
-        #: The srun or salloc that holds the job.
-        self._client = client
-        self._task = task
-        self._component = component
-        self._records = merge((), self._own(records) or [JobRecord({"JobId": str(job_id)})])
 
     @property
     def id(self) -> int:
         """The job's number. An array task gets one of its own when it leaves the queue."""
-        return self._id if self._task is None else self._current().id
+        return self._tracker.id if self._tracker.task is None else self._tracker.current().id
 
     @property
     def state(self) -> str:
         """Such as ``RUNNING``, or ``PURGED`` if the controller forgot it before we saw it end."""
-        return self._current().state
+        return self._tracker.current().state
 
     @property
     def reason(self) -> str | None:
         """Why it is pending or has failed, such as ``Resources``."""
-        return self._current().reason
+        return self._tracker.current().reason
 
     @property
     def nodes(self) -> list[str]:
         """The nodes that it has or last had, and none while it is pending."""
-        return list(dict.fromkeys(node for record in self._refresh() for node in record.nodes))
+        return list(dict.fromkeys(node for record in self._tracker.refresh() for node in record.nodes))
 
     @property
     def batch_host(self) -> str | None:
         """The node that runs or ran its script."""
-        return self._current().batch_host
+        return self._tracker.current().batch_host
 
     @property
     def exit_code(self) -> int | None:
@@ -92,16 +93,12 @@ class Job:
     @property
     def record(self) -> dict[str, str]:
         """The fields of ``scontrol --details show job``."""
-        return dict(self._current().fields)
+        return dict(self._tracker.current().fields)
 
     @property
     def output(self) -> str:
         """Its output so far: the batch script's file, or the stdout of its srun or salloc."""
-        if self._client:
-            return self._client.output()[0].decode(errors="replace")
-        records = self._refresh()
-        scripts = records if records[0].task_ids else records[:1]
-        return "".join(read_output(self._cluster, record) for record in scripts)
+        return self._tracker.output()
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -109,15 +106,13 @@ class Job:
 
         With accounting, this waits until sacct has caught up with the controller.
         """
-        from atf._cluster.parts.jobs.attempts import read_attempts
-
-        whole = self._task is None and not self._component
+        whole = self._tracker.task is None and not self._tracker.component
         for key, parts in (("ArrayJobId", "tasks"), ("HetJobId", "components")):
-            if whole and self._records[0].value(key) == str(self._id):
+            if whole and self._tracker.records[0].value(key) == str(self._tracker.id):
                 raise UsageError(
                     f"Job {self} has {parts}. Ask one of job.{parts} for its attempts."
                 )
-        return read_attempts(self)
+        return read_attempts(self._session.clock, self._queries, self._tracker)
 
     @property
     def cancelled_after_requeue(self) -> bool:
@@ -129,10 +124,10 @@ class Job:
 
         Slurm shows them only while the job runs, so it must have been seen running.
         """
-        if not self._cluster._queries.sees_details:
+        if not self._queries.sees_details:
             raise Unavailable("Needs sudo to see a job's devices, as PrivateData hides the nodes.")
         found: dict[str, set[int]] = {}
-        for record in self._refresh():
+        for record in self._tracker.refresh():
             for node, share in record.shares.items():
                 found.setdefault(node, set()).update(share.gres_indices(name))
         return {node: sorted(indices) for node, indices in found.items()}
@@ -140,28 +135,28 @@ class Job:
     @property
     def tasks(self) -> list[Job]:
         """An array's tasks, by index."""
-        indices = sorted(index for record in self._refresh() for index in record.task_ids)
-        return [self._part(self._id, task=index) for index in indices]
+        indices = sorted(index for record in self._tracker.refresh() for index in record.task_ids)
+        return [self._part(self._tracker.id, task=index) for index in indices]
 
     def task(self, index: int) -> Job:
         """The array task with this index."""
-        if not any(index in record.task_ids for record in self._refresh()):
+        if not any(index in record.task_ids for record in self._tracker.refresh()):
             raise UsageError(f"Job {self} has no array task {index!r}.")
-        return self._part(self._id, task=index)
+        return self._part(self._tracker.id, task=index)
 
     @property
     def components(self) -> list[Job]:
         """A heterogeneous job's components, in order."""
-        records = (record for record in self._refresh() if record.value("HetJobId"))
-        return [self._part(record.id, component=True) for record in records]
+        records = (record for record in self._tracker.refresh() if record.value("HetJobId"))
+        return [self._part(record.id) for record in records]
 
     @property
     def steps(self) -> list[Step]:
         """Its steps that have not ended, ``batch`` and ``extern`` included."""
-        if self._current().state in ENDED:
+        if self._tracker.current().state in ENDED:
             return []
-        name = str(self._id if self._component else self)  # scontrol takes 12_3, but not 12+1.
-        return read_steps(self._cluster._queries, name)
+        name = str(self._tracker.id if self._tracker.component else self)  # scontrol takes 12_3, but not 12+1.
+        return read_steps(self._queries, name)
 
     def wait_for(
         self, *states: str, reason: Reason = None, timeout: float = DEFAULT_TIMEOUT
@@ -181,8 +176,8 @@ class Job:
         """Raise ``WaitError`` unless it is in one of the states from now until time is up."""
         goal = Goal(states, reason)
         hold(
-            self._cluster._clock,
-            self._refresh,
+            self._session.clock,
+            self._tracker.refresh,
             goal.reached,
             wanted=f"job {self} to stay {goal}",
             seconds=seconds,
@@ -199,12 +194,12 @@ class Job:
         except re.error as error:
             raise UsageError(f"{pattern!r} is not a regular expression: {error}.") from None
         _, output = wait_until(
-            self._cluster._clock,
+            self._session.clock,
             lambda: (self._is_over(), self.output),  # In this order, or the last words are lost.
             lambda seen: regex.search(seen[1]),
             wanted=f"job {self} to print {regex.pattern!r}",
             timeout=timeout,
-            describe=lambda seen: f"{summarize(self._records)}, output {seen[1][-200:]!r}",
+            describe=lambda seen: f"{summarize(self._tracker.records)}, output {seen[1][-200:]!r}",
             hopeless=lambda seen: "it has ended" if seen[0] else None,
             context=self._explain,
         )
@@ -218,13 +213,13 @@ class Job:
             return [each for each in named if each.state == "RUNNING"]
 
         steps = wait_until(
-            self._cluster._clock,
+            self._session.clock,
             lambda: self.steps,
             running,
             wanted=f"step {self}.{step} to run",
             timeout=timeout,
             describe=lambda steps: ", ".join(f"{s.id} {s.state}" for s in steps) or "no steps",
-            hopeless=lambda _: "the job has ended" if Goal(ENDED).reached(self._records) else None,
+            hopeless=lambda _: "the job has ended" if Goal(ENDED).reached(self._tracker.records) else None,
             context=self._explain,
         )
         return running(steps)[0]
@@ -241,10 +236,8 @@ class Job:
     ) -> Result:
         """Run a step in its allocation, once it has one. The arguments are as for ``Jobs.run``."""
         srun = self._srun([*arguments(options, srun_options), *program(command)])
-        cwd = self._cluster._backend.scratch_dir
-        result = self._cluster.run(
-            srun, user=self._user, cwd=cwd, env=env, timeout=timeout, check=False
-        )
+        cwd = self._session.backend.scratch_dir
+        result = self._session.run(srun, user=self._user, cwd=cwd, env=env, timeout=timeout)
         name_mistake(result, srun_options)
         return result.check() if check else result
 
@@ -258,13 +251,12 @@ class Job:
     ) -> BackgroundStep:
         """Like ``run``, but return as soon as the step is launched."""
         srun = self._srun(["--verbose", *arguments(options, srun_options), *program(command)])
-        registry = self._cluster._registry
-        client = registry.spawn(registry.label(self._user), srun, self._user, env)
-        return BackgroundStep(self._cluster._clock, client)
+        client = self._registry.spawn(self._registry.label(self._user), srun, self._user, env)
+        return BackgroundStep(self._session.clock, client)
 
     def cancel(self, *, user: str | None = None) -> None:
         """Cancel it, without waiting for its end. Does nothing if it has ended."""
-        if not Goal(ENDED).reached(self._refresh()):
+        if not Goal(ENDED).reached(self._tracker.refresh()):
             self._act(["scancel", str(self)], user)
 
     def hold(self, *, user: str | None = None) -> None:
@@ -291,57 +283,31 @@ class Job:
 
     def __str__(self) -> str:
         """The id as Slurm's commands take it: ``12``, ``12_3`` or ``12+1``."""
-        if self._component:
-            return "{HetJobId}+{HetJobOffset}".format_map(self._records[0].fields)
-        return str(self._id) if self._task is None else f"{self._id}_{self._task}"
+        return str(self._tracker)
 
     def __repr__(self) -> str:
-        return f"<Job {self}, last seen {summarize(self._records)}>"
+        return f"<Job {self}, last seen {summarize(self._tracker.records)}>"
 
-    def _own(self, records: Sequence[JobRecord]) -> list[JobRecord]:
-        if self._task is not None:
-            return [record for record in records if self._task in record.task_ids]
-        return [record for record in records if record.id == self._id or not self._component]
-
-    def _refresh(self) -> list[JobRecord]:
-        current = self._own(read_records(self._cluster, self._id))
-        earlier = self._records
-        if self._task is not None and current:  # It may have left the record that it shared.
-            earlier = [record for record in earlier if record.id == current[0].id]
-        self._records = merge(earlier, current)
-        return self._records
-
-    def _current(self) -> JobRecord:
-        """The record that speaks for all: one that is unfinished, else one that went wrong."""
-        return min(self._refresh(), key=lambda r: (r.state in ENDED, r.state == "COMPLETED"))
-
-    def _part(self, job_id: int, *, task: int | None = None, component: bool = False) -> Job:
-        return Job(
-            self._cluster,
-            int(self._records[0].value("ArrayJobId") or job_id),
-            self._records,
-            user=self._user,
-            ours=self._ours,
-            task=task,
-            component=component,
-        )
+    def _part(self, job_id: int, task: int | None = None) -> Job:
+        services = self._session, self._queries, self._logs, self._registry
+        return Job(*services, self._tracker.part(job_id, task), user=self._user, ours=self._ours)
 
     def _exit(self) -> tuple[int | None, int | None]:
-        record = self._current()
+        record = self._tracker.current()
         if record.state not in ENDED or record.state == PURGED:
             return None, None
         status, _, signal = record.fields["ExitCode"].partition(":")
         return int(status), int(signal)
 
     def _is_over(self) -> bool:
-        ended = Goal(ENDED).reached(self._refresh())
-        return ended and not (self._client and self._client.poll() is None)
+        ended = Goal(ENDED).reached(self._tracker.refresh())
+        return ended and not (self._tracker.client and self._tracker.client.poll() is None)
 
     def _await(self, goal: Goal, wanted: str, timeout: float) -> Job:
-        clock = self._cluster._clock
+        clock = self._session.clock
         records = wait_until(
             clock,
-            self._refresh,
+            self._tracker.refresh,
             goal.reached,
             wanted=wanted,
             timeout=timeout,
@@ -349,13 +315,13 @@ class Job:
             hopeless=goal.obstacle,
             context=self._explain,
         )
-        if (client := self._client) and Goal(ENDED).reached(records):
+        if (client := self._tracker.client) and Goal(ENDED).reached(records):
             # srun may still be passing on output. salloc's command may outlive the job.
             any(client.poll() is not None for _ in polls(clock, _LAST_OUTPUT))
         return self
 
     def _explain(self) -> str:
-        return explain(self._cluster, self._records, self._client)
+        return explain(self._queries, self._logs, self._tracker.records, self._tracker.client)
 
     def _srun(self, words: Sequence[str]) -> list[str]:
         self.wait_for("RUNNING")
@@ -363,18 +329,18 @@ class Job:
         return ["srun", f"--jobid={self.id}", *words]
 
     def _control(self, *words: str, user: str | None, keywords: Iterable[str] = ()) -> None:
-        if all(record.purged for record in self._refresh()):
+        if all(record.purged for record in self._tracker.refresh()):
             raise SlurmError(f"Cannot {words[0]} job {self}: the controller no longer knows it.")
         self._act(["scontrol", *words], user, keywords)
-        self._refresh()
+        self._tracker.refresh()
 
     def _act(self, command: Sequence[str], user: str | None, keywords: Iterable[str] = ()) -> None:
         self._require_right()
         # After a resize, scontrol writes two scripts into its working directory.
-        cwd = self._cluster._backend.scratch_dir
-        result = self._cluster._queries.ask_as(user or self._user, *command, cwd=cwd)
+        cwd = self._session.backend.scratch_dir
+        result = self._queries.ask_as(user or self._user, *command, cwd=cwd)
         name_mistake(result, keywords).check()
 
     def _require_right(self) -> None:
         if not self._ours:
-            self._cluster._registry.require_own("This change", [self._id])
+            self._registry.require_own("This change", [self._tracker.id])

@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
+from atf._cluster.parts.jobs.tracker import JobTracker
+from atf._cluster.read.logs.reader import LogReader
+from atf._cluster.read.queries import Queries
+from atf._hosts.base import Process
+
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,15 +23,11 @@ from atf._cluster.parts.jobs import commands as job_commands
 from atf._cluster.parts.jobs.commands import OptionValue, arguments, labelled, program
 from atf._cluster.parts.jobs.job import Job
 from atf._cluster.parts.jobs.output import direct_output
-from atf._cluster.read.job_records import JobRecord, read_records
+from atf._cluster.read.job_records import JobRecord
 from atf._cluster.read.mistakes import name_mistake
 from atf._errors import CommandError, EnvironmentFailure, SlurmError, Unavailable, UsageError
 from atf._hosts.base import Command, Result, command_line
 from atf._wait import wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
-    from atf._hosts.base import Process
 
 #: Up to so many nodes are searched for a job's directory that the login host lacks.
 _FEW_NODES = 32
@@ -52,11 +57,22 @@ class Jobs:
     holds the keywords for one component of a heterogeneous job.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._registry = cluster._registry
-        #: The latest, from which evidence takes the output of jobs that Slurm has forgotten.
-        self._handles: deque[Job] = deque(maxlen=100)
+    def __init__(
+        self,
+        session: Session,
+        queries: Queries,
+        logs: LogReader,
+        registry: JobRegistry,
+        recent: deque[JobTracker],
+        admit: Callable[[int], None],
+    ) -> None:
+        """``recent`` collects the jobs, and ``admit`` is told of each further user's id."""
+        self._session = session
+        self._queries = queries
+        self._registry = registry
+        self._recent = recent
+        self._admit = admit
+        self._job = partial(Job, session, queries, logs, registry)
 
     def submit(
         self,
@@ -81,12 +97,12 @@ class Jobs:
         verbatim = job_commands.is_whole_script(command)
         script, output = direct_output(path, script, words, env or {}, verbatim=verbatim)
         store = ["sh", "-c", 'umask 077 && cat > "$0"', str(path)]
-        self._cluster.run(store, user=user, cwd="/", input=script)
+        self._session.run(store, user=user, cwd="/", input=script).check()
         sbatch = ["sbatch", "--parsable", *output, *words, str(path)]
-        result = self._cluster.run(sbatch, user=user, cwd=self._scratch, env=env, check=False)
+        result = self._session.run(sbatch, user=user, cwd=self._scratch, env=env)
         # A site's banner may have numbers too, so the job has to show the label.
         printed = [int(number) for number in _SUBMITTED.findall(result.stdout)[-1:]]
-        records = read_records(self._cluster, printed[0]) if printed else []
+        records = self._queries.job_records(printed[0]) if printed else []
         if any(label in record.fields.get("Command", "") for record in records):
             return self._handle(printed[0], user, records=records)
         if job := self._find(label, user):
@@ -113,7 +129,7 @@ class Jobs:
         label = self._label(user)
         srun = self._registry.spawn(label, ["srun", *labelled(label, words), *tail], user, env)
         result = srun.wait(timeout)
-        self._cluster._events.ran(result, user, env=env)
+        self._session.events.ran(result, user, env=env)
         self._explained(result, srun_options)
         if check:
             result.check()
@@ -156,11 +172,11 @@ class Jobs:
         """A handle on a job such as ``12``, ``"12_3"`` or ``"12+1"``. It is not cleaned up."""
         if not (parts := _JOB_ID.fullmatch(str(job_id).strip())):
             raise UsageError(f"{job_id!r} is not a job id such as 12, '12_3' or '12+1'.")
-        number, admin = int(parts[1]), self._cluster._backend.login.admin
-        if not (records := read_records(self._cluster, number)):
+        number, admin = int(parts[1]), self._session.backend.login.admin
+        if not (records := self._queries.job_records(number)):
             raise SlurmError(f"The controller knows no job {number}.")
-        user = None if records[0].user == self._cluster.user else admin
-        job = Job(self._cluster, number, records, user=user, ours=False)
+        user = None if records[0].user == self._session.backend.test_user else admin
+        job = self._job(JobTracker(self._queries, number, records), user=user, ours=False)
         if parts[3] and int(parts[3]) >= len(job.components):
             raise UsageError(f"Job {number} has no component {parts[3]}.")
         if parts[3]:
@@ -169,7 +185,7 @@ class Jobs:
 
     @property
     def _scratch(self) -> Path:
-        return self._cluster._backend.scratch_dir
+        return self._session.backend.scratch_dir
 
     def _arguments(
         self,
@@ -184,10 +200,10 @@ class Jobs:
         return arguments(options, keywords, components)
 
     def _may_exist(self, path: Path) -> bool:
-        backend = self._cluster._backend
+        backend = self._session.backend
         with suppress(EnvironmentFailure, Unavailable):  # We may not be let in to look.
             if not backend.login.stat(path):
-                nodes = self._cluster.nodes.names
+                nodes = self._queries.all_node_names()
                 return len(nodes) > _FEW_NODES or any(
                     backend.node_host(n).stat(path) for n in nodes
                 )
@@ -197,12 +213,12 @@ class Jobs:
         """Raise ``UsageError`` if the client failed over an unknown keyword or node."""
         if not result.ok and "Invalid node name" in result.stderr:
             for nodes in filter(None, map(keywords.get, ("nodelist", "exclude"))):
-                self._cluster._queries.node_names(job_commands.as_text(nodes))
+                self._queries.node_names(job_commands.as_text(nodes))
         return name_mistake(result, keywords)
 
     def _label(self, user: str | None) -> str:
-        if user not in (None, self._cluster.user) and self._cluster._session.is_shared:
-            self._cluster.hooks._admit(self._registry.uid(user))
+        if user not in (None, self._session.backend.test_user) and self._session.is_shared:
+            self._admit(self._registry.uid(user))
         return self._registry.label(user)
 
     def _handle(
@@ -212,10 +228,10 @@ class Jobs:
         client: Process | None = None,
         records: Sequence[JobRecord] = (),
     ) -> Job:
-        records = records or read_records(self._cluster, job_id)
-        job = Job(self._cluster, job_id, records, user=user, ours=True, client=client)
-        self._handles.append(job)
-        return job
+        records = records or self._queries.job_records(job_id)
+        tracker = JobTracker(self._queries, job_id, records, client=client)
+        self._recent.append(tracker)
+        return self._job(tracker, user=user, ours=True)
 
     def _find(self, label: str, user: str | None, client: Process | None = None) -> Job | None:
         job_id = self._registry.find(label, user)
@@ -233,9 +249,9 @@ class Jobs:
         label = self._label(user)
         line = [name, *labelled(label, words), *command]
         client = self._registry.spawn(label, line, user, env)
-        self._cluster._events.started(command_line(line), user)
+        self._session.events.started(command_line(line), user)
         _, job = wait_until(
-            self._cluster._clock,
+            self._session.clock,
             lambda: (client.poll() is not None, self._find(label, user, client)),
             any,
             wanted=f"{name} to queue its job",

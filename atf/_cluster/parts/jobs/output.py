@@ -18,7 +18,7 @@ from atf._backends.base import Daemon
 from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.read.queries import Queries
     from atf._cluster.read.job_records import JobRecord
 
 # The file's name says how to read it, so that any handle on the job knows.
@@ -84,17 +84,17 @@ def keeps_every_run(record: JobRecord) -> bool:
     return _suffix(record) in (_KEPT, _APPENDED)
 
 
-def read_output(cluster: Cluster, record: JobRecord) -> str:
+def read_output(queries: Queries, record: JobRecord) -> str:
     """The batch script's output as Slurm's open mode would have it, from the node that runs it."""
     node, name = record.batch_host, record.value("StdOut")
     if not (node and name):
         return ""
     if record.run and _suffix(record) == _KEPT:
-        return read_run(cluster, record, node, record.run)
+        return read_run(queries, record, node, record.run)
     if _suffix(record) in (_PLAIN, _KEPT, _APPENDED):
-        return (_read(cluster, node, PurePosixPath(name)) or b"").decode(errors="replace")
-    for path in _possible_paths(cluster, record, node, name):
-        if (content := _read(cluster, node, path)) is not None:
+        return (queries.job_file(node, PurePosixPath(name)) or b"").decode(errors="replace")
+    for path in _possible_paths(queries, record, node, name):
+        if (content := queries.job_file(node, path)) is not None:
             return content.decode(errors="replace")
     if record.state == "COMPLETED":
         raise EnvironmentFailure(f"Job {record.id} has run, but {node} lacks its output {name}.")
@@ -102,13 +102,14 @@ def read_output(cluster: Cluster, record: JobRecord) -> str:
 
 
 def _possible_paths(
-    cluster: Cluster, record: JobRecord, node: str, shown: str
+    queries: Queries, record: JobRecord, node: str, shown: str
 ) -> Iterator[PurePosixPath]:
     """scontrol fills in only some of a name's symbols, which ones depending on its version."""
-    given = [row.output for row in cluster._queries.queue(ids=[record.id]) if row.id == record.id]
+    given = [row.output for row in queries.queue(ids=[record.id]) if row.id == record.id]
     spellings = [node]
     if re.search(r"%\d*N", shown):  # 22.05 takes it for the host's name.
-        spellings.append(cluster.run(["uname", "-n"], host=node).stdout.strip().partition(".")[0])
+        name = queries.host(node).run(["uname", "-n"], cwd="/").check().stdout
+        spellings.append(name.strip().partition(".")[0])
     patterns = filter(None, (*given, shown))
     names = [_filled_in(pattern, record, host) for pattern in patterns for host in spellings]
     return (PurePosixPath(record.fields["WorkDir"], n) for n in dict.fromkeys([*names, shown]))
@@ -131,12 +132,12 @@ def _filled_in(pattern: str, record: JobRecord, host: str) -> str:
     return re.sub(r"%(\d*)(.)", value, pattern)
 
 
-def read_run(cluster: Cluster, record: JobRecord, node: str, run: int) -> str:
+def read_run(queries: Queries, record: JobRecord, node: str, run: int) -> str:
     """What the script wrote on ``node`` after that many restarts, and before the next."""
     name = record.fields["StdOut"]
     # In this order, a run that begins in between cannot be taken for more of the one before.
-    content = _read(cluster, node, PurePosixPath(name)) or b""
-    notes = _read(cluster, node, PurePosixPath(name + _STARTS)) or b""
+    content = queries.job_file(node, PurePosixPath(name)) or b""
+    notes = queries.job_file(node, PurePosixPath(name + _STARTS)) or b""
     starts = {0: 0} | {int(n): int(at) for n, at in re.findall(rb"(\d+) +(\d+)\n", notes)}
     if run not in starts:  # Its script has not begun.
         return ""
@@ -146,9 +147,3 @@ def read_run(cluster: Cluster, record: JobRecord, node: str, run: int) -> str:
 
 def _suffix(record: JobRecord) -> str:
     return record.fields.get("StdOut", "").removeprefix(f"{record.value('Command')}-{record.id}")
-
-
-def _read(cluster: Cluster, node: str, path: PurePosixPath) -> bytes | None:
-    with suppress(FileNotFoundError):  # The script may be about to start.
-        return cluster._backend.host_with(path, Daemon("slurmd", node)).read(path)
-    return None

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.parts.nodes import describe_nodes
+from atf._cluster.read.node import describe_nodes
 from atf._cluster.read.conditions import Reason, describe_reason, known_state, reason_matches
-from atf._cluster.read.job_records import ENDED, PURGED, STATES, JobRecord
+from atf._formats.job_state import ENDED, PURGED, STATES
+from atf._cluster.read.job_records import JobRecord
 from atf._errors import AtfError, UsageError
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.read.logs.reader import LogReader
+    from atf._cluster.read.queries import Queries
     from atf._hosts.base import Process
 
 #: Lines from each log.
@@ -68,12 +70,12 @@ def summarize(records: Sequence[JobRecord]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items())
 
 
-def explain(cluster: Cluster, records: Sequence[JobRecord], client: Process | None) -> str:
+def explain(queries: Queries, logs: LogReader, records: Sequence[JobRecord], client: Process | None) -> str:
     """The state of the job's nodes, or of all if it has none, and what was logged about it."""
     lines = []
     try:
         names = {node for record in records for node in record.nodes}
-        nodes = (node for node in cluster.nodes if node.name in names or not names)
+        nodes = (node for node in queries.nodes() if node.name in names or not names)
         lines.append(f"nodes: {describe_nodes(nodes)}")
     except (AtfError, OSError) as problem:  # It must not hide the failure that is being explained.
         lines.append(f"nodes: unknown: {problem}")
@@ -81,7 +83,7 @@ def explain(cluster: Cluster, records: Sequence[JobRecord], client: Process | No
     mention = rf"(?i)(\b(job|step)(id)?[= ]|[\[(])({ids})\b"
     hosts = [record.batch_host for record in records if record.batch_host]
     for daemon in (SLURMCTLD, *(Daemon("slurmd", host) for host in hosts[:1])):
-        lines += [f"{daemon}: {line}" for line in cluster.logs._recent(daemon, mention, _SHOWN)]
+        lines += [f"{daemon}: {line}" for line in logs.recent(daemon, mention, _SHOWN)]
     if client:
         complaints = client.output()[1].decode(errors="replace").splitlines()
         lines += [f"stderr: {line}" for line in complaints[-_SHOWN:]]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from atf._cluster.core.session import Session
+from atf._backends.base import Backend
+
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +15,6 @@ from atf._backends.base import Daemon
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.undo import Change, Stage
 from atf._wait import wait_until
-
-if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
 
 # In these scripts $1 is the log and $2 the rotated file.
 _ROTATE = {
@@ -63,48 +63,48 @@ class LogRotated(Change):
     path: str
     rotated: str
 
-    @classmethod
-    def undo(cls, cluster: Cluster, changes: Sequence[LogRotated]) -> None:
-        for change in changes:
-            change._run(cluster, "restore", _SWAP_BACK)
-            change._reopen(cluster, f"{change.rotated}.rest")
-            change._run(cluster, "restore", _APPEND_REST)
-
     def describe(self) -> str:
         return f"the rotation of {self.path}"
 
-    def _run(self, cluster: Cluster, verb: str, script: str) -> None:
-        host = cluster._backend.host_of(Daemon(self.program, self.nodes[0]))
-        run_script(host, f"{verb} {self.path} on {host.name}", script, self.path, self.rotated)
 
-    def _reopen(self, cluster: Cluster, former: str) -> None:
-        """Have the daemons open the log anew, and wait until they have closed ``former``."""
-        backend = cluster._backend
-        writers = [Daemon(self.program, node) for node in self.nodes]
-        host = backend.host_of(writers[0])
-        pids = [str(pid) for found in backend.pids(writers).values() for pid in found]
-        backend.signal(writers, "USR2")
-        wait_until(
-            cluster._clock,
-            lambda: run_script(host, f"examine {former}", _HOLDERS, former, *pids).decode().split(),
-            lambda holders: not holders,
-            wanted=f"{self.program} to reopen {self.path} after SIGUSR2",
-            describe=lambda holders: f"process {', '.join(holders)} has the old file open",
-        )
-
-
-def rotate(cluster: Cluster, writers: Sequence[Daemon], path: Path, how: str) -> Path:
+def rotate(session: Session, writers: Sequence[Daemon], path: Path, how: str) -> Path:
     """Rotate the log that these daemons share, and return the file with its earlier lines."""
-    host = cluster._backend.host_of(writers[0])
+    host = session.backend.host_of(writers[0])
     find = 'realpath -ez -- "$1"'
     target = run_script(host, f"rotate {path} on {host.name}", find, str(path))[:-1].decode()
     # A name of our own leaves the site's LOG.1, LOG.2 and so on alone.
     rotated = f"{target}.atf-{secrets.token_hex(4)}"
     change = LogRotated(writers[0].program, [each.node for each in writers], target, rotated)
     # Joining the files would show a bookmark the same lines twice, so it waits for the very end.
-    with cluster._undo.recording_in(cluster._undo.outermost):
-        cluster._undo.record(change)
-    change._run(cluster, "rotate", _ROTATE[how])
+    session.undo.record(change, scope=session.undo.outermost)
+    _run(session.backend, change, "rotate", _ROTATE[how])
     if how == "rename":
-        change._reopen(cluster, rotated)
+        _reopen(session.backend, change, rotated)
     return Path(rotated)
+
+
+def undo(backend: Backend, changes: Sequence[LogRotated]) -> None:
+    for change in changes:
+        _run(backend, change, "restore", _SWAP_BACK)
+        _reopen(backend, change, f"{change.rotated}.rest")
+        _run(backend, change, "restore", _APPEND_REST)
+
+
+def _run(backend: Backend, log: LogRotated, verb: str, script: str) -> None:
+    host = backend.host_of(Daemon(log.program, log.nodes[0]))
+    run_script(host, f"{verb} {log.path} on {host.name}", script, log.path, log.rotated)
+
+
+def _reopen(backend: Backend, log: LogRotated, former: str) -> None:
+    """Have the daemons open the log anew, and wait until they have closed ``former``."""
+    writers = [Daemon(log.program, node) for node in log.nodes]
+    host = backend.host_of(writers[0])
+    pids = [str(pid) for found in backend.pids(writers).values() for pid in found]
+    backend.signal(writers, "USR2")
+    wait_until(
+        backend.clock,
+        lambda: run_script(host, f"examine {former}", _HOLDERS, former, *pids).decode().split(),
+        lambda holders: not holders,
+        wanted=f"{log.program} to reopen {log.path} after SIGUSR2",
+        describe=lambda holders: f"process {', '.join(holders)} has the old file open",
+    )

@@ -41,10 +41,7 @@ class Bookmark:
     def __init__(self, daemon: Daemon, follower: Follower, clock: Clock) -> None:
         self._daemon = daemon
         self._clock = clock
-        # The first lines are kept, so that a later look fetches only what comes after them.
-        self._kept: list[bytes] = []
-        self._room = MAX_TEXT
-        self._after_kept = follower
+        self._kept = _Kept(follower)
 
     def __repr__(self) -> str:
         return f"<Bookmark in the log of {self._daemon}>"
@@ -52,7 +49,7 @@ class Bookmark:
     @property
     def text(self) -> str:
         """The lines since the mark. More than 16 MiB of them is a ``UsageError``."""
-        scan, data = _Scan(self), bytearray()
+        scan, data = _Scan(self._kept), bytearray()
         for block in scan.blocks():
             if len(data) + len(block) > MAX_TEXT:
                 raise self._too_much("text", "Use search() or wait_for(), or a later bookmark.")
@@ -62,7 +59,7 @@ class Bookmark:
 
     def search(self, pattern: Pattern) -> re.Match[str] | None:
         """The first match so far, if any. Its ``string`` is the whole line."""
-        scan = _Scan(self)
+        scan = _Scan(self._kept)
         match = scan.search(compiled(pattern))
         if match is None:
             scan.require_complete()
@@ -70,7 +67,7 @@ class Bookmark:
 
     def findall(self, pattern: Pattern) -> list[Any]:
         """Every match so far, in the form that ``re.findall`` gives."""
-        regex, scan, found, size = compiled(pattern), _Scan(self), [], 0
+        regex, scan, found, size = compiled(pattern), _Scan(self._kept), [], 0
         for lines in scan.batches():
             for matches in filter(None, map(regex.findall, lines)):
                 found += matches
@@ -82,7 +79,7 @@ class Bookmark:
 
     def wait_for(self, pattern: Pattern, *, timeout: float = DEFAULT_TIMEOUT) -> re.Match[str]:
         """Return the first match, waiting for it if need be, or raise ``WaitError``."""
-        regex, scan = compiled(pattern), _Scan(self)
+        regex, scan = compiled(pattern), _Scan(self._kept)
         try:
             match = wait_until(
                 self._clock,
@@ -100,7 +97,7 @@ class Bookmark:
 
     def assert_absent(self, pattern: Pattern, *, seconds: float = 0) -> None:
         """Raise ``WaitError`` if a line matches already, or within the next ``seconds``."""
-        regex, scan = compiled(pattern), _Scan(self)
+        regex, scan = compiled(pattern), _Scan(self._kept)
         hold(
             self._clock,
             lambda: scan.search(regex),
@@ -111,12 +108,6 @@ class Bookmark:
         )
         scan.require_complete()
 
-    def _keep(self, block: bytes, follower: Follower) -> None:
-        self._room -= len(block)
-        if self._room >= 0:
-            self._kept += [block] if block else []
-            self._after_kept = copy(follower)
-
     def _too_much(self, what: str, remedy: str) -> UsageError:
         return UsageError(
             f"The log of {self._daemon} has over {MAX_TEXT >> 20} MiB of {what} "
@@ -124,13 +115,28 @@ class Bookmark:
         )
 
 
+class _Kept:
+    """The first lines after a bookmark, so that a later look fetches only what comes after them."""
+
+    def __init__(self, follower: Follower) -> None:
+        self.blocks: list[bytes] = []
+        self.rest = follower
+        self._room = MAX_TEXT
+
+    def add(self, block: bytes, follower: Follower) -> None:
+        self._room -= len(block)
+        if self._room >= 0:
+            self.blocks += [block] if block else []
+            self.rest = copy(follower)
+
+
 class _Scan:
     """One pass over the lines after a bookmark. Each call goes on where the last one ended."""
 
-    def __init__(self, bookmark: Bookmark) -> None:
-        self._keep = bookmark._keep
-        self._kept = iter(tuple(bookmark._kept))
-        self._follower = copy(bookmark._after_kept)
+    def __init__(self, kept: _Kept) -> None:
+        self._keep = kept.add
+        self._kept = iter(tuple(kept.blocks))
+        self._follower = copy(kept.rest)
         self._last: deque[str] = deque(maxlen=_QUOTED_LINES)
         self.require_complete = self._follower.require_complete
 

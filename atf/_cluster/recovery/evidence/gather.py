@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.roster import Mark
+from atf._cluster.read.node import full_state, outage_of
+from atf._cluster.features.hooks.recorder import HookRuns
+
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,11 +14,11 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._cluster.control.config.files import DBD_CONF
+from atf._cluster.read.config_store import DBD_CONF
 from atf._cluster.core.events import MOST_EVENTS, Event, Kind
 from atf._cluster.features.hooks.recorder import HookRecorder
 from atf._cluster.features.hooks.script import RUNS, SCRIPT
-from atf._cluster.features.hooks.undo import HookFilesAdded
+from atf._cluster.features.hooks.files import HookFilesAdded
 from atf._cluster.read.job_records import JobRecord
 from atf._cluster.read.node import Node, node_from
 from atf._cluster.read.queries import despite_hidden_nodes
@@ -27,12 +31,12 @@ from atf._cluster.recovery.evidence.findings import (
     ParallelSteps,
     Step,
 )
-from atf._cluster.recovery.evidence.logs import LogReader
+from atf._cluster.recovery.evidence.logs import LogExcerpts
 from atf._errors import SlurmError
 from atf._formats.output import parse_record, parse_records, split_records
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._cluster.recovery.evidence.window import Window
 
 #: Real seconds for one of Slurm's clients, which would retry a dead controller for far longer.
@@ -48,25 +52,25 @@ _CLIENT_VARIABLES = {"SLURM_TIME_FORMAT": "%FT%T%z"}
 _SACCT_FIELDS = "JobID%16,State%24,ExitCode,Submit%24,Start%24,End%24,NodeList%24"
 
 
-def gather(cluster: Cluster, window: Window, seconds: float = TIME_LIMIT) -> Findings:
+def gather(engine: Engine, window: Window, seconds: float = TIME_LIMIT) -> Findings:
     """Whatever can be had within that many real seconds. It changes nothing."""
-    return _Inquiry(cluster, window).run(seconds)
+    return _Inquiry(engine, window).run(seconds)
 
 
 class _Inquiry:
-    def __init__(self, cluster: Cluster, window: Window) -> None:
-        self._cluster = cluster
-        self._backend = cluster._backend
-        self._found = Findings(window.began, cluster._clock.time(), cluster._events.all())
+    def __init__(self, engine: Engine, window: Window) -> None:
+        self._engine = engine
+        self._backend = engine.backend
+        self._found = Findings(window.began, engine.clock.time(), engine.session.events.all())
         self._found.is_shared = not self._backend.throwaway
-        self._logs = LogReader(cluster, window, self._found)
+        self._logs = LogExcerpts(engine, window, self._found)
         self._daemons: list[Daemon] = []
         self._nodes: list[Node] = []
         self._job_texts: list[str] = []
 
     def run(self, seconds: float) -> Findings:
         found = self._found
-        if not self._cluster._events.is_complete_since(found.began):
+        if not self._engine.session.events.is_complete_since(found.began):
             found.gaps.append(f"Only the last {MOST_EVENTS} commands and changes were kept.")
         steps = ParallelSteps(found, seconds)
         first: list[Step] = [
@@ -92,10 +96,9 @@ class _Inquiry:
             yield DBD_CONF, partial(self._copy, SLURMDBD, self._backend.config_dir / DBD_CONF)
         if SLURMDBD in self._daemons and records:
             yield "the accounting records", partial(self._read_accounting, records)
-        for change in list(self._cluster._undo.in_force.values()):
-            if isinstance(change, HookFilesAdded):
-                yield f"the records of {change.describe()}", partial(self._read_hook, change)
-        yield from jobs.output_steps(self._cluster, self._found, records)
+        for hook in self._engine.undo.all_of(HookFilesAdded):
+            yield f"the records of {hook.describe()}", partial(self._read_hook, hook)
+        yield from jobs.output_steps(self._engine, self._found, records)
         servers = [daemon for daemon in self._daemons if daemon.program != "slurmd"]
         daemons = [*servers, *self._choose_slurmds(records)]
         yield "the state of daemons", partial(self._read_daemons, daemons)
@@ -109,20 +112,20 @@ class _Inquiry:
     def _ask(self, *command: str, server: Daemon = SLURMCTLD) -> str:
         if self._is_down(server):
             raise SlurmError(f"{server} could not answer.")
-        login, timeout = self._backend.login, _PATIENCE * self._cluster._clock.rate
+        login, timeout = self._backend.login, _PATIENCE * self._engine.clock.rate
         # Not through ``ask``, which would put our questions among the test's commands.
-        isolated = self._cluster._queries.isolated(command, _CLIENT_VARIABLES)
+        isolated = self._engine.queries.isolated(command, _CLIENT_VARIABLES)
         result = login.run(isolated, user=login.admin, cwd="/", timeout=timeout)
         return despite_hidden_nodes(replace(result, command=shlex.join(command))).check().stdout
 
     def _is_down(self, server: Daemon) -> bool:
         """Whether it is known that asking would only use up time."""
-        control = self._cluster.daemons._control
+        roster = self._engine.roster
         if not self._backend.throwaway:
-            return server in control.frozen
-        if control.responsive([server]):
+            return server in roster.marked(Mark.FROZEN)
+        if roster.responsive([server]):
             return False
-        controllers = self._cluster.config._saved().get_all("SlurmctldHost")
+        controllers = self._engine.store.read().get_all("SlurmctldHost")
         return server != SLURMCTLD or not controllers[1:]
 
     def _saw(self, kind: Kind, subject: object, state: str, reason: str | None) -> None:
@@ -132,11 +135,11 @@ class _Inquiry:
         texts = split_records(self._ask("scontrol", "--all", "--details", "show", "jobs"))
         if not self._backend.throwaway:  # Other people's jobs do not belong in a ticket.
             known = {e.subject for e in self._found.events if e.kind == "job"}
-            known |= set(map(str, self._cluster._session.history.jobs))
+            known |= set(map(str, self._engine.session.history.jobs))
             texts = [
                 text
                 for text in texts
-                if f"UserId={self._cluster.user}(" in text
+                if f"UserId={self._engine.backend.test_user}(" in text
                 or text.partition(" ")[0].removeprefix("JobId=") in known
             ]
         self._job_texts = texts
@@ -161,7 +164,7 @@ class _Inquiry:
         self._nodes = [node_from(fields) for fields in parse_records(text, "NodeName")]
 
     def _read_daemons(self, daemons: list[Daemon]) -> None:
-        running = self._cluster.daemons._control.running(daemons)
+        running = self._engine.roster.running(daemons)
         for daemon in daemons:
             self._saw("daemon", daemon, "running" if daemon in running else "not running", None)
 
@@ -179,7 +182,7 @@ class _Inquiry:
             word for e in recent if e.kind in ("fault", "daemon") for word in e.subject.split()
         }
         used = {node for record in records for node in record.nodes}
-        out = {node.name for node in self._nodes if node._outage}
+        out = {node.name for node in self._nodes if outage_of(node)}
         names = [daemon.node for daemon in self._daemons if daemon.program == "slurmd"]
         names += [node.name for node in self._nodes if node.state != "FUTURE"]
         ranked = sorted(
@@ -190,7 +193,7 @@ class _Inquiry:
             self._found.gaps.append(f"Only {len(chosen)} of {len(ranked)} nodes have their log.")
         for node in self._nodes:
             if node.name in chosen:
-                self._saw("node", node.name, node._full_state, node.reason)
+                self._saw("node", node.name, full_state(node), node.reason)
         return [Daemon("slurmd", name) for name in chosen]
 
     def _read_config(self) -> None:
@@ -199,11 +202,11 @@ class _Inquiry:
         names = [name for name in names if name.endswith(_CONFIG_SUFFIXES) and name != DBD_CONF]
         paths = [directory / name for name in sorted(names, key=lambda name: name != "slurm.conf")]
         try:
-            config = self._cluster.config._saved()
+            config = self._engine.store.read()
             self._daemons = called_for(config)
-            paths += [Path(path) for path in config._paths() if Path(path) not in paths]
+            paths += [Path(path) for path in config.paths() if Path(path) not in paths]
         finally:  # A file that does not parse is the best of evidence.
-            launched = list(self._cluster.daemons._control.arguments)
+            launched = self._engine.roster.launched()
             self._daemons = list(dict.fromkeys([*self._daemons, *launched]))
             for path in paths[:_MOST_CONFIG_FILES]:
                 try:
@@ -220,14 +223,15 @@ class _Inquiry:
         self._found.files[name] = host.read(path, 0, MOST_FILE_BYTES).decode(errors="replace")
 
     def _read_hook(self, hook: HookFilesAdded) -> None:
-        directory, cluster = PurePosixPath(hook.directory), self._cluster
-        script = hook.hosts(cluster)[0].read(directory / SCRIPT, 0, MOST_FILE_BYTES)
+        directory = PurePosixPath(hook.directory)
+        host = self._engine.hook_files.hosts(hook)[0]
+        script = host.read(directory / SCRIPT, 0, MOST_FILE_BYTES)
         parts = [f"# The script of this {hook.kind}\n{script.decode(errors='replace')}"]
-        recorder = HookRecorder(cluster, hook.kind, Path(directory, RUNS), hook.daemons())
+        runs = HookRuns(self._backend, hook)
         try:
-            recorder.runs()
+            runs.fetch()
         finally:
-            for name, run in sorted(recorder._fetched.items())[-_MOST_HOOK_RUNS:]:
+            for name, run in sorted(runs.fetched.items())[-_MOST_HOOK_RUNS:]:
                 time = int(name.partition(".")[0]) / 1e9
                 if time >= self._found.began or not self._backend.throwaway:
                     what = f"{hook.kind} ran" + (f" on {run.node}" if run.node else "")

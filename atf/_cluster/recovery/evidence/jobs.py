@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
 from atf._cluster.core.scripts import run_script
-from atf._cluster.read.job_records import ENDED, JobRecord
+from atf._formats.job_state import ENDED
+from atf._cluster.read.job_records import JobRecord
 from atf._cluster.recovery.evidence.findings import Findings, Step
 from atf._formats.log_time import stamp_of
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 #: The newest jobs have their output saved, and of a longer one the end.
 _MOST_OUTPUTS = 20
@@ -41,17 +42,17 @@ def is_in_window(record: JobRecord, began: float, mentioned: set[int]) -> bool:
 
 
 def output_steps(
-    cluster: Cluster, findings: Findings, records: Iterable[JobRecord]
+    engine: Engine, findings: Findings, records: Iterable[JobRecord]
 ) -> Iterator[Step]:
     """Also for the jobs that the controller has forgotten, or cannot be asked about."""
     known: dict[int, JobRecord] = {}
     last_hosts: dict[int, str] = {}
     clients, recent = {}, mentioned(findings)
-    for job in list(cluster.jobs._handles):
-        known |= {r.id: r for r in job._records if is_in_window(r, findings.began, recent)}
-        clients[job._id] = job._client
+    for job in list(engine.recent_jobs):
+        known |= {r.id: r for r in job.records if is_in_window(r, findings.began, recent)}
+        clients[job.id] = job.client
         # A requeue wipes the name of the node that has the output.
-        runs = (run for record in job._records for run in record.sightings.values())
+        runs = (run for record in job.records for run in record.sightings.values())
         last_hosts |= {run.id: run.batch_host for run in runs if run.batch_host}
     known |= {record.id: record for record in records}
     chosen = sorted(known, reverse=True)[:_MOST_OUTPUTS]
@@ -64,11 +65,11 @@ def output_steps(
         else:
             record = known[job_id]
             node = record.batch_host or last_hosts.get(job_id)
-            yield f"the output of job {job_id}", partial(_read, cluster, findings, record, node)
+            yield f"the output of job {job_id}", partial(_read, engine, findings, record, node)
 
 
-def _read(cluster: Cluster, findings: Findings, record: JobRecord, node: str | None) -> None:
-    backend, out, err = cluster._backend, record.value("StdOut"), record.value("StdErr")
+def _read(engine: Engine, findings: Findings, record: JobRecord, node: str | None) -> None:
+    backend, out, err = engine.backend, record.value("StdOut"), record.value("StdErr")
     for suffix, name in (("out", out), ("err", err if err != out else None)):
         if name and (node or record.restarts):
             path = PurePosixPath(record.fields["WorkDir"], name.replace("%N", node or ""))

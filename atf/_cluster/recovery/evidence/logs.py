@@ -12,7 +12,7 @@ from atf._formats.log_time import Stamp, stamp_of, utc_offset
 
 if TYPE_CHECKING:
     from atf._backends.base import Daemon
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._cluster.recovery.evidence.window import Window
     from atf._hosts.base import Host
 
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
 _COARSE = 2
 
 
-class LogReader:
-    def __init__(self, cluster: Cluster, window: Window, findings: Findings) -> None:
-        self._cluster = cluster
+class LogExcerpts:
+    def __init__(self, engine: Engine, window: Window, findings: Findings) -> None:
+        self._engine = engine
         self._window = window
         self._findings = findings
         self._readers: dict[tuple[Host, Path], Daemon] = {}
 
     def read(self, daemon: Daemon, *, required: bool = True) -> None:
         """Add the daemon's log, unless it shares one that has been added."""
-        host, path = self._cluster._backend.host_of(daemon), self._cluster.logs._path(daemon)
+        host, path = self._engine.backend.host_of(daemon), self._engine.log_reader.path(daemon)
         if self._readers.setdefault((host, path), daemon) != daemon:
             return
         files = LogFiles(host, path)
@@ -41,7 +41,7 @@ class LogReader:
         zone, ahead = self._clock_of(host)
         began = self._window.began + ahead
         # Rotation may have moved a part of the window. A warped clock is ahead of files' times.
-        changed_since = began - self._cluster._clock.skew() - _COARSE
+        changed_since = began - self._engine.clock.skew() - _COARSE
         recent = [f for f in listing.values() if f.name == files.live or f.modified > changed_since]
         recent.sort(key=lambda file: (file.name == files.live, file.modified))
         start = self._exact_start(path, recent)
@@ -64,11 +64,11 @@ class LogReader:
 
     def _clock_of(self, host: Host) -> tuple[int, float]:
         """The offset of the host's time zone, and the seconds by which it is surely ahead of us."""
-        clock = self._cluster._clock
+        clock = self._engine.clock
         before = clock.time()
         time, zone = run_script(host, f"get the time of {host.name}", "date '+%s.%N %z'").split()
         after, theirs = clock.time(), float(time)
-        agrees = before <= theirs <= after or self._cluster._backend.at_hand
+        agrees = before <= theirs <= after or self._engine.backend.at_hand
         return utc_offset(zone.decode()), 0 if agrees else theirs - after
 
 

@@ -15,7 +15,7 @@ from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.state import Device, Observer, State
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 #: Slurm's reasons for a node that fell silent. Any other is a person's word, or a check's.
 _SILENCE = re.compile(r"Not responding($| \(void)|Node unexpectedly rebooted")
@@ -32,16 +32,16 @@ class Remark(Drift):
         return self.text
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[Remark]) -> list[str]:
+    def heal(cls, engine: Engine, drifts: Sequence[Remark]) -> list[str]:
         return []
 
 
 class Checkup:
     """Finds problems. In those that it may not heal, ``spared`` is the remedy."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._backend = cluster._backend
-        self._observer = Observer(cluster, thorough=True)
+    def __init__(self, engine: Engine) -> None:
+        self._backend = engine.backend
+        self._observer = Observer(engine, thorough=True)
         self.state = State()
 
     def examine(self) -> list[Drift]:

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.control.config.applier import Rollout
 from atf._cluster.control.job_registry import describe_jobs
 from atf._cluster.core.scripts import run_script
-from atf._cluster.parts.nodes import NodeWas, describe_nodes
+from atf._cluster.control.node_states import NodeWas
+from atf._cluster.control.records.difference import Difference
+from atf._cluster.read.node import describe_nodes, outage_of
 from atf._cluster.read.node import Node
 from atf._cluster.recovery.health.state import Device, File, FileLocation
 from atf._errors import EnvironmentFailure, WaitError
 from atf._formats.live_settings import EXISTS, Key, Values
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
 
 # Arguments: the path, a link's target, the numbers, the mode and the owner.
 _MAKE_DEVICE = """
@@ -38,7 +39,7 @@ class Drift(ABC):
 
     @classmethod
     @abstractmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[Any]) -> list[str]:
+    def heal(cls, engine: Engine, drifts: Sequence[Any]) -> list[str]:
         """Cure all drifts of this class, and return anything more that the user should know."""
 
 
@@ -50,8 +51,8 @@ class DaemonFrozen(Drift):
         return f"{self.daemon} is frozen"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[DaemonFrozen]) -> list[str]:
-        cluster.daemons._control.signal([drift.daemon for drift in drifts], "CONT")
+    def heal(cls, engine: Engine, drifts: Sequence[DaemonFrozen]) -> list[str]:
+        engine.launcher.signal([drift.daemon for drift in drifts], "CONT")
         return []
 
 
@@ -64,15 +65,15 @@ class DeviceGone(Drift):
         return f"{self.place.path} is missing on {self.place.host.name}"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[DeviceGone]) -> list[str]:
+    def heal(cls, engine: Engine, drifts: Sequence[DeviceGone]) -> list[str]:
         for (host, path), was in ((drift.place, drift.was) for drift in drifts):
             facts = was.target, was.numbers, f"{was.mode:o}", was.owner
             try:
                 run_script(host, f"make {path} on {host.name}", _MAKE_DEVICE, path, *facts)
             except EnvironmentFailure:
-                if not cluster._backend.throwaway:
+                if not engine.backend.throwaway:
                     raise
-                cluster._backend.stand_in_devices([path])
+                engine.backend.stand_in_devices([path])
         return []
 
 
@@ -87,19 +88,18 @@ class FileChanged(Drift):
         return f"{self.place.path} {what} on {self.place.host.name}"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[FileChanged]) -> list[str]:
-        rollout, notes = Rollout(cluster), []
-        cluster.daemons._control.overrides.note_edit([rollout.old])
-        for drift in drifts:
-            host, path = drift.place
-            name = posixpath.basename(path)
-            if drift.now and (kept := cluster._undo.keep(name, drift.now.content)):
-                notes.append(f"the changed {name} is kept as {kept}")
-            if drift.was:
-                host.write(path, drift.was.content, mode=drift.was.mode, owner=drift.was.owner)
-            else:
-                host.remove(path)
-        rollout.apply_undo({drift.place.path for drift in drifts})
+    def heal(cls, engine: Engine, drifts: Sequence[FileChanged]) -> list[str]:
+        notes = []
+        with engine.applier.healing({drift.place.path for drift in drifts}):
+            for drift in drifts:
+                host, path = drift.place
+                name = posixpath.basename(path)
+                if drift.now and (kept := engine.undo.keep(name, drift.now.content)):
+                    notes.append(f"the changed {name} is kept as {kept}")
+                if drift.was:
+                    host.write(path, drift.was.content, mode=drift.was.mode, owner=drift.was.owner)
+                else:
+                    host.remove(path)
         return notes
 
 
@@ -111,8 +111,8 @@ class DaemonDown(Drift):
         return f"{self.daemon} is down"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[DaemonDown]) -> list[str]:
-        cluster.daemons._control.launch([drift.daemon for drift in drifts])
+    def heal(cls, engine: Engine, drifts: Sequence[DaemonDown]) -> list[str]:
+        engine.launcher.launch([drift.daemon for drift in drifts])
         return []
 
 
@@ -124,13 +124,11 @@ class ControllerSilent(Drift):
         return f"the controller does not answer ({self.why})"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[ControllerSilent]) -> list[str]:
+    def heal(cls, engine: Engine, drifts: Sequence[ControllerSilent]) -> list[str]:
         """Elsewhere it may only be busy, and gets more time."""
-        daemons, backend = cluster.daemons, cluster._backend
-        if backend.consent >= Consent.DISPOSABLE and not daemons._control.readiness.answers(
-            SLURMCTLD
-        ):
-            daemons.restart("slurmctld")
+        is_ours = engine.backend.consent >= Consent.DISPOSABLE
+        if is_ours and not engine.launcher.readiness.answers(SLURMCTLD):
+            engine.daemons.restart("slurmctld")
         return []
 
 
@@ -142,9 +140,8 @@ class StrayJob(Drift):
         return f"job {self.id} is still queued or running"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[StrayJob]) -> list[str]:
-        if left := cluster._registry.cancel([drift.id for drift in drifts]):
-            raise WaitError(f"Gave up waiting for the stray jobs to end: {describe_jobs(left)}.")
+    def heal(cls, engine: Engine, drifts: Sequence[StrayJob]) -> list[str]:
+        engine.registry.end([drift.id for drift in drifts])
         return []
 
 
@@ -161,14 +158,14 @@ class NodeChanged(Drift):
         return describe_nodes([self.now]).replace(" ", " is ", 1)
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[NodeChanged]) -> list[str]:
+    def heal(cls, engine: Engine, drifts: Sequence[NodeChanged]) -> list[str]:
         former = [
-            NodeWas(each.name, each.was._outage, each.was.reason or "")
+            NodeWas(each.name, outage_of(each.was), each.was.reason or "")
             if each.was
             else NodeWas(each.name, (), "")
             for each in drifts
         ]
-        NodeWas.put_back(cluster, former)
+        engine.node_states.heal(former)
         return []
 
 
@@ -185,15 +182,28 @@ class SettingChanged(Drift):
         return f"{self.key} is {self.now!r}, and was {self.was[self.key]!r}"
 
     @classmethod
-    def heal(cls, cluster: Cluster, drifts: Sequence[SettingChanged]) -> list[str]:
-        overrides = cluster.daemons._control.overrides
+    def heal(cls, engine: Engine, drifts: Sequence[SettingChanged]) -> list[str]:
+        overrides = engine.overrides
         wanted = {key: text for drift in drifts for key, text in drift.was.items()}
         # scontrol cannot unset. What else a reconfigure resets is set in the next round.
         if unset := [
             d.key for d in drifts if d.was[d.key] in ("NONE", "") and d.key.field != EXISTS
         ]:
             overrides.discard(unset)
-            cluster.daemons.reconfigure()
+            engine.daemons.reconfigure()
         if failures := overrides.live.set(wanted, overrides.live.read()):
             raise EnvironmentFailure("\n".join(failures))
+        return []
+
+
+@dataclass(frozen=True)
+class RecordChanged(Drift):
+    difference: Difference
+
+    def __str__(self) -> str:
+        return str(self.difference)
+
+    @classmethod
+    def heal(cls, engine: Engine, drifts: Sequence[RecordChanged]) -> list[str]:
+        engine.catalog.undo([drift.difference for drift in drifts])
         return []

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from atf._cluster.control.daemons.roster import Mark
+from contextlib import suppress
+from atf._errors import CommandError
+from atf._cluster.read.node import outage_of
+
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +14,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.control.config.files import ConfigChanged
-from atf._cluster.control.records.catalog import Catalog, RecordChanged, Snapshot
+from atf._cluster.control.records.catalog import Snapshot
 from atf._cluster.core.undo import to_the_end
-from atf._cluster.parts.nodes import NodeWas
+from atf._cluster.control.node_states import NodeWas
 from atf._cluster.read.node import Node
 from atf._cluster.recovery.health import drift as kinds
 from atf._cluster.recovery.health.drift import Drift
@@ -22,7 +27,7 @@ from atf._formats.live_settings import EXISTS, IN_SERVICE, NODE, Configured, Key
 from atf._wait import polls
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._cluster.core.undo import Change
 
 #: A cure can uncover the next drift: a restarted controller shows which nodes are down.
@@ -35,7 +40,7 @@ _COMPLETION_GRACE = 5
 _KINDS: tuple[type[Drift], ...] = (
     *(kinds.DaemonFrozen, kinds.DeviceGone, kinds.FileChanged, kinds.DaemonDown),
     *(kinds.ControllerSilent, kinds.StrayJob, kinds.SettingChanged, kinds.NodeChanged),
-    RecordChanged,
+    kinds.RecordChanged,
 )
 _READ_ONLY = "the cluster is read-only"
 _NOT_OURS = "an administrator may have done that, or the site's own checks"
@@ -66,11 +71,10 @@ class Treatment:
 class Health:
     """The health of one cluster. Whatever a test changed through us on purpose is no drift."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._consent = cluster._backend.consent
-        self._observer = Observer(cluster)
-        self._catalog = Catalog(cluster._session, cluster._queries, cluster.config._saved)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._consent = engine.backend.consent
+        self._observer = Observer(engine)
         #: The last state that was seen, while it may be taken for the present one.
         self._latest: Baseline | None = None
         #: Files with an edit that is not ours. No later command of ours makes it so.
@@ -83,7 +87,7 @@ class Health:
         """The present state. Call ``forget`` if raw commands have run since the last look."""
         if self._latest is None or self._latest.changes.keys() != self._changes().keys():
             return self._look()
-        return replace(self._latest, commands=len(self._cluster._history))
+        return replace(self._latest, commands=len(self._engine.session.history))
 
     def forget(self) -> None:
         self._latest = None
@@ -97,13 +101,13 @@ class Health:
         rounds: list[Treatment] = []
         to_the_end(
             lambda: rounds.append(
-                treat(self._cluster, lambda: self._differences(before, self._settled()))
+                treat(self._engine, lambda: self._differences(before, self._settled()))
             )
         )
         treatment = rounds[-1]
-        if self._cluster._undo.disputed:
-            treatment.failures.append("our change to a file conflicts with someone else's")
-        for error in self._cluster._backend.unreachable.values():
+        if self._engine.undo.disputed:
+            treatment.failures.append("a change of ours conflicts with someone else's")
+        for error in self._engine.backend.unreachable.values():
             if error.host not in self._reported_away:
                 self._reported_away.add(error.host)
                 treatment.notes.append(
@@ -120,15 +124,8 @@ class Health:
             *self._files(before, now, lasting),
             *self._nodes(before, now, lasting),
             *self._settings(before, now),
+            *self._changed_records(before, lasting),
         ]
-        assert self._latest
-        found += self._catalog.drift(
-            before.records,
-            self._latest.records,
-            meant=[*lasting, *self._cluster._undo.disputed],
-            commands=self._cluster._history.since(before.commands),
-            excuse=_NOT_OURS,
-        )
         if self._consent < Consent.MODIFY:
             found = [replace(drift, spared=_READ_ONLY) for drift in found]
         # Silence is most likely the effect of something else, if there is something to cure.
@@ -139,23 +136,25 @@ class Health:
     def _settled(self) -> State:
         """The state once ended jobs are off their nodes, which their Epilog may yet drain."""
         now = self._look().state
-        for _ in polls(self._cluster._clock, _COMPLETION_GRACE):
-            if now.silence or now.completing <= self._stuck:
-                break
+        if not now.silence and (ending := now.completing - self._stuck):
+            with suppress(CommandError):
+                self._engine.registry.await_completing(
+                    lambda row: row.group in ending, timeout=_COMPLETION_GRACE
+                )
             self._observer.ask_controller(now)
         self._stuck = now.completing
         return now
 
     def _changes(self) -> dict[int, Change]:
-        return dict(self._cluster._undo.in_force)
+        return dict(self._engine.undo.in_force)
 
     def _look(self) -> Baseline:
         self._latest = None
         state = self._observer.observe()
         if state.settings:
-            self._cluster.daemons._control.overrides.saw(state.settings)
+            self._engine.overrides.saw(state.settings)
         self._latest = Baseline(
-            state, self._changes(), len(self._cluster._history), self._records(state)
+            state, self._changes(), len(self._engine.session.history), self._records(state)
         )
         return self._latest
 
@@ -163,12 +162,11 @@ class Health:
         if self._consent < Consent.MODIFY:
             return Snapshot()
         is_away = SLURMDBD in state.frozen | (state.needed - state.running)
-        has_database = not (is_away or self._cluster._undo.has_fault)
-        return self._catalog.snapshot(controller=not state.silence, database=has_database)
+        has_database = not (is_away or self._engine.undo.has_fault)
+        return self._engine.catalog.snapshot(controller=not state.silence, database=has_database)
 
     def _daemons(self, before: Baseline, now: State) -> Iterator[Drift]:
-        was, control = before.state, self._cluster.daemons._control
-        meant = control.stopped | control.frozen
+        was, meant = before.state, self._engine.roster.marked(Mark.STOPPED | Mark.FROZEN)
         for daemon in sorted(now.frozen - was.frozen - meant):
             yield kinds.DaemonFrozen(daemon, spared=self._spare(self._signalled(daemon, before)))
         for daemon in sorted((was.running & now.needed) - now.running - meant):
@@ -177,20 +175,20 @@ class Health:
             yield kinds.DaemonDown(daemon, spared=self._spare(is_ours))
 
     def _is_newly_silent(self, was: State, now: State) -> bool:
-        control = self._cluster.daemons._control
-        return bool(now.silence) and not (was.silence or SLURMCTLD in control.stopped)
+        stopped = self._engine.roster.marked(Mark.STOPPED)
+        return bool(now.silence) and not (was.silence or SLURMCTLD in stopped)
 
     def _devices(self, before: Baseline, now: State) -> Iterator[Drift]:
         for place, device in before.state.devices.items():
             if device and place in now.devices and now.devices[place] is None:
-                is_ours = self._cluster._history.has_written(place.path, before.commands)
+                is_ours = self._engine.session.history.has_written(place.path, before.commands)
                 yield kinds.DeviceGone(place, device, spared=self._spare(is_ours))
 
     def _files(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
-        was, cluster = before.state, self._cluster
-        seen, folder = was.reached & now.reached, str(cluster._backend.config_dir)
+        was, engine = before.state, self._engine
+        seen, folder = was.reached & now.reached, str(engine.backend.config_dir)
         # What has been reported as someone else's edit stays theirs.
-        waiting = (*cluster._undo.disputed, *cluster._undo.postponed)
+        waiting = (*engine.undo.disputed, *engine.undo.postponed)
         meant = {c.path for c in (*lasting, *waiting) if isinstance(c, ConfigChanged)}
         for place in {**was.files, **now.files}:
             if place in was.unread or place in now.unread:
@@ -200,33 +198,33 @@ class Health:
                 continue
             if not (old and new) and os.path.dirname(place.path) != folder:
                 continue  # An Include has come or gone, which is a change to the file that has it.
-            if not (self._owns_all or cluster._history.has_written(place.path, before.commands)):
+            if not (self._owns_all or engine.session.history.has_written(place.path, before.commands)):
                 self._others_files.add(place)
             spared = _NOT_OURS if place in self._others_files else ""
             yield kinds.FileChanged(place, old, new, spared=spared)
 
     def _nodes(self, before: Baseline, now: State, lasting: Sequence[Change]) -> Iterator[Drift]:
         was = before.state
-        if now.silence or (was.silence and not self._cluster._backend.throwaway):
+        if now.silence or (was.silence and not self._engine.backend.throwaway):
             return
-        if self._cluster._undo.has_fault:  # That of a class or module, which Slurm reacts to.
+        if self._engine.undo.has_fault:  # That of a class or module, which Slurm reacts to.
             return
         meant = {change.name for change in lasting if isinstance(change, NodeWas)}
         reconfigured = any(isinstance(change, ConfigChanged) for change in lasting)
         for name in {**was.outages, **now.outages}:
             old, new = was.outages.get(name), now.outages.get(name)
-            if name in meant or (old and new and old._outage == new._outage):
+            if name in meant or (old and new and outage_of(old) == outage_of(new)):
                 continue
             if new:
                 if not (reconfigured and self._is_configured_so(name)):
                     spared = self._spare(self._took_out(new, before))
                     yield kinds.NodeChanged(name, old, new, spared=spared)
-            elif old and "DOWN" not in old._outage and not reconfigured:
-                is_ours = self._cluster._history.has_resumed(name, before.commands)
+            elif old and "DOWN" not in outage_of(old) and not reconfigured:
+                is_ours = self._engine.session.history.has_resumed(name, before.commands)
                 yield kinds.NodeChanged(name, old, None, spared=self._spare(is_ours))
 
     def _settings(self, before: Baseline, now: State) -> Iterator[Drift]:
-        old, new, history = before.state.settings, now.settings, self._cluster._history
+        old, new, history = before.state.settings, now.settings, self._engine.session.history
         if not (old and new and before.state.config and now.config) or old == new:
             return
         configured = Configured(before.state.config, old), Configured(now.config, new)
@@ -248,17 +246,29 @@ class Health:
                 key, value, {**fields, key: was}, spared=self._spare(is_ours)
             )
 
+    def _changed_records(self, before: Baseline, lasting: Sequence[Change]) -> Iterator[Drift]:
+        assert self._latest
+        engine, meant = self._engine, (*lasting, *self._engine.undo.disputed)
+        commands = engine.session.history.since(before.commands)
+        for found in engine.catalog.differences(before.records, self._latest.records):
+            if not any(change.covers(*found.key.subject) for change in meant):
+                ours, theirs = (found, None) if self._owns_all else found.split(commands)
+                if ours:
+                    yield kinds.RecordChanged(ours)
+                if theirs:
+                    yield kinds.RecordChanged(theirs, spared=_NOT_OURS)
+
     def _jobs(self, was: State, now: State) -> list[Drift]:
-        cluster = self._cluster
+        engine = self._engine
 
         def strays() -> set[int]:
             new = [row for job, row in now.jobs.items() if job not in was.jobs]
-            is_known = self._owns_all and (cluster._backend.throwaway or not was.silence)
-            ours = {row.group for row in new} if is_known else cluster._registry.own(new)
-            return ours - cluster._registry.held(new)
+            is_known = self._owns_all and (engine.backend.throwaway or not was.silence)
+            ours = {row.group for row in new} if is_known else engine.registry.own(new)
+            return ours - engine.registry.held(new)
 
         found = strays()
-        for _ in polls(cluster._clock, _JOB_GRACE) if found else ():
+        for _ in polls(engine.clock, _JOB_GRACE) if found else ():
             self._observer.ask_controller(now)
             if not (found := found & strays()):
                 break
@@ -272,17 +282,17 @@ class Health:
         return "" if is_ours or self._owns_all else _NOT_OURS
 
     def _signalled(self, daemon: Daemon, before: Baseline) -> bool:
-        host = self._cluster._backend.host_of(daemon)
-        return self._cluster._history.has_signalled(host, before.commands)
+        host = self._engine.backend.host_of(daemon)
+        return self._engine.session.history.has_signalled(host, before.commands)
 
     def _took_out(self, node: Node, before: Baseline) -> bool:
         """Whether we gave its reason, or Slurm did because we had silenced its slurmd."""
         if node.reason == "Not responding":
             return self._signalled(Daemon("slurmd", node.name), before)
-        return self._cluster._history.gave_reason(node.name, node.reason)
+        return self._engine.session.history.gave_reason(node.name, node.reason)
 
     def _is_configured_so(self, name: str) -> bool:
-        return "state" in self._cluster.config._saved().nodes().get(name, {})
+        return "state" in self._engine.store.read().nodes().get(name, {})
 
 
 def _is_comparable(key: Key, old: Values, new: Values) -> bool:
@@ -293,7 +303,7 @@ def _is_comparable(key: Key, old: Values, new: Values) -> bool:
     return key.kind != NODE or key._replace(field="dynamic") in new
 
 
-def treat(cluster: Cluster, examine: Callable[[], Sequence[Drift]]) -> Treatment:
+def treat(engine: Engine, examine: Callable[[], Sequence[Drift]]) -> Treatment:
     """Heal what ``examine`` finds, until it finds nothing more or the cures are seen to fail."""
     treatment, errors = Treatment(), dict[str, None]()
     cured: dict[Drift, None] = {}
@@ -307,7 +317,7 @@ def treat(cluster: Cluster, examine: Callable[[], Sequence[Drift]]) -> Treatment
                 treatment.failures = [*map(str, ours), *errors]
                 break
             cured |= dict.fromkeys(ours)
-            errors |= dict.fromkeys(_cure(cluster, ours, treatment.notes))
+            errors |= dict.fromkeys(_cure(engine, ours, treatment.notes))
     except EnvironmentFailure as error:
         treatment.failures = [*map(str, cured), str(error)]
     else:
@@ -315,15 +325,15 @@ def treat(cluster: Cluster, examine: Callable[[], Sequence[Drift]]) -> Treatment
     return treatment
 
 
-def _cure(cluster: Cluster, drifts: Sequence[Drift], notes: list[str]) -> list[str]:
+def _cure(engine: Engine, drifts: Sequence[Drift], notes: list[str]) -> list[str]:
     """Apply the cures, and return their errors. One that fails never skips the next."""
     errors = []
     for kind in _KINDS:
         if batch := [drift for drift in drifts if isinstance(drift, kind)]:
-            cluster._undo.confirm()
+            engine.undo.confirm()
             try:
-                with cluster._undo.repairing():
-                    notes += kind.heal(cluster, batch)
+                with engine.undo.repairing():
+                    notes += kind.heal(engine, batch)
             except AtfError as error:
                 errors.append(str(error))
     return errors

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.read.node import outage_of
+
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +23,7 @@ from atf._formats.output import parse_record, split_records
 from atf._hosts.base import Host, Process
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._formats.config import ConfigFile
 
 #: Cluster seconds for the controller to answer.
@@ -108,9 +110,9 @@ class _Layout:
 class Observer:
     """Looks at one cluster, and reads again only the files that have changed since last time."""
 
-    def __init__(self, cluster: Cluster, *, thorough: bool = False) -> None:
-        self._cluster = cluster
-        self._backend = backend = cluster._backend
+    def __init__(self, engine: Engine, *, thorough: bool = False) -> None:
+        self._engine = engine
+        self._backend = backend = engine.backend
         #: Few sites let in a user without rights anywhere but on the login host.
         self._visits = backend.consent >= Consent.MODIFY
         self._most_hosts = None if thorough else _MOST_HOSTS
@@ -135,8 +137,8 @@ class Observer:
 
     def ask_controller(self, state: State) -> None:
         """Bring a state's nodes, jobs and settings up to date."""
-        queries, login = self._cluster._queries, self._backend.login
-        whose = [f"--user={self._cluster.user}"] if self._cluster._session.is_shared else []
+        queries, login = self._engine.queries, self._backend.login
+        whose = [f"--user={self._engine.backend.test_user}"] if self._engine.session.is_shared else []
         commands = [
             ["squeue", "--all", "--noheader", f"--Format={FORMAT}", *whose],
             ["scontrol", "--all", "--future", "show", "nodes"],
@@ -165,17 +167,17 @@ class Observer:
         state.completing = {row.group for row in rows if row.state == "COMPLETING"}
         # A site may hide its nodes from us.
         out = filter(_OUT_OF_SERVICE.search, split_records(nodes.stdout, "NodeName"))
-        state.outages = {n.name: n for n in map(node_from, map(parse_record, out)) if n._outage}
+        state.outages = {n.name: n for n in map(node_from, map(parse_record, out)) if outage_of(n)}
         if rest and all(result.ok for result in (nodes, *rest)):
             state.settings = live_settings.parse(nodes.stdout, *(each.stdout for each in rest))
 
     def _read_layout(self, fallback: _Layout) -> _Layout:
         try:
-            config = self._cluster.config._saved()
+            config = self._engine.store.read()
             if not self._visits:
-                return _Layout(includes=config._paths())
-            gres = self._cluster.config._saved("gres.conf")
-            includes, daemons = [*config._paths(), *gres._paths()], called_for(config)
+                return _Layout(includes=config.paths())
+            gres = self._engine.store.read("gres.conf")
+            includes, daemons = [*config.paths(), *gres.paths()], called_for(config)
             if not self._is_small(config):
                 daemons = [daemon for daemon in daemons if not daemon.node]
             # A host that was lost in this run is still tried, so that its return is noticed.
