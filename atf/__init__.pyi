@@ -245,7 +245,6 @@ from atf._compat.waiting import (
 )
 from atf._errors import (
     AtfError as AtfError,
-    CommandError as CommandError,
     ConfigRejected as ConfigRejected,
     DaemonError as DaemonError,
     EnvironmentFailure as EnvironmentFailure,
@@ -257,7 +256,7 @@ from atf._errors import (
 )
 from atf._formats.config import ConfigFile as ConfigFile
 from atf._formats.version import Version as Version
-from atf._hosts.base import Result as Result
+from atf._hosts.base import CommandError as CommandError, Result as Result
 
 #: The directory of the module that is running. ``None`` during collection.
 module_tmp_path: Path

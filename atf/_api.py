@@ -30,12 +30,12 @@ _CLASSES = {
     "_cluster.parts.jobs.commands": "OptionValue",
     "_cluster.parts.reservations": "Reservations",
     "_errors": """
-        AtfError CommandError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError
+        AtfError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError
         Unavailable UsageError WaitError
     """,
     "_formats.config": "ConfigFile",
     "_formats.version": "Version",
-    "_hosts.base": "Result",
+    "_hosts.base": "CommandError Result",
 }
 _FLAT = {
     "accounting": """

@@ -9,8 +9,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 
 class AtfError(Exception):
     """Base of every exception that slurm-atf raises."""
@@ -34,14 +32,6 @@ class Unavailable(AtfError):
 
 class SlurmError(AtfError):
     """Slurm did not do what was asked of it."""
-
-
-class CommandError(SlurmError):
-    """A command failed or ran out of time. ``result`` holds its status and output."""
-
-    def __init__(self, result: Any) -> None:
-        super().__init__(str(result))
-        self.result = result
 
 
 class WaitError(SlurmError):

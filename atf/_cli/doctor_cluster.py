@@ -33,7 +33,7 @@ def examine(access: ClusterAccess, *, heal: bool) -> Iterator[Finding]:
 def _examine_idle(access: ClusterAccess, heal: bool) -> Iterator[Finding]:
     name = access.backend.name
     leftovers = access.clear_up(dry_run=True)
-    checkup = Checkup(access.cluster())
+    checkup = Checkup(access.engine())
     found = checkup.examine()
     if heal and (leftovers.done or any(not drift.spared for drift in found)):
         yield from _heal(access)
@@ -54,8 +54,8 @@ def _heal(access: ClusterAccess) -> Iterator[Finding]:
     outcome = access.clear_up()
     yield from (Finding(Level.HEALED, f"a dead run had left {item}") for item in outcome.done)
     yield from (Finding(Level.PROBLEM, text) for text in outcome.problems)
-    cluster = access.cluster()
-    treatment = treat(cluster, Checkup(cluster).examine)
+    engine = access.engine()
+    treatment = treat(engine, Checkup(engine).examine)
     yield from (Finding(Level.HEALED, str(drift)) for drift in treatment.healed)
     yield from _problems(treatment.spared, "")
     if treatment.failures:

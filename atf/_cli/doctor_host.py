@@ -7,10 +7,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from atf._backends.choice import SANDBOX, sweep_containers
+from atf._backends.choice import SANDBOX, open_backend, sweep_containers
 from atf._backends.sandbox.users import IdMaps
 from atf._cli.findings import Finding, Level
 from atf._cluster.cluster import Cluster
+from atf._cluster.engine import Engine
 from atf._errors import AtfError, UsageError
 from atf._runtimes import cache, catalog
 
@@ -97,9 +98,11 @@ def _refetch(label: str) -> Finding:
 
 def _trial(name: str, slurm: str | None) -> Finding:
     try:
-        with Cluster.open(name, slurm=slurm) as cluster:
+        backend = open_backend(name, slurm=slurm, directory=Path.cwd())
+        with Cluster(Engine(backend)) as cluster:
+            cluster.require()
             cluster.jobs.run(["true"])
-            build = f"Slurm {cluster.version} ({cluster._backend.build.origin})"
+            build = f"Slurm {cluster.version} ({backend.build.origin})"
     except UsageError:
         raise
     except AtfError as error:

@@ -59,7 +59,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._backends.sandbox.backend import SandboxBackend
     from atf._backends.sandbox.machine import Machine
     from atf._backends.sandbox.namespaces import Sandbox
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._cluster.features.requirements import requirements
     from atf._runtimes import resolve
 
@@ -76,7 +76,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
 
     def worker() -> int:
         try:
-            Cluster(SandboxBackend.inside(machine, _no_network)).require(**shape)
+            Engine(SandboxBackend.inside(machine, _no_network)).supplier.meet(shape)
         except AtfError as error:
             print(f"atf: {error}", file=sys.stderr)
             return _NO_CLUSTER

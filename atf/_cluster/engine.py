@@ -14,7 +14,7 @@ from atf._cluster.control.config.transition import NodesOutdated
 from atf._cluster.control.daemons import changes as daemon_changes
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Roster
+from atf._cluster.control.roster import Roster
 from atf._cluster.control.daemons.services import Services, ServiceStarted
 from atf._cluster.control.daemons.supervisor import Supervisor
 from atf._cluster.control.guard import Guard
@@ -92,7 +92,9 @@ class Engine:
         self.services = Services(session, logs, crashes)
         launcher = Launcher(session, store, queries, logs, roster, crashes, guard, overrides)
         self.launcher = launcher
-        self.supervisor = Supervisor(session, queries, roster, launcher, guard, overrides, self.node_states)
+        self.supervisor = Supervisor(
+            session, queries, roster, launcher, guard, overrides, self.node_states
+        )
         self.applier = Applier(session, store, queries, roster, launcher, crashes, guard, overrides)
         self.editor = Editor(self.undo, store, self.applier)
         self.upgrades = Upgrades(session, store, queries, roster, launcher, registry, self.catalog)
@@ -117,7 +119,14 @@ class Engine:
         self.hosts = FurtherHosts(session, roster, editor, created)
         shaper = NodeShaper(backend, queries, roster, self.launcher, registry, config, created)
         self.supplier = Supplier(
-            session, queries, roster, self.supervisor, shaper, self.hosts, setup, ignore_version=self.ignore_version
+            session,
+            queries,
+            roster,
+            self.supervisor,
+            shaper,
+            self.hosts,
+            setup,
+            ignore_version=self.ignore_version,
         )
 
     def _build_faults(self) -> None:
@@ -129,7 +138,9 @@ class Engine:
         self.node_faults = NodeFaults(session, store, roster, supervisor, targets)
         self.device_faults = DeviceFaults(session, store, roster, supervisor, targets)
         self.network_faults = NetworkFaults(session, store, queries, roster, targets)
-        self.server_faults = ServerFaults(session, store, roster, launcher, targets, self.accounting_setup)
+        self.server_faults = ServerFaults(
+            session, store, roster, launcher, targets, self.accounting_setup
+        )
         self.failovers = Failovers(session, store, roster, supervisor, hosts)
         self.faults = Faults(
             self.daemon_faults,
@@ -154,7 +165,9 @@ HANDLERS: Mapping[type[Change], Callable[[Engine], Handler]] = {
     ProgramsReplaced: lambda e: e.upgrades.undo,
     OurJob: lambda e: e.registry.undo,
     NodeWas: lambda e: e.node_states.undo,
-    reservations.ReservationCreated: lambda e: partial(reservations.undo, e.session, e.queries, e.registry),
+    reservations.ReservationCreated: lambda e: partial(
+        reservations.undo, e.session, e.queries, e.registry
+    ),
     rotation.LogRotated: lambda e: partial(rotation.undo, e.backend),
     HookFilesAdded: lambda e: e.hook_files.undo,
     HookMayDrain: lambda e: e.hook_files.undo_drains,

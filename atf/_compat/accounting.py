@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, overload
 from atf._backends.base import Consent
 from atf._cluster.features.accounting.setup import STORAGE_KEY, STORAGE_TYPE
 from atf._cluster.read.settings import has_accounting
-from atf._cluster.features.accounting.database import DatabaseSaved
 from atf._compat import context, state
 from atf._compat.commands import RunOptions, query
 from atf._compat.config_requiring import require_config_parameter

@@ -17,8 +17,8 @@ from atf._compat import background as backgrounds
 from atf._compat import state, workdir
 from atf._compat.logger import NOTE, TRACE, log
 from atf._compat.outcomes import flat, unexpected
-from atf._errors import CommandError, SlurmError, Unavailable, UsageError
-from atf._hosts.base import Command, Host, Process, Result, StrPath, command_line
+from atf._errors import SlurmError, Unavailable, UsageError
+from atf._hosts.base import Command, CommandError, Host, Process, Result, StrPath, command_line
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -86,7 +86,10 @@ class Launch:
         current = state.current()
         text = " ".join(filter(None, (options.get("env_vars"), command_line(command))))
         user = options.get("user") or current.test_user
-        if user not in (None, current.engine.backend.test_user) and not current.properties["sudo-rights"]:
+        if (
+            user not in (None, current.engine.backend.test_user)
+            and not current.properties["sudo-rights"]
+        ):
             raise Unavailable(f"Running a command as {user} needs passwordless sudo.")
         host = current.engine.queries.host(options.get("host"))
         cwd = workdir.working_directory(host) / (options.get("chdir") or "")

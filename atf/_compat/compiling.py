@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._cluster.read.builds import builds_of, source_of
+from atf._cluster.read.builds import source_of
 from atf._compat import state
 from atf._compat.commands import RunOptions, execute, judge
 from atf._compat.outcomes import flat

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import PurePosixPath
 
-from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.read.settings import REEXECUTES, is_read_once
 from atf._compat import daemons, state
 from atf._compat.config_reading import file_of, items_of, written_value
 from atf._compat.outcomes import flat, unexpected
 from atf._errors import SlurmError, UsageError
 from atf._formats.config import ConfigFile
-from atf._formats.config_places import state_dir
 
 _RESTART_ALL = ("accountingstoragetype", "rebootprogram")
 _RESTART_CONTROLLER = ("authtype", "controlmach", "plugindir", "statesavelocation", "slurmdport")

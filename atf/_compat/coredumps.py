@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from atf._cluster.engine import Engine
 from atf._cluster.control.daemons import cores
+from atf._cluster.engine import Engine
 from atf._compat import context, state, workdir
 from atf._compat.commands import execute
 from atf._compat.logger import log
@@ -37,7 +37,9 @@ def resolve_core_binary(core_path: StrPath, execfn_path: StrPath) -> str | None:
     engine = state.engine()
     host = engine.backend.login
     core = cores.read(host, workdir.locate(core_path))
-    return cores.program_of(engine.backend, host, core, workdir.locate(execfn_path)) if core else None
+    return (
+        cores.program_of(engine.backend, host, core, workdir.locate(execfn_path)) if core else None
+    )
 
 
 @flat

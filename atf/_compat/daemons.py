@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.roster import Mark, slurmds_of
-
 from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._cluster.control.roster import Mark, slurmds_of
 from atf._compat import rest, services, state
 from atf._compat.commands import execute
 from atf._compat.node_tokens import provide_tokens
@@ -98,7 +97,9 @@ def start_slurmctld(
         services.start_supports(quiet, slurmdbd=False)
         engine.supervisor.stop([SLURMCTLD, *(engine.roster.slurmds() if also_slurmds else ())])
         if also_slurmds:  # They follow at once, so no job is left without its slurmd.
-            engine.roster.unmark([d for d in engine.roster.marked(Mark.STOPPED) if d.node], Mark.STOPPED)
+            engine.roster.unmark(
+                [d for d in engine.roster.marked(Mark.STOPPED) if d.node], Mark.STOPPED
+            )
         once = ("-R",) if full_recovery else ()
         engine.supervisor.start([SLURMCTLD], arguments=(), once=once, clean=clean)
         if also_slurmds:

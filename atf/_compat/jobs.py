@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.job_registry import describe_jobs
-from atf._formats.job_state import ENDED, PURGED
 from atf._cluster.read.queries import id_batches
 from atf._compat import state
 from atf._compat.commands import OptionsButTimeout, RunOptions, default_command_timeout, query
@@ -16,6 +15,7 @@ from atf._compat.records import Record, coerced, json_list
 from atf._compat.waiting import default_polling_timeout, reached
 from atf._errors import SlurmError, WaitError
 from atf._formats.allocations import parse_allocation_groups
+from atf._formats.job_state import ENDED, PURGED
 from atf._formats.output import parse_records, split_records
 
 if TYPE_CHECKING:
@@ -244,7 +244,9 @@ def _by_id(text: str) -> dict[int, Record]:
     jobs = {int(fields["JobId"]): coerced(fields) for fields in parse_records(text, "JobId")}
     for job_id, job in jobs.items():
         reason = None if job.get("Reason") == "None" else job.get("Reason")
-        state.engine().session.events.saw("job", job_id, str(job.get("JobState")), reason and str(reason))
+        state.engine().session.events.saw(
+            "job", job_id, str(job.get("JobState")), reason and str(reason)
+        )
     return jobs
 
 

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Until, learns_its_name
-from atf._cluster.parts.daemons import signal_name
-from atf._errors import WaitError
-from atf._cluster.control.daemons.roster import describe_daemons
-
-import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.daemons.ready import Registrations
-from atf._cluster.read.settings import dormant_nodes
+from atf._backends.base import Daemon
+from atf._cluster.control.daemons.launcher import Until, learns_its_name
+from atf._cluster.control.roster import describe_daemons
+from atf._cluster.parts.daemons import signal_name
 from atf._compat import state
 from atf._compat.commands import ResultDict, execute, judge, result_dict
 from atf._compat.config_writing import write_file
@@ -24,7 +18,7 @@ from atf._compat.nodes_live import wait_for_node_state
 from atf._compat.outcomes import flat, problems_of, unexpected
 from atf._compat.records import coerced
 from atf._compat.waiting import default_polling_timeout, reached
-from atf._errors import DaemonError, UsageError
+from atf._errors import DaemonError, UsageError, WaitError
 from atf._formats.output import parse_one_line_records
 
 _WAITS = ("registered", "idle", "process", None)
@@ -61,7 +55,9 @@ def start_slurmd(
                 until = "ready" if registers else "process"
         started, mark = engine.clock.time(), engine.crashes.mark()
         engine.roster[daemon].last_launch = None
-        problems = problems_of(lambda: engine.supervisor.start([daemon], arguments=words, until=until))
+        problems = problems_of(
+            lambda: engine.supervisor.start([daemon], arguments=words, until=until)
+        )
     state.current().properties["slurmds-started"].append(slurmd_name)
     if not (result := engine.roster[daemon].last_launch):
         engine.roster.require_reach([daemon])

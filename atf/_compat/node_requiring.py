@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from atf._formats import gres
-from atf._cluster.read.settings import free_ports
-
 import math
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 
+from atf._cluster.read.settings import free_ports
 from atf._compat import context, state
 from atf._compat.daemons import PLACEHOLDER_NODE, placeholder_is_doomed
 from atf._compat.logger import log
@@ -19,7 +15,7 @@ from atf._compat.node_lines import create_node, split_fields, written_nodes
 from atf._compat.nodes_live import live_nodes
 from atf._compat.outcomes import flat
 from atf._errors import Unavailable, UsageError
-from atf._formats import hostlist
+from atf._formats import gres, hostlist
 
 #: A node's fields, by lower-case key.
 Fields = Mapping[str, str]

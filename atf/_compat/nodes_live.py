@@ -229,7 +229,9 @@ def live_nodes(names: Sequence[str], options: RunOptions) -> dict[str, Record]:
         result = _show(["--json"], names, options)
         nodes = {node["name"]: NodeRecord(node) for node in json_list(result, "nodes", fatal=True)}
     for name, node in nodes.items():
-        engine.session.events.saw("node", name, "+".join(node["state"]), str(node.get("reason") or ""))
+        engine.session.events.saw(
+            "node", name, "+".join(node["state"]), str(node.get("reason") or "")
+        )
     return dict(nodes)
 
 

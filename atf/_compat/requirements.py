@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from atf._backends.base import Consent
-from atf._cluster.read.builds import builds_of, source_of
-from atf._cluster.control.daemons.roster import PROGRAMS
+from atf._cluster.control.roster import PROGRAMS
+from atf._cluster.read.builds import source_of
 from atf._compat import context, rest, state, workdir
 from atf._compat.commands import execute
 from atf._compat.config_reading import get_config_parameter

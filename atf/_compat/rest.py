@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import os
 import re
 import socket
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
-from atf._cluster.features.accounting.setup import STORAGE_KEY, STORAGE_TYPE
 from atf._cluster.read.settings import has_accounting
 from atf._compat import context, state
 from atf._compat.commands import default_command_timeout
@@ -70,7 +68,8 @@ def start_slurmrestd() -> None:
         }
         arguments = [word for flag, value in options.items() if value for word in (flag, value)]
         engine.services.start(
-"slurmrestd",            [*arguments, f"localhost:{port}"],
+            "slurmrestd",
+            [*arguments, f"localhost:{port}"],
             user=engine.backend.test_user,
             env={"SLURM_JWT": "daemon"},
             ready=lambda: _status() == "200",
@@ -81,7 +80,9 @@ def start_slurmrestd() -> None:
 def setup_slurmrestd_headers() -> None:
     """Put the test user's name and a new token in ``properties["slurmrestd-headers"]``."""
     current = state.current()
-    current.properties["slurmrestd-headers"] = _headers(current.engine, current.engine.backend.test_user)
+    current.properties["slurmrestd-headers"] = _headers(
+        current.engine, current.engine.backend.test_user
+    )
 
 
 @flat
@@ -130,7 +131,9 @@ def _attach() -> None:
     current = state.current()
     current.properties["slurmrestd_url"] = f"{url.rstrip('/')}/"
     try:
-        current.properties["slurmrestd-headers"] = _headers(current.engine, current.engine.backend.test_user)
+        current.properties["slurmrestd-headers"] = _headers(
+            current.engine, current.engine.backend.test_user
+        )
     except SlurmError as error:
         raise Unavailable(str(error)) from None
     if (status := _status()) != "200":
@@ -144,7 +147,9 @@ def _require_plugins(engine: Engine, lists: Mapping[str, str | None]) -> None:
         for name in re.findall(r"[^,\s]+", text or "")
         if not name.startswith("latest")
     ]
-    if lacking := [name for name in ("auth/jwt", *names) if name not in engine.backend.build.plugins]:
+    if lacking := [
+        name for name in ("auth/jwt", *names) if name not in engine.backend.build.plugins
+    ]:
         raise Unavailable(
             f"Needs {', '.join(lacking)}, which this build of Slurm {engine.version} lacks."
         )
@@ -155,7 +160,9 @@ def _usable_plugins(engine: Engine) -> str | None:
     if has_accounting(engine.config.read()):
         return None
     return ",".join(
-        sorted(n for n in engine.backend.build.plugins if n.startswith("openapi/") and "db" not in n)
+        sorted(
+            n for n in engine.backend.build.plugins if n.startswith("openapi/") and "db" not in n
+        )
     )
 
 

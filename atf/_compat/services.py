@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from atf._cluster.features.accounting.setup import STORAGE_KEY, STORAGE_TYPE
 from atf._cluster.read.settings import has_accounting
 from atf._compat import state
 from atf._compat.outcomes import flat, problems_of
@@ -31,8 +30,11 @@ def start_sackd(quiet: bool = False) -> None:
     """Start sackd as SlurmUser, in place of an earlier one, and wait for its socket."""
     with state.changing("Starting sackd") as engine:
         listening = ["grep", "-q", f" {_SACK_SOCKET}$", "/proc/net/unix"]
-        engine.services.start("sackd",
-            ["-D"], user=engine.store.slurm_user, ready=lambda: engine.session.run(listening).ok
+        engine.services.start(
+            "sackd",
+            ["-D"],
+            user=engine.store.slurm_user,
+            ready=lambda: engine.session.run(listening).ok,
         )
 
 

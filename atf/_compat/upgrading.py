@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
-from atf._cluster.read.builds import builds_of, source_of
+from atf._cluster.read.builds import builds_of
 from atf._compat import context, state
 from atf._compat.outcomes import flat
 from atf._errors import Unavailable, UsageError

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from textwrap import indent
 
-from atf._errors import CommandError, EnvironmentFailure
+from atf._errors import EnvironmentFailure, SlurmError
 from atf._hosts import file_attributes
 from atf._hosts.file_attributes import Attributes
 
@@ -73,6 +73,14 @@ dd if="$draft" of="$target" bs=16M conv=notrunc status=none
 dd if=/dev/null of="$target" bs=1 seek="$4" status=none
 adjust "$target"
 """
+
+
+class CommandError(SlurmError):
+    """A command failed or ran out of time. ``result`` holds its status and output."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(str(result))
+        self.result = result
 
 
 class HostUnreachable(EnvironmentFailure):

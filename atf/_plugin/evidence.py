@@ -18,7 +18,7 @@ from atf._plugin import internals
 from atf._plugin.notes import Report, notes_of
 
 if TYPE_CHECKING:
-    from atf._cluster.cluster import Cluster
+    from atf._cluster.engine import Engine
     from atf._cluster.recovery.evidence.findings import Findings
     from atf._report.redaction import Redactor
 
@@ -37,7 +37,7 @@ class EvidenceCollector:
     """Watches one test after another. A test that passes costs it no command and no import."""
 
     def __init__(self) -> None:
-        self._cluster: Cluster | None = None
+        self._engine: Engine | None = None
         self._window: Window | None = None
         #: The last exception for which the cluster was examined, and what was found.
         self._taken: tuple[BaseException | None, Findings] | None = None
@@ -46,20 +46,20 @@ class EvidenceCollector:
         self._has_failed = False
         self._redactor: Redactor | None = None
 
-    def begin(self, cluster: Cluster | None) -> None:
+    def begin(self, engine: Engine | None) -> None:
         """A test or an import begins, which uses this cluster."""
-        if cluster is not self._cluster:
+        if engine is not self._engine:
             self._taken = None
-        self._cluster, self._window = cluster, Window(cluster) if cluster else None
+        self._engine, self._window = engine, Window(engine) if engine else None
         self._is_tearing_down = self._is_taken_in_teardown = False
         self._left, self._has_failed = _MOST_PER_TEST, False
-        if cluster:
-            cluster._undo.before_undoing_for = self.take
+        if engine:
+            engine.undo.before_undoing_for = self.take
 
     def watch_teardown(self, item: pytest.Item) -> None:
         """pytest reports a fixture's error only when all fixtures have ended, ours included."""
         self._is_tearing_down = True
-        if self._cluster:
+        if self._engine:
             for finalizers in internals.finalizers(item.session):
                 finalizers[:] = [
                     each if isinstance(each, _Watched) else _Watched(each, self.take)
@@ -69,7 +69,7 @@ class EvidenceCollector:
     def take(self, error: BaseException | None) -> None:
         """Examine the cluster now, for an exception that may come to fail the test."""
         is_failure = error is None or isinstance(error, _FAILURES)
-        if not (self._cluster and self._window and is_failure and self._left > 0):
+        if not (self._engine and self._window and is_failure and self._left > 0):
             return
         if isinstance(error, _NOT_FAILURES) or self._findings_for(error):
             return
@@ -77,9 +77,9 @@ class EvidenceCollector:
         from atf._cluster.recovery.evidence.gather import gather
 
         try:
-            findings = gather(self._cluster, self._window)
+            findings = gather(self._engine, self._window)
         except Exception as problem:
-            now, events = self._cluster._clock.time(), self._cluster._events.all()
+            now, events = self._engine.clock.time(), self._engine.session.events.all()
             gaps = [f"Missing the cluster's files: {problem!r}"]
             findings = Findings(self._window.began, now, events, gaps=gaps)
         self._taken, self._is_taken_in_teardown = (error, findings), self._is_tearing_down
@@ -95,7 +95,7 @@ class EvidenceCollector:
     def censor_output(self, report: Report) -> None:
         """Also after the failure, since JUnit XML takes a test's output from its last report."""
         self._has_failed = self._has_failed or report.failed
-        if self._has_failed and self._cluster and self._redactor:
+        if self._has_failed and self._engine and self._redactor:
             _censor_sections(report, self._redactor)
 
     def _attach(self, report: Report, error: BaseException | None, module: Path) -> None:
@@ -116,8 +116,8 @@ class EvidenceCollector:
                 self._left -= 1
             if findings:
                 evidence.learn_secrets(redact, findings.events, findings)
-            elif self._cluster:
-                evidence.learn_secrets(redact, self._cluster._events.all(), None)
+            elif self._engine:
+                evidence.learn_secrets(redact, self._engine.session.events.all(), None)
         finally:
             if error is not None:
                 notes["failure"] = asdict(describe(report, error, module, redact))
@@ -126,7 +126,7 @@ class EvidenceCollector:
             files |= {"output.txt": redact(output)} if output else {}
             notes["evidence"] = {printable(name): printable(text) for name, text in files.items()}
             _quote_log(report, files.get("slurmctld.log", ""))
-        if self._cluster:
+        if self._engine:
             censor(report, redact)
 
     def _findings_for(self, error: BaseException | None) -> Findings | None:

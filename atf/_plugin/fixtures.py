@@ -122,11 +122,9 @@ def slurm_faults(_atf_cluster: Cluster) -> Faults:
 
 
 @pytest.fixture(scope="module")
-def slurm_accounting(_atf_cluster: Cluster) -> Accounting:
+def slurm_accounting(_atf_module: ModuleRun, _atf_cluster: Cluster) -> Accounting:
     """Add accounts, users and QOS, and wait for sacct's records. Needs or starts slurmdbd."""
-    from atf._cluster.features.accounting.setup import provide
-
-    provide(_atf_cluster)
+    _atf_module.engine.accounting_setup.provide()
     return _atf_cluster.accounting
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from atf._cluster.cluster import Cluster
+from atf._cluster.engine import Engine
 from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.health import Baseline, Health, Treatment
 from atf._compat import state as flat_state
@@ -26,11 +26,11 @@ _OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 class ModuleHealth:
     """The checks for one module."""
 
-    def __init__(self, health_hooks: HealthHooks, cluster: Cluster, module: pytest.Module) -> None:
+    def __init__(self, health_hooks: HealthHooks, engine: Engine, module: pytest.Module) -> None:
         self._health_hooks = health_hooks
-        self._cluster = cluster
+        self._engine = engine
         self._module = module
-        self._health = Health(cluster)
+        self._health = Health(engine)
         self._imports_flat = detection.imports_flat_interface(module.path)
         tests = (item for item in module.session.items if item.path == module.path)
         self._uses_fixtures = any(map(detection.uses_fixtures, tests))
@@ -86,7 +86,7 @@ class ModuleHealth:
 
     def _carries_state(self, item: pytest.Item) -> bool:
         """Tests in SchedMD's style build on each other. One that takes our fixtures never does."""
-        state = flat_state.existing(self._cluster)
+        state = flat_state.existing(self._engine)
         if self._uses_fixtures:
             return bool(state and state.cluster_required) and not detection.uses_fixtures(item)
         return self._imports_flat or state is not None
@@ -97,7 +97,7 @@ class ModuleHealth:
 
     def _remember(self, item: pytest.Item, expected: Baseline) -> None:
         with self._health_hooks.giving_up_on_error(item.nodeid):
-            self._cluster._undo.confirm()
+            self._engine.undo.confirm()
             for drift in self._health.compare(expected):
                 self._carried.setdefault(drift, item.name)
 
@@ -139,7 +139,7 @@ class HealthHooks:
             name = self.run.settings.cluster
             self.note(f"cluster {name} is out of order since {culprit}, so the run was ended.")
             raise EnvironmentFailure(
-                f"Cluster {name} is out of order after {culprit}, and cannot be healed:"
+                f"Engine {name} is out of order after {culprit}, and cannot be healed:"
                 + "".join(f"\n- {detail}" for detail in details)
                 + f"\nFind out more with `atf doctor --atf-cluster {name}`."
             )

@@ -17,7 +17,7 @@ from atf._backends.choice import SANDBOX
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._cluster.cluster import Cluster
 from atf._cluster.core.undo import Scope
-from atf._cluster.features.requirements import requirements
+from atf._cluster.engine import Engine
 from atf._compat import lifecycle as flat
 from atf._compat.context import Context
 from atf._errors import DaemonError, Unavailable, UsageError
@@ -46,9 +46,10 @@ class ModuleRun:
         self._run = run
         self.node = node
         self.context = context
-        self.cluster = context.cluster
-        self.health = ModuleHealth(health_hooks, self.cluster, node)
-        self.versions = Versions(self.cluster)
+        self.engine = context.engine
+        self.cluster = Cluster(context.engine)
+        self.health = ModuleHealth(health_hooks, self.engine, node)
+        self.versions = Versions(self.engine)
         #: The test that is being set up or run.
         self.item: pytest.Item | None = None
         self.sharing = Sharing()
@@ -62,7 +63,7 @@ class ModuleRun:
     @contextmanager
     def around_module(self, directories: pytest.TempPathFactory) -> Iterator[None]:
         name = re.sub(r"\W", "_", self.node.path.name)[:30]
-        backend = self.cluster._backend
+        backend = self.engine.backend
         with ExitStack() as stack:
             stack.enter_context(_process_state_restored())
             self.sharing = backend.sharing()
@@ -76,7 +77,7 @@ class ModuleRun:
                 stack.callback(self.fail_on_crash)
             stack.enter_context(self.health.around_module())
             if backend.name != SANDBOX:  # A sandbox ends with its module.
-                stack.callback(self.cluster._undo.undo, self.cluster._undo.outermost)
+                stack.callback(self.engine.undo.undo, self.engine.undo.outermost)
             elif not self.context.auto_config:
                 self.running_cluster()
             stack.enter_context(flat.around_module(self.context, self.node))
@@ -107,25 +108,25 @@ class ModuleRun:
     @contextmanager
     def setting_up(self, scope: str) -> Iterator[None]:
         """Attribute changes to the scope of the fixture that makes them."""
-        undo = self.cluster._undo
+        undo = self.engine.undo
         with undo.recording_in(self._scopes.get(scope, undo.outermost)):
             yield
 
     def look_at_daemons(self) -> None:
         """Where exits cannot be observed, it takes one look before a crash and one after."""
-        if not isinstance(self.cluster._backend, SandboxBackend):
-            self.cluster.daemons._control.crashes.look(self._run.out_of_reach)
+        if not isinstance(self.engine.backend, SandboxBackend):
+            self.engine.crashes.look(self._run.out_of_reach)
 
     def fail_on_crash(self) -> None:
-        if crashes := self.cluster.daemons._crashes():
+        if crashes := self.engine.crashes.new():
             if "function" in self._scopes:
-                self.cluster.daemons._revive_later([crash.daemon for crash in crashes])
+                self.engine.supervisor.revive_later([crash.daemon for crash in crashes])
             raise DaemonError("\n".join(map(str, crashes)), is_crash=True)
 
     @contextmanager
     def _scope(self, name: str) -> Iterator[None]:
         with self.cluster.scope():
-            self._scopes[name] = self.cluster._undo.current
+            self._scopes[name] = self.engine.undo.current
             try:
                 yield
             finally:
@@ -171,9 +172,9 @@ class Lifecycle:
         _add_own_fixtures(item)
         module = self.module_run(node)
         module.item = item
-        self.evidence.begin(module.cluster)
-        item.user_properties += _properties(module.cluster, item)
-        requirements.check_build(module.cluster, marks.requirements_of(item))
+        self.evidence.begin(module.engine)
+        item.user_properties += _properties(module.engine, item)
+        module.engine.supplier.check_build(marks.requirements_of(item))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
@@ -206,13 +207,13 @@ class Lifecycle:
         """A module that calls flat functions while it is imported has a cluster by then."""
         is_ours = self._run.runs_here(collector.path)
         is_open = self._run.inside or self._run.access
-        cluster = self._run.context().cluster if is_ours and is_open else None
-        self.evidence.begin(cluster)
+        engine = self._run.context().engine if is_ours and is_open else None
+        self.evidence.begin(engine)
         report = yield
         call = getattr(report, "call", None)
         if report.failed and call and (is_ours or self._run.settings.artifacts):
-            if cluster:
-                notes_of(report)["build"] = _build_of(cluster)
+            if engine:
+                notes_of(report)["build"] = _build_of(engine)
             self.evidence.attach(report, call.excinfo.value, collector.path)
         return report
 
@@ -225,17 +226,17 @@ class Lifecycle:
         report = yield
         module = self.current if self.current and self.current.item is item else None
         if self._expectations:
-            self._expectations.judge(call, report, module.cluster.version if module else None)
+            self._expectations.judge(call, report, module.engine.version if module else None)
         if module:
             lines = notes_of(report).setdefault("lines", [])
-            lines.insert(0, self._run.describe(module.cluster))
+            lines.insert(0, self._run.describe(module.engine))
             if call.when == "call":
                 versions = notes_of(report)["slurm"] = module.versions.used()
                 if versions[1:]:
                     lines.append(f"{item.nodeid} ran on Slurm {', then '.join(versions)}")
             if problem := module.sharing.problem:
                 lines.append(f"jobs and hooks cannot see tmp_path: {problem}.")
-            notes_of(report)["build"] = _build_of(module.cluster)
+            notes_of(report)["build"] = _build_of(module.engine)
         if call.when == "setup" and (self.current or self._run.settings.artifacts):
             with suppress(UsageError):  # Without a cluster, the mark may be another plugin's.
                 notes_of(report)["tickets"] = [ticket.fields for ticket in marks.tickets_of(item)]
@@ -263,23 +264,23 @@ def _stop_timer(item: pytest.Item) -> None:
         cancel(item=item)
 
 
-def _build_of(cluster: Cluster) -> dict[str, Any]:
-    backend = cluster._backend
+def _build_of(engine: Engine) -> dict[str, Any]:
+    backend = engine.backend
     own = backend.builds.own if isinstance(backend, SandboxBackend) else backend.build
     return {
         "version": str(own.version),
         "origin": own.origin,
         "cluster": backend.name,
         "backend": backend.kind,
-        "warp": float(cluster._clock.rate),
+        "warp": float(engine.clock.rate),
     }
 
 
-def _properties(cluster: Cluster, item: pytest.Item) -> list[tuple[str, object]]:
+def _properties(engine: Engine, item: pytest.Item) -> list[tuple[str, object]]:
     """For JUnit XML."""
-    build = _build_of(cluster)
+    build = _build_of(engine)
     return [
-        ("slurm_version", str(cluster.version)),
+        ("slurm_version", str(engine.version)),
         ("backend", build["backend"]),
         ("cluster", build["cluster"]),
         ("warp", f"{build['warp']:g}"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import pytest
 
 from atf._backends.base import Backend, Consent, Daemon
 from atf._backends.choice import SANDBOX, open_backend
-from atf._cluster.cluster import Cluster
+from atf._cluster.engine import Engine
 from atf._compat.context import Context
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.options import Settings
@@ -86,19 +86,19 @@ class Run:
         return self._collection_context
 
     def new_context(self, module: Path | None) -> Context:
-        cluster = Cluster(self.inside) if self.inside else self._open().cluster()
-        cluster._ignore_version = self.settings.ignore_version
+        build = partial(Engine, self.inside) if self.inside else self._open().engine
+        engine = build(ignore_version=self.settings.ignore_version)
         auto, old = self.settings.auto_config, self.settings.upgrade_from
-        return Context(cluster, self.config, auto, module, upgrade_from=old)
+        return Context(engine, self.config, auto, module, upgrade_from=old)
 
     def move_into(self, backend: Backend) -> None:
         """Become the run of a worker."""
         self.inside = backend
         self.access = self._collection_context = None
 
-    def describe(self, cluster: Cluster) -> str:
-        backend = cluster._backend
-        build = f"Slurm {cluster.version} ({backend.build.origin})"
+    def describe(self, engine: Engine) -> str:
+        backend = engine.backend
+        build = f"Slurm {engine.version} ({backend.build.origin})"
         return f"{build} on cluster {backend.name}, warp {backend.clock.rate:g}"
 
     def close(self) -> None:

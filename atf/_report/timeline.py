@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from atf._formats.job_state import ENDED
 from atf._errors import FormatError
 from atf._formats import hostlist
+from atf._formats.job_state import ENDED
 
 if TYPE_CHECKING:
     from atf._cluster.core.events import Event

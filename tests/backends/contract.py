@@ -23,7 +23,7 @@ def how_it_runs(slurm, program, node=None):
 
 
 def test_the_build_is_described(slurm):
-    build = slurm._backend.build
+    build = slurm._engine.backend.build
     assert slurm.run("scontrol -V").stdout.split()[-1] == str(slurm.version)
     assert {"select/cons_tres", "burst_buffer/lua"} <= slurm.plugins
     assert {"sbatch", "slurmd"} <= build.programs
@@ -55,7 +55,7 @@ def test_python_commands_and_jobs_share_the_directory_of_a_test(slurm, nodes, tm
 
 def test_a_hook_runs_on_every_node_and_the_config_comes_back(slurm, nodes):
     def config():
-        command = f"cd {slurm._backend.config_dir}; stat -c '%a %U' slurm.conf; cat slurm.conf"
+        command = f"cd {slurm._engine.backend.config_dir}; stat -c '%a %U' slurm.conf; cat slurm.conf"
         return [slurm.run(command, host=node).stdout for node in nodes]
 
     before = config()
@@ -95,6 +95,6 @@ def test_a_rejected_config_leaves_the_cluster_running(slurm):
 
 
 def test_stand_in_devices_appear_on_the_nodes(slurm, nodes):
-    slurm._backend.stand_in_devices(["/dev/accelerator7"])
+    slurm._engine.backend.stand_in_devices(["/dev/accelerator7"])
     for node in nodes:
         assert slurm.run("stat -L -c %F /dev/accelerator7", host=node).stdout.startswith("char")

@@ -1,5 +1,7 @@
 """A user's project, and the entries of its atf.yaml for each rig."""
 
+from atf._cluster.engine import Engine
+
 import json
 import os
 import shutil
@@ -40,7 +42,7 @@ class Project:
 
     def open(self, entry, slurm=None):
         self.define(entry)
-        return Cluster(open_backend("lab", slurm=slurm, directory=self.directory))
+        return Cluster(Engine(open_backend("lab", slurm=slurm, directory=self.directory)))
 
     def add(self, *modules):
         for module in modules:

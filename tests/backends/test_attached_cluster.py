@@ -54,10 +54,10 @@ def test_it_is_read_only_unless_the_owner_says_otherwise(project, site):
             with pytest.raises(Unavailable, match="needs `consent: modify` for cluster lab"):
                 change()
         with pytest.raises(Unavailable, match="needs `consent: modify`"):
-            slurm._backend.signal([NODE1], "KILL")
+            slurm._engine.backend.signal([NODE1], "KILL")
         with pytest.raises(Unavailable, match="which node1 lacks, needs `consent: modify`"):
-            slurm._backend.stand_in_devices(["/dev/absent"])
-        slurm._backend.stand_in_devices(["/dev/nvidia0"])
+            slurm._engine.backend.stand_in_devices(["/dev/absent"])
+        slurm._engine.backend.stand_in_devices(["/dev/nvidia0"])
 
 
 def test_a_user_with_no_sudo_and_no_way_into_the_nodes_runs_jobs(project, site):
@@ -100,7 +100,7 @@ def test_a_missing_shared_directory_is_said_once_and_hooks_work_without(project,
 def test_the_copies_of_the_config_are_found(project, site, bare_site):
     for rig, expected in ((site, ["login", "node1", "node2"]), (bare_site, ["login"])):
         with project.open(over_ssh(rig, consent="modify")) as slurm:
-            assert [host.name for host in slurm._backend.config_hosts()] == expected
+            assert [host.name for host in slurm._engine.backend.config_hosts()] == expected
 
 
 def test_a_large_cluster_is_contacted_only_where_needed(project, bare_site, monkeypatch):
@@ -125,8 +125,8 @@ def test_nodes_that_the_ssh_config_does_not_know_are_reached_through_the_login_h
 
 def test_a_login_host_without_config_finds_it_on_the_controller(project, bare_site):
     with project.open(over_ssh(bare_site, login="node1", consent="modify")) as slurm:
-        assert slurm._backend.config_dir == bare_site.config_dir
-        assert slurm._backend.config_hosts()[0].name == "login"
+        assert slurm._engine.backend.config_dir == bare_site.config_dir
+        assert slurm._engine.backend.config_hosts()[0].name == "login"
 
 
 def test_slurm_is_found_by_a_profile_or_a_prefix(project, site):
@@ -160,8 +160,8 @@ def test_another_process_brings_a_daemon_back_as_it_ran_and_then_sweeps(project,
     before = [word for word in slurmd_on(bare_site, "node2") if word != "-c"]
     statements = (
         "from atf._backends.base import Daemon\n"
-        "backend, node2 = slurm._backend, [Daemon('slurmd', 'node2')]\n"
-        "slurm.daemons._control.reload(node2); backend.stand_in_devices(['/dev/fpga0'])\n"
+        "backend, node2 = slurm._engine.backend, [Daemon('slurmd', 'node2')]\n"
+        "slurm._engine.launcher.reload(node2); backend.stand_in_devices(['/dev/fpga0'])\n"
         "backend.stop(node2)"
     )
     with project.doomed_run(entry, statements) as run:
@@ -205,7 +205,7 @@ def test_the_commands_of_a_site_are_run_as_they_were_written(project, site):
     with project.open(over_ssh(site, consent="modify", daemons={"slurmd": commands})) as slurm:
         slurm.daemons.restart("slurmd", "node2")
         with pytest.raises(Unavailable, match=r'Put "\$@" where arguments go'):
-            slurm._backend.start([NODE2], slurm.config.read(), ["-v"])
+            slurm._engine.backend.start([NODE2], slurm.config.read(), ["-v"])
     assert site.console("node2", "cat /tmp/said").stdout == 'node2 {node} $HOME "%s"\n' * 2
 
 
@@ -218,7 +218,7 @@ def test_the_daemons_of_another_cluster_on_the_host_are_not_ours(project, site):
     try:
         assert len(site.console("login", "pgrep -x slurmctld").stdout.split()) >= 2
         with project.open(over_ssh(site)) as slurm:
-            assert slurm._backend.pids([SLURMCTLD]) == {SLURMCTLD: [ours]}
+            assert slurm._engine.backend.pids([SLURMCTLD]) == {SLURMCTLD: [ours]}
     finally:
         site.console("login", f"pgrep -x slurmctld | grep -vx {ours} | xargs -r kill -KILL")
 
@@ -242,7 +242,7 @@ def test_a_successor_is_found_while_its_parent_is_still_ending(project, site):
     pids = site.console("node1", f"until {half_gone}; do sleep .02; done; cat /tmp/handover").stdout
     try:
         with project.open(over_ssh(site)) as slurm:
-            found = survey(slurm._backend.host_of(NODE1))
+            found = survey(slurm._engine.backend.host_of(NODE1))
         assert [each.pid for each in found if each.program == "slurmdbd"] == [int(pids.split()[1])]
     finally:
         site.console("node1", f"kill -KILL {pids}; rm /tmp/handover")

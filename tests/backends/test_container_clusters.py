@@ -65,7 +65,7 @@ def test_another_process_finds_and_starts_stopped_containers(project, compose):
     worker = Daemon("slurmd", "c1")
     statements = (
         "from atf._backends.base import Daemon\n"
-        "slurm._backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')]); slurm.run('true')"
+        "slurm._engine.backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')]); slurm.run('true')"
     )
     with project.doomed_run(in_compose(compose, consent="modify"), statements) as run:
         assert things_of(run.pid) == ["container", "image"]
@@ -122,7 +122,7 @@ def test_a_list_of_containers_with_a_volume_that_we_do_not_see(project, compose)
     names = [compose.containers[role] for role in ("c1", "c2", "slurmctld")]
     entry = {"backend": "container", "engine": ENGINE, "containers": names, "shared_dir": "/data"}
     with project.open(entry) as slurm:
-        assert "this machine does not see its /data" in slurm._backend.sharing().problem
+        assert "this machine does not see its /data" in slurm._engine.backend.sharing().problem
         slurm.run("uname -n >note")
         assert slurm.run("srun -w c2 cat note").stdout == "c1\n"
     assert compose.console("slurmctld", "ls -A /data") == ""
@@ -131,7 +131,7 @@ def test_a_list_of_containers_with_a_volume_that_we_do_not_see(project, compose)
 @pytest.mark.slow
 def test_files_outside_volumes_stay_reachable_while_a_container_is_stopped(project, compose):
     with project.open(in_compose(compose, consent="disposable")) as slurm:
-        host = slurm._backend.host_of(Daemon("slurmd", "c2"))
+        host = slurm._engine.backend.host_of(Daemon("slurmd", "c2"))
         host.write("/etc/first", b"1")
         identity = host.stat("/etc/first")
         slurm.daemons.stop("slurmd", "c2")

@@ -21,7 +21,7 @@ def site(slurm):
 @pytest.fixture
 def no_sudo(slurm, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend.login, "admin", None)
+        patch.setattr(slurm._engine.backend.login, "admin", None)
         yield
 
 
@@ -54,11 +54,11 @@ def test_without_sudo_own_jobs_are_read_and_hidden_nodes_skip(slurm, monkeypatch
     with pytest.raises(atf.Unavailable, match=r"PrivateData hides from atf. Allow sudo"):
         slurm.nodes["node1"]
     with pytest.raises(atf.Unavailable, match="Needs to see the jobs"):
-        slurm._queries.require_all_jobs()
+        slurm._engine.queries.require_all_jobs()
 
 
 def test_jobs_are_found_and_ended_without_their_labels(slurm):
-    slurm._backend.login.run("salloc --no-shell", cwd="/").check()
+    slurm._engine.backend.login.run("salloc --no-shell", cwd="/").check()
     [personal] = active(slurm)
     with slurm.scope():
         result = slurm.jobs.run("echo $SLURM_JOB_ID", chdir="/")
@@ -71,7 +71,7 @@ def test_jobs_are_found_and_ended_without_their_labels(slurm):
             slurm.jobs.submit("true", hold=True),
         ]
         assert active(slurm) == {personal, *(job.id for job in jobs)}
-        assert [job.id for job in slurm._registry.others()] == [personal]
+        assert [job.id for job in slurm._engine.registry.others()] == [personal]
     assert active(slurm) == {personal}
     slurm.jobs.get(personal).cancel()
 
@@ -99,8 +99,8 @@ def test_what_a_sites_wrappers_print_is_passed_over(slurm, tmp_path, monkeypatch
         (tmp_path / client).write_text(script)
         (tmp_path / client).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setitem(slurm._queries._found, "PATH", os.environ["PATH"])
-    assert slurm._queries.ask("squeue").stdout.startswith("Quota")
+    monkeypatch.setitem(slurm._engine.queries._found, "PATH", os.environ["PATH"])
+    assert slurm._engine.queries.ask("squeue").stdout.startswith("Quota")
     job = slurm.jobs.run("true").job
     assert slurm.accounting.wait_for(job)["JobID"] == str(job.id)
     assert slurm.accounting.qos() == list(atf.get_qos()) == ["normal"]
@@ -161,7 +161,7 @@ def test_hostlists_expand_in_slurms_order(slurm):
 
 def test_lists_that_exceed_an_argument(slurm):
     unknown = range(10_000_000, 10_020_000)
-    assert slurm._queries.queue(ids=unknown) == []
+    assert slurm._engine.queries.queue(ids=unknown) == []
     names = [f"n{number}x" for number in unknown]
     with pytest.raises(atf.UsageError, match="no node 'n10000000x'"):
         slurm.nodes.wait_for(["node1", *names], "IDLE")

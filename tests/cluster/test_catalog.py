@@ -49,7 +49,7 @@ def administer(slurm, script):
 @pytest.mark.parametrize("series", ["24.11", "26.05"])
 def test_changed_added_and_removed_records_come_back(series):
     with atf.Cluster.open(slurm=series, nodes=2) as slurm:
-        catalog = Catalog(slurm._session, slurm._queries, slurm.config.read)
+        catalog = slurm._engine.catalog
 
         def picture():
             return slurm.run(PICTURE, user="root").stdout

@@ -1,5 +1,7 @@
 """Changing the configuration of a running cluster, and changing it back."""
 
+from atf._cluster.engine import Engine
+
 import dataclasses
 
 import pytest
@@ -21,7 +23,7 @@ function slurm_job_modify() return slurm.SUCCESS end
 
 @pytest.fixture
 def directory(slurm):
-    return slurm._backend.config_dir
+    return slurm._engine.backend.config_dir
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def snapshot(slurm, directory):
 @pytest.fixture
 def applied(slurm, monkeypatch):
     """Lists each reconfigure and each start of the controller."""
-    control, backend, events = slurm.daemons._control, slurm._backend, []
+    control, backend, events = slurm._engine.launcher, slurm._engine.backend, []
     reload, start = control.reload, backend.start
 
     def counting_reload(*arguments):
@@ -224,7 +226,7 @@ def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm, monkeypatch):
     monkeypatch.setattr(
         "atf._cluster.control.daemons.ready._PATIENCE", -1
     )  # Every wait counts as slow.
-    with slurm.config._batch(apply=False):
+    with slurm._engine.editor.batch(apply=False):
         slurm.config.set_partition("p", Nodes="ghost")
     with pytest.raises(atf.DaemonError, match="reconfigure failed"):
         slurm.daemons.reconfigure()
@@ -293,14 +295,14 @@ def test_undo_keeps_what_an_outer_scope_changed_in_the_meantime(slurm, snapshot)
         with config.batch():
             config.update({"KillWait": 7, "MinJobAge": 99, "DebugFlags": "Steps"})
             config.set_node("node2", Weight=5)
-        with slurm._undo.recording_in(outer), config.batch():
+        with slurm._engine.undo.recording_in(outer), config.batch():
             config.update({"KillWait": 8, "WaitTime": 9})
             config.add("DebugFlags", "Gres")
             config.set_node("node1", Weight=6)
     keys = ("KillWait", "MinJobAge", "WaitTime", "DebugFlags")
     assert [config.live(key) for key in keys] == ["8 sec", "300 sec", "9 sec", "Gres"]
     assert [node.get("weight") for node in config.read().nodes().values()] == ["6", None]
-    slurm._undo.undo(outer)
+    slurm._engine.undo.undo(outer)
     assert snapshot() == before
 
 
@@ -313,7 +315,7 @@ def test_undo_in_a_sandbox_keeps_lines_that_the_test_added_itself(slurm, directo
 
 
 def test_on_an_attached_cluster_someone_elses_edit_is_reported(slurm, directory, monkeypatch):
-    monkeypatch.setattr(slurm._backend, "throwaway", False)
+    monkeypatch.setattr(slurm._engine.backend, "throwaway", False)
     with pytest.raises(atf.EnvironmentFailure, match=r"(?s)Someone else.*\+ours"), slurm.scope():
         with slurm.config.batch():
             slurm.config.write("shared.txt", "ours\n")
@@ -324,17 +326,17 @@ def test_on_an_attached_cluster_someone_elses_edit_is_reported(slurm, directory,
 
 
 def test_another_process_can_undo_from_the_records_alone(slurm, snapshot, monkeypatch):
-    monkeypatch.setattr(slurm._backend, "throwaway", False)
-    doomed, before = atf.Cluster(slurm._backend), snapshot()
+    monkeypatch.setattr(slurm._engine.backend, "throwaway", False)
+    doomed, before = atf.Cluster(Engine(slurm._engine.backend)), snapshot()
     with doomed.scope():
         doomed.config.set("KillWait", 7)
-        with doomed._undo.recording_in(doomed._undo.outermost), doomed.config.batch():
+        with doomed._engine.undo.recording_in(doomed._engine.undo.outermost), doomed.config.batch():
             doomed.config.set("MinJobAge", 99)
             doomed.config.write("new.txt", "x")
-    stored = [c for c in doomed._undo.outermost.changes if isinstance(c, ConfigChanged)]
+    stored = [c for c in doomed._engine.undo.outermost.changes if isinstance(c, ConfigChanged)]
     for _ in range(2):
         copies = [ConfigChanged(**dataclasses.asdict(change)) for change in reversed(stored)]
-        ConfigChanged.undo(atf.Cluster(slurm._backend), copies)
+        Engine(slurm._engine.backend).applier.undo(copies)
         assert snapshot() == before
     assert slurm.config.live("MinJobAge") == "300 sec"
 
@@ -354,8 +356,8 @@ class ShiftedHost(Host):
 def test_every_copy_gets_an_edit_and_keeps_its_differences(slurm, directory, tmp_path, monkeypatch):
     own = slurm.config.text() + "# only here\n"
     (tmp_path / "slurm.conf").write_text(own)
-    hosts = [slurm._backend.login, ShiftedHost(slurm._backend.login, directory, tmp_path)]
-    monkeypatch.setattr(slurm._backend, "config_hosts", lambda: hosts)
+    hosts = [slurm._engine.backend.login, ShiftedHost(slurm._engine.backend.login, directory, tmp_path)]
+    monkeypatch.setattr(slurm._engine.backend, "config_hosts", lambda: hosts)
     with slurm.scope():
         with slurm.config.batch():
             slurm.config.set("KillWait", 7)
@@ -367,7 +369,7 @@ def test_every_copy_gets_an_edit_and_keeps_its_differences(slurm, directory, tmp
 
 
 def test_a_read_only_cluster_refuses_changes_but_not_no_ops(slurm, snapshot, monkeypatch):
-    monkeypatch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+    monkeypatch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
     before = snapshot()
     slurm.config.set("ReturnToService", 2)
     with pytest.raises(atf.Unavailable, match=r"Changing slurm\.conf needs `consent: modify`"):

@@ -149,17 +149,17 @@ def test_a_failed_start_gives_status_and_log_and_is_undone(slurm, program, key, 
             slurm.daemons.start()
         assert "exit status 1" in str(raised.value)
         assert value in str(raised.value)
-    assert slurm.daemons._crashes() == []
+    assert slurm._engine.crashes.new() == []
     assert_works(slurm)
 
 
 def test_a_crash_is_reported_once_with_its_log(slurm, slurm_daemons):
     [pid] = slurm_daemons.pids("slurmd", "node2")
     slurm.run(f"kill -SEGV {pid}; while kill -0 {pid}; do sleep 0.01; done", user="root")
-    [crash] = slurm_daemons._crashes()
+    [crash] = slurm_daemons._crashes.new()
     assert str(crash).startswith("slurmd on node2 crashed: killed by SIGSEGV.")
     assert "slurmd started on" in str(crash)
-    assert slurm_daemons._crashes() == []
+    assert slurm_daemons._crashes.new() == []
     slurm.require()
     assert_works(slurm)
 
@@ -168,7 +168,7 @@ def test_signals_that_the_test_sent_are_no_crashes(slurm, slurm_daemons):
     slurm_daemons.stop("slurmd", "node1", signal="SEGV")
     [pid] = slurm_daemons.pids("slurmd", "node2")
     slurm.run(f"kill -KILL {pid}; while kill -0 {pid}; do sleep 0.01; done", user="root")
-    assert slurm_daemons._crashes() == []
+    assert slurm_daemons._crashes.new() == []
 
 
 def test_an_expected_crash_is_awaited_excused_and_undone(slurm, slurm_daemons):
@@ -176,7 +176,7 @@ def test_an_expected_crash_is_awaited_excused_and_undone(slurm, slurm_daemons):
         with slurm_daemons.expect_crash("slurmctld"):
             slurm.run(f"kill -SEGV {slurm_daemons.pids('slurmctld')[0]}", user="root")
         assert not slurm_daemons.is_running("slurmctld")
-    assert slurm_daemons._crashes() == []
+    assert slurm_daemons._crashes.new() == []
     assert slurm_daemons.is_running("slurmctld")
 
 
@@ -229,10 +229,10 @@ def test_mistakes_are_refused_before_anything_is_done(slurm_daemons, call, messa
 
 def test_the_owners_consent_limits_what_is_done(slurm, slurm_daemons, monkeypatch):
     before = slurm_daemons.pids("slurmctld")
-    monkeypatch.setattr(slurm._backend, "consent", Consent.MODIFY)
+    monkeypatch.setattr(slurm._engine.backend, "consent", Consent.MODIFY)
     with pytest.raises(atf.Unavailable, match="consent: disposable"):
         slurm_daemons.restart(clean=True)
-    monkeypatch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+    monkeypatch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
     for call in (slurm_daemons.stop, slurm_daemons.restart, slurm_daemons.reconfigure):
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             call()

@@ -28,14 +28,14 @@ def write_script(path, text):
 @pytest.fixture
 def trace(slurm):
     """A file to which a hook may add a line, whoever runs it."""
-    path = slurm._backend.scratch_dir / "trace" / "trace"
-    slurm._backend.login.mkdir(path.parent)
-    slurm._backend.login.write(path, b"", mode=0o666)
+    path = slurm._engine.backend.scratch_dir / "trace" / "trace"
+    slurm._engine.backend.login.mkdir(path.parent)
+    slurm._engine.backend.login.write(path, b"", mode=0o666)
     return path
 
 
 def test_every_kind_is_recorded_per_job_and_node_and_then_undone(slurm):
-    scratch = slurm._backend.scratch_dir
+    scratch = slurm._engine.backend.scratch_dir
     config, files = slurm.config.text(), set(os.listdir(scratch))
     with slurm.scope():
         with slurm.config.batch():
@@ -65,7 +65,7 @@ def test_every_kind_is_recorded_per_job_and_node_and_then_undone(slurm):
 def test_a_site_hook_keeps_running_before_ours(slurm, trace):
     for kind, name in (("Prolog", "a"), ("Prolog", "b"), ("PrologSlurmctld", "ctld")):
         script = f"#!/bin/sh\necho site-{name} >> {trace}\n".encode()
-        slurm._backend.login.write(trace.with_name(f"{name}.{kind}"), script, mode=0o755)
+        slurm._engine.backend.login.write(trace.with_name(f"{name}.{kind}"), script, mode=0o755)
     with slurm.config.batch():
         slurm.config.set("Prolog", f"{trace.parent}/*.Prolog")
         slurm.config.set("PrologSlurmctld", f"{trace.parent}/ctld.PrologSlurmctld")
@@ -95,7 +95,7 @@ def test_a_recorder_keeps_odd_values_and_knows_a_task_by_its_array(slurm):
 def test_only_the_nodes_that_our_script_drained_are_resumed(slurm, trace):
     site = trace.with_name("site")
     fail_on = '#!/bin/sh\n[ "$SLURMD_NODENAME" != {} ]\n'.format
-    slurm._backend.login.write(site, fail_on("node1").encode(), mode=0o755)
+    slurm._engine.backend.login.write(site, fail_on("node1").encode(), mode=0o755)
     with slurm.scope():
         with slurm.config.batch():
             slurm.config.set("Epilog", str(site))
@@ -138,12 +138,12 @@ def test_bad_input_is_refused(slurm_hooks, kind, script, message):
 
 
 def test_nothing_is_written_without_consent(slurm, monkeypatch):
-    files = os.listdir(slurm._backend.scratch_dir)
+    files = os.listdir(slurm._engine.backend.scratch_dir)
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+        patch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             slurm.hooks.record("Epilog")
-    assert os.listdir(slurm._backend.scratch_dir) == files
+    assert os.listdir(slurm._engine.backend.scratch_dir) == files
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Jobs, steps and their clean-up, against real daemons."""
 
+from atf._cluster.engine import Engine
+
 import json
 import re
 import signal
@@ -234,9 +236,9 @@ def test_steps(slurm):
 
 
 def test_one_job_is_asked_for_by_id(slurm, monkeypatch):
-    job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm._queries.ask
+    job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm._engine.queries.ask
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._queries, "ask", lambda *words: commands.append(words) or run(*words))
+        patch.setattr(slurm._engine.queries, "ask", lambda *words: commands.append(words) or run(*words))
         job.wait_for("PENDING")
     assert [words[-3:] for words in commands] == [("show", "job", str(job.id))]
 
@@ -246,14 +248,14 @@ def test_a_scope_ends_its_own_jobs_and_no_others(slurm, stranger):
     outer = slurm.jobs.submit("true", hold=True)
     with slurm.scope():
         slurm.jobs.get(theirs)
-        slurm._undo.record(slurm._registry.identify(tracked))
+        slurm._engine.undo.record(slurm._engine.registry.identify(tracked))
         slurm.jobs.submit(FOREVER, job_name="two\nlines", comment="c", output="/dev/null")
         slurm.jobs.submit(FOREVER, array="1-500%1", user="root").task(1).wait_for("RUNNING")
         slurm.jobs.allocate().update(job_name="renamed")
         slurm.jobs.allocate(FOREVER).wait_for_output("started")
         slurm.jobs.start(FOREVER).wait_for_output("started")
         slurm.jobs.start(FOREVER, begin="now+1hour")
-        clients = list(slurm._registry._clients.values())
+        clients = list(slurm._engine.registry._clients.values())
     assert queue(slurm) == {theirs, outer.id}
     assert [client.poll() is not None for client in clients] == [True] * 4
 
@@ -267,15 +269,15 @@ def test_what_is_recorded_before_sbatch_is_enough_to_find_the_job(slurm, strange
         patch.setattr(slurm.jobs, "_handle", die)
         slurm.jobs.submit("true", hold=True, job_name="a", comment="b", chdir="/", output="x")
     assert len(queue(slurm)) == 2
-    journal = json.dumps([asdict(change) for change in slurm._undo.current.changes])
-    OurJob.undo(atf.Cluster(slurm._backend), [OurJob(**entry) for entry in json.loads(journal)])
+    journal = json.dumps([asdict(change) for change in slurm._engine.undo.current.changes])
+    Engine(slurm._engine.backend).registry.undo([OurJob(**entry) for entry in json.loads(journal)])
     assert queue(slurm) == {theirs}
 
 
 def test_a_job_that_the_run_did_not_submit_needs_consent(slurm, monkeypatch):
-    job = slurm.jobs.get(slurm._backend.login.run("sbatch --parsable -H -D / --wrap true").stdout)
+    job = slurm.jobs.get(slurm._engine.backend.login.run("sbatch --parsable -H -D / --wrap true").stdout)
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend, "consent", Consent.MODIFY)
+        patch.setattr(slurm._engine.backend, "consent", Consent.MODIFY)
         with pytest.raises(atf.Unavailable, match="consent: disposable"):
             slurm.jobs.get(job.id).cancel()
     slurm.jobs.get(job.id).cancel()
@@ -289,7 +291,7 @@ def test_an_unreachable_controller_is_not_an_empty_queue(slurm):
         with slurm.scope():  # No call that is meant to succeed gets so little time.
             slurm.config.set("MessageTimeout", 1)
             with pytest.raises(atf.CommandError, match="Unable to contact"):
-                OurJob.undo(slurm, [OurJob(uid=0, label="atf-0123456789abcdef")])
+                slurm._engine.registry.undo([OurJob(uid=0, label="atf-0123456789abcdef")])
             with pytest.raises(atf.CommandError, match="Unable to contact"):
                 _ = job.state
     assert job.state == "CANCELLED"

@@ -27,7 +27,7 @@ def cluster(request):
 
 
 def overridden(cluster):
-    live = cluster.daemons._control.overrides.live.read()
+    live = cluster._engine.overrides.live.read()
     configured = Configured(cluster.config.read(), live)
     given = {key: configured.get(key) for key in live}
     return {k: v for k, v in live.items() if given[k] is not None and not same(k, v, given[k])}
@@ -52,6 +52,6 @@ def test_what_scontrol_changed_is_found_and_can_be_set_again(cluster):
     assert {key.name for key in changed} == {"", "a", "c", "e", "node1", "node3"}
 
     cluster.daemons.restart("slurmctld")
-    live = cluster.daemons._control.overrides.live
+    live = cluster._engine.overrides.live
     assert live.set(changed, live.read()) == []
     assert overridden(cluster) == changed

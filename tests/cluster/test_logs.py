@@ -297,13 +297,13 @@ def test_a_vanished_log_is_an_error(slurm_logs, log, mark):
     log.path.mkdir()
     with pytest.raises(atf.EnvironmentFailure, match="not a regular file"):
         slurm_logs.bookmark("slurmdbd")
-    assert slurm_logs._recent(SLURMDBD) == []
+    assert slurm_logs._reader.recent(SLURMDBD) == []
 
 
 def test_an_unreadable_log_is_an_error(slurm, monkeypatch):
     mark = slurm.logs.bookmark()
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend.login, "admin", slurm.user)
+        patch.setattr(slurm._engine.backend.login, "admin", slurm.user)
         with pytest.raises(atf.EnvironmentFailure, match="Permission denied"):
             mark.assert_absent("anything")
 
@@ -337,7 +337,7 @@ def test_tail_and_recent_lines(slurm_logs, log):
     log.write(b"error: one\ninfo\nerror: tw\xff\n")
     assert slurm_logs.tail("slurmdbd", lines=2) == ["info", "error: tw\ufffd"]
     assert slurm_logs.tail("slurmdbd", lines=0) == []
-    assert slurm_logs._recent(SLURMDBD, "error", 5) == ["error: one", "error: tw\ufffd"]
+    assert slurm_logs._reader.recent(SLURMDBD, "error", 5) == ["error: one", "error: tw\ufffd"]
 
 
 def test_no_log_file_is_unavailable(slurm, log):
@@ -364,7 +364,7 @@ def test_rotation_needs_a_method_and_consent(slurm, monkeypatch):
     with pytest.raises(atf.UsageError, match="rename or copytruncate"):
         slurm.logs.rotate(how="gzip")
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+        patch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             slurm.logs.rotate()
 
@@ -388,9 +388,9 @@ def test_rotating_a_shared_log_makes_every_slurmd_reopen_it(slurm):
 
 
 def test_undoing_rotations_joins_the_log_again(slurm):
-    host, path = slurm._backend.host_of(SLURMCTLD), slurm.logs.path()
+    host, path = slurm._engine.backend.host_of(SLURMCTLD), slurm.logs.path()
     before, past, mark = host.stat(path), host.read(path), slurm.logs.bookmark()
-    changes = slurm._undo.outermost.changes
+    changes = slurm._engine.undo.outermost.changes
     others, rotated = len(changes), []
     for how in ("rename", "copytruncate", "rename"):
         rotated.append(slurm.logs.rotate(how=how))
@@ -400,7 +400,7 @@ def test_undoing_rotations_joins_the_log_again(slurm):
 
     rotations = changes[others:][::-1]
     for _ in range(2):
-        type(rotations[0]).undo(slurm, rotations)
+        slurm._engine.undo.handler_of(type(rotations[0]))(rotations)
 
     after, joined = host.stat(path), host.read(path)
     assert (after.mode, after.owner) == (before.mode, before.owner)

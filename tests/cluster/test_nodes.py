@@ -109,7 +109,7 @@ def test_mistakes_are_refused_at_once(slurm, call, message):
 
 def test_a_node_that_has_just_come_back_does_not_fail_a_resume(slurm):
     slurm.nodes.drain("node2", "x")
-    slurm.nodes._resume(["node1", "node2"])
+    slurm._engine.node_states.resume_for_good(list(slurm.nodes))
     assert slurm.nodes["node2"].reason is None
 
 
@@ -159,12 +159,12 @@ def test_an_earlier_reason_does_not_hide_the_next(slurm):
 
 
 def test_consent(slurm, monkeypatch):
-    slurm._backend.login.run("salloc --no-shell -w node1 -J theirs", cwd="/").check()
+    slurm._engine.backend.login.run("salloc --no-shell -w node1 -J theirs", cwd="/").check()
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend, "consent", Consent.MODIFY)
+        patch.setattr(slurm._engine.backend, "consent", Consent.MODIFY)
         with pytest.raises(atf.Unavailable, match=r"harm job \d+ of atf.*consent: disposable"):
             slurm.nodes.down("node1", "x")
-        patch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+        patch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
         with pytest.raises(atf.Unavailable, match="consent: modify"):
             slurm.nodes.drain("node1", "x")
     slurm.run("scancel -n theirs")

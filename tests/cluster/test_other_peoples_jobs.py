@@ -13,15 +13,15 @@ HARM = r"would harm job \d+ of atf, which this run did not submit.*consent: disp
 @pytest.fixture
 def outside(slurm):
     """Runs a command that the run knows nothing of."""
-    yield lambda text, user=None: slurm._backend.login.run(text, user=user, cwd="/").check().stdout
-    slurm._registry.cancel([job.id for job in slurm._registry.others()])
+    yield lambda text, user=None: slurm._engine.backend.login.run(text, user=user, cwd="/").check().stdout
+    slurm._engine.registry.cancel([job.id for job in slurm._engine.registry.others()])
 
 
 @pytest.fixture
 def modify(slurm, outside, monkeypatch):
     """Lowers the consent when it is called."""
     with monkeypatch.context() as patch:
-        yield lambda: patch.setattr(slurm._backend, "consent", Consent.MODIFY)
+        yield lambda: patch.setattr(slurm._engine.backend, "consent", Consent.MODIFY)
 
 
 def test_a_node_goes_down_only_under_our_own_jobs(slurm, outside, modify):
@@ -42,7 +42,7 @@ def test_the_undo_of_a_resume_ends_nobodys_job(slurm, outside, modify):
     with slurm.scope():
         slurm.nodes.resume("node1")
         outside("salloc --no-shell -w node1")
-    assert [job.state for job in slurm._registry.others()] == ["RUNNING"]
+    assert [job.state for job in slurm._engine.registry.others()] == ["RUNNING"]
     assert "DRAIN" in slurm.nodes["node1"].flags
 
 
@@ -92,7 +92,7 @@ def test_a_reservation_neither_attracts_nor_drops_their_jobs(slurm, outside, mod
             slurm.reservations.create(flags=["IGNORE_JOBS", "magnetic"])
         with pytest.raises(atf.Unavailable, match=HARM):
             slurm.reservations.delete("ours")
-    [job] = slurm._registry.others()
+    [job] = slurm._engine.registry.others()
     assert (job.state, job.reservations) == ("RUNNING", ["ours"])
-    slurm._registry.cancel([job.id])
+    slurm._engine.registry.cancel([job.id])
     outside("scontrol delete reservation=ours", "root")

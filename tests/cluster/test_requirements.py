@@ -103,9 +103,9 @@ def test_a_cluster_that_cannot_grow_offers_its_usable_nodes(slurm, monkeypatch):
     slurm.require(nodes=3, gres="gpu:a100:2")
     slurm.nodes.drain("node2", "broken")
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._backend, "elastic", False)
-        patch.setattr(slurm._backend, "throwaway", False)
-        patch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+        patch.setattr(slurm._engine.backend, "elastic", False)
+        patch.setattr(slurm._engine.backend, "throwaway", False)
+        patch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
         assert slurm.require(nodes=2, gres="gpu:2", cpus=4, memory=4096) == ["node1", "node3"]
         with pytest.raises(
             atf.Unavailable, match=r"Needs 3 nodes, .* has 2. Not in service: node2"

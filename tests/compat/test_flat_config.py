@@ -178,6 +178,6 @@ def test_nodes_get_tokens_that_the_certificate_scripts_accept(tmp_path):
     atf.make_bash_script("validate", f'grep -qx "$1" {tmp_path}/node_token_list.txt')
     scripts = f"get_node_token_script={tmp_path}/get,validate_node_script={tmp_path}/validate"
     atf.set_config_parameter("CertmgrParameters", scripts)
-    provide_tokens(state.cluster(), ["n1", "n2", "n1"])
+    provide_tokens(state.engine(), ["n1", "n2", "n1"])
     atf.run_command("./validate $(./get n1) && ./validate $(./get n2)", user="slurm", fatal=True)
     assert atf.run_command_output("wc -l <node_token_list.txt", user="slurm") == "2\n"

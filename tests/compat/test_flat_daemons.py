@@ -60,12 +60,12 @@ def test_a_slurmd_that_will_not_start_fails_with_the_cause():
     [("cd /; sudo -n A=1 {sbin}/slurmd -N stranger", 0), ("./launch {sbin}/slurmd -N stranger", 1)],
 )
 def test_a_daemon_that_the_test_launches_may_refuse_to_run(command, crashes):
-    cluster = state.cluster()
-    earlier = len(cluster._backend.exits())
+    cluster = atf.Cluster(state.engine())
+    earlier = len(cluster._engine.backend.exits())
     atf.make_bash_script("launch", 'sudo "$@"')
     atf.run_command(command.format(sbin=atf.properties["slurm-sbin-dir"]), fatal=True)
-    atf.repeat_until(lambda: cluster._backend.exits()[earlier:], bool, fatal=True)
-    assert len(cluster.daemons._crashes()) == crashes
+    atf.repeat_until(lambda: cluster._engine.backend.exits()[earlier:], bool, fatal=True)
+    assert len(cluster._engine.crashes.new()) == crashes
 
 
 def test_a_change_is_in_force_on_return():

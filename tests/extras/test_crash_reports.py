@@ -20,7 +20,7 @@ int slurm_spank_local_user_init(spank_t handle, int count, char **arguments) {
 
 def test_daemon(slurm):
     slurm.run(f"kill -SEGV {slurm.daemons.pids('slurmd')[0]}", user="root")
-    atf.repeat_until(lambda: slurm._backend.exits(), bool, fatal=True)
+    atf.repeat_until(lambda: slurm._engine.backend.exits(), bool, fatal=True)
 
 def test_client(slurm, tmp_path):
     (tmp_path / "faulty.c").write_text(SPANK)

@@ -98,7 +98,7 @@ def test_faults_end_with_their_scope_in_an_order_that_works(slurm):
             raise KeyboardInterrupt
     assert repr(pause) == "<Fault: the pause of slurmctld, ended>"
     assert slurm.jobs.run("true", nodes=2, gres="gpu:2").ok
-    events = [(e.subject, e.text) for e in slurm._events.all() if e.kind == "fault"][-6:]
+    events = [(e.subject, e.text) for e in slurm._engine.session.events.all() if e.kind == "fault"][-6:]
     names = ["removal of /dev/gpu0 on node1", "crash of node1", "pause of slurmctld"]
     assert events[:3] == [(name, "began") for name in names]
     assert sorted(events[3:]) == [(name, "ended") for name in sorted(names)]
@@ -141,13 +141,13 @@ def test_bad_arguments_are_named_and_change_nothing(slurm):
     ]:
         with pytest.raises(atf.UsageError, match=complaint):
             fault(*arguments)
-    assert not slurm._undo.has_fault
+    assert not slurm._engine.undo.has_fault
 
 
 def test_a_fault_beyond_the_owners_consent_is_unavailable(slurm, monkeypatch):
     faults = slurm.faults
     theirs = "sbatch -w node1 -o /dev/null --wrap 'sleep 999'"  # Unknown to the run.
-    slurm._backend.login.run(theirs, user="user1", cwd="/").check()
+    slurm._engine.backend.login.run(theirs, user="user1", cwd="/").check()
     slurm.nodes.wait_for("node1", "MIXED")
     for consent, fault, arguments, needed in [
         (Consent.READ_ONLY, faults.kill_daemon, ["slurmctld"], "modify"),
@@ -160,7 +160,7 @@ def test_a_fault_beyond_the_owners_consent_is_unavailable(slurm, monkeypatch):
         (Consent.MODIFY, faults.stop_database, [], "disposable"),
     ]:
         with monkeypatch.context() as patch:
-            patch.setattr(slurm._backend, "consent", consent)
+            patch.setattr(slurm._engine.backend, "consent", consent)
             with pytest.raises(atf.Unavailable, match=f"needs `consent: {needed}`"):
                 fault(*arguments)
-    assert not slurm._undo.has_fault
+    assert not slurm._engine.undo.has_fault

@@ -61,7 +61,7 @@ def load(tmp_path):
 def test_reads_like_a_clean_file_and_keeps_its_bytes(load, data):
     config = load(data)
     assert config.resolved() == SITE_RESOLVED
-    assert config._changes() == {}
+    assert config._changed_documents() == {}
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_includes_are_read_in_place(load):
 def test_rules_that_depend_on_the_version(version, origin, epilogs):
     files = {"/etc/m": b"Include d/a\n", "/etc/d/a": b"Include b\n", origin: b"Epilog=1\nEpilog=2"}
     config = ConfigDraft("/etc/m", files.__getitem__, version=version)
-    assert config._paths() == list(files)
+    assert [document.path for document in config._tree.documents] == list(files)
     assert config.get_all("Epilog") == epilogs
 
 

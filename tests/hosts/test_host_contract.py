@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from atf._clock import Clock
-from atf._errors import CommandError, EnvironmentFailure
+from atf._errors import EnvironmentFailure
+from atf._hosts.base import CommandError
 from atf._wait import wait_until
 
 OTHER = "daemon"

@@ -27,7 +27,7 @@ def test_an_interruption_of_the_clean_up_skips_no_step(in_sandbox, step):
             slurm.config.set("MinJobAge", 77)
             slurm.jobs.submit("sleep infinity")
             slurm.nodes.drain("node1", "a test")
-            login, spawn = slurm._backend.login, slurm._backend.login.spawn
+            login, spawn = slurm._engine.backend.login, slurm._engine.backend.login.spawn
 
             def interrupt(command, **options):
                 if {step!r} in command:

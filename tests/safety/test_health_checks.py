@@ -25,7 +25,7 @@ HARMFUL = """
         "drain": lambda slurm: "scontrol update NodeName=node2 State=DRAIN Reason=oops",
         "kill": lambda slurm: f"p={slurmd(slurm)}; kill $p; tail -s .02 --pid=$p -f /dev/null",
         "freeze": lambda slurm: f"p={slurmd(slurm)}; kill -STOP $p; {UNTIL_FROZEN}",
-        "edit": lambda slurm: f"echo Bogus=1 >>{slurm._backend.config_dir}/slurm.conf",
+        "edit": lambda slurm: f"echo Bogus=1 >>{slurm._engine.backend.config_dir}/slurm.conf",
         "device": lambda slurm: f"umount {gpu(slurm)}; rm {gpu(slurm)}",
     }
 

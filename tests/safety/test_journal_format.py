@@ -10,7 +10,7 @@ import pytest
 import atf
 from atf._cluster.control.config.files import ConfigChanged
 from atf._cluster.core.undo import Change
-from atf._cluster.parts.nodes import NodeWas
+from atf._cluster.control.node_states import NodeWas
 from atf._cluster.recovery import journal_format
 from atf._cluster.recovery.journal_format import HEADER, Entry, Unreadable, decode, encode
 
@@ -70,8 +70,8 @@ def test_a_later_version_is_refused_with_the_remedy():
 def test_another_process_knows_every_kind_of_change():
     sources = "".join(path.read_text() for path in Path(atf.__file__).parent.rglob("*.py"))
     defined = set(re.findall(r"^class ([A-Z]\w+)\(\w*(?:Change|Started)\)", sources, re.MULTILINE))
-    assert defined - {"FaultChange"} == journal_format.kinds().keys()  # That one is abstract.
-    for kind in journal_format.kinds().values():
+    assert defined - {"DaemonChange", "FaultChange", "HookChange"} == journal_format.KINDS.keys()
+    for kind in journal_format.KINDS.values():
         assert dataclasses.is_dataclass(kind)
         assert issubclass(kind, Change)
 

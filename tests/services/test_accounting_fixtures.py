@@ -75,7 +75,7 @@ def test_a_user_who_existed_keeps_associations_and_default(slurm, slurm_accounti
 def test_bad_requests_change_nothing(slurm, method, arguments, settings, complaint):
     with pytest.raises(atf.UsageError, match=complaint):
         getattr(slurm.accounting, method)(*arguments, **settings)
-    assert not slurm._undo.current.changes
+    assert not slurm._engine.undo.current.changes
 
 
 def test_an_addition_that_slurm_refuses_leaves_nothing_to_undo(slurm):
@@ -91,14 +91,14 @@ def test_an_addition_that_slurm_refuses_leaves_nothing_to_undo(slurm):
 def test_changes_are_plain_data_that_can_be_undone_twice(slurm):
     before = contents(slurm.accounting)
     slurm.accounting.add_user("user3", slurm.accounting.add_account("journalled"))
-    stored = [(type(c), json.dumps(dataclasses.asdict(c))) for c in slurm._undo.current.changes]
+    stored = [(type(c), json.dumps(dataclasses.asdict(c))) for c in slurm._engine.undo.current.changes]
     for kind, text in reversed(stored):
-        kind.undo(slurm, [kind(**json.loads(text))])
+        slurm._engine.undo.handler_of(kind)([kind(**json.loads(text))])
     assert contents(slurm.accounting) == before
 
 
 def test_a_read_only_cluster_can_only_be_read(slurm, monkeypatch):
-    monkeypatch.setattr(slurm._backend, "consent", Consent.READ_ONLY)
+    monkeypatch.setattr(slurm._engine.backend, "consent", Consent.READ_ONLY)
     with pytest.raises(atf.Unavailable, match="consent: modify"):
         slurm.accounting.add_account("mine")
     assert slurm.accounting.accounts() == ["root"]

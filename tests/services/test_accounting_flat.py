@@ -99,7 +99,7 @@ def test_dump_and_restore():
 
 def test_a_saved_database_comes_back_when_its_scope_ends(slurm):
     with slurm.scope():
-        DatabaseSaved.take(slurm)
+        slurm._engine.dumps.save()
         sacctmgr("add account passing")
     assert "passing" not in slurm.accounting.accounts()
     assert slurm.daemons.is_running("slurmctld")

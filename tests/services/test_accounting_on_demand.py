@@ -27,7 +27,7 @@ def test_first_use_starts_a_fresh_database_for_good(version):
 
 def test_a_cluster_without_a_database_is_unavailable(monkeypatch):
     with atf.Cluster.open() as slurm:
-        monkeypatch.setattr(slurm._backend, "supplies_database", False)
+        monkeypatch.setattr(slurm._engine.backend, "supplies_database", False)
         with pytest.raises(atf.Unavailable, match="has no AccountingStorageType"):
             slurm.require(accounting=True)
         assert hasattr(slurm, "accounting")

@@ -57,8 +57,8 @@ def test_a_failed_start_quotes_the_log(monkeypatch):
 
 def test_a_crash_is_noticed():
     atf.run_command(f"kill -s SYS {pids()[0]}", fatal=True)
-    daemons, crashes = context.current().cluster.daemons, []
-    atf.repeat_until(daemons._crashes, lambda new: crashes.extend(new) or new, fatal=True)
+    engine, crashes = context.current().engine, []
+    atf.repeat_until(engine.crashes.new, lambda new: crashes.extend(new) or new, fatal=True)
     assert str(crashes[0]).startswith("slurmrestd crashed: killed by SIGSYS")
     atf.start_slurmrestd()
 

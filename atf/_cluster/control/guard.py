@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.control.daemons.roster import Roster
-
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
 from atf._backends.base import Consent, Daemon
 from atf._cluster.control import harm
+from atf._cluster.control.roster import Roster
 from atf._cluster.control.harm import Others
+from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
 from atf._cluster.read.queries import Queries
-from atf._cluster.read.queue import QueueRow
 from atf._cluster.read.settings import Settings
 from atf._errors import EnvironmentFailure
 

@@ -6,14 +6,12 @@ config (``_sync_jobs_to_conf``, ``_validate_one_reservation``).
 
 from __future__ import annotations
 
-from atf._cluster.read.node import outage_of
-
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from atf._cluster.read.node import Node
+from atf._cluster.read.node import Node, outage_of
 from atf._cluster.read.queue import QueueRow
 from atf._cluster.read.settings import Settings, changed_fields
 from atf._formats import hostlist

@@ -7,24 +7,21 @@ nor an owner proves anything: ids wrap, and the test user may be a person with j
 
 from __future__ import annotations
 
-from contextlib import suppress
-from atf._backends.base import Daemon
-from atf._errors import EnvironmentFailure
-
 import re
 import secrets
 import signal
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent
+from atf._backends.base import Consent, Daemon
 from atf._backends.owner import Owner
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.queries import Queries, id_batches
-from atf._errors import CommandError, UsageError, WaitError
-from atf._hosts.base import Process, Result, command_line
+from atf._errors import EnvironmentFailure, UsageError, WaitError
+from atf._hosts.base import CommandError, Process, Result, command_line
 from atf._wait import polls
 
 if TYPE_CHECKING:

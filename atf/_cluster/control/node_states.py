@@ -12,8 +12,9 @@ from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Disputed, Stage
 from atf._cluster.read.node import Node, describe_nodes, outage_of
 from atf._cluster.read.queries import Queries, host_batches
-from atf._errors import CommandError, UsageError
+from atf._errors import UsageError
 from atf._formats import hostlist
+from atf._hosts.base import CommandError
 from atf._wait import polls
 
 #: Without accounting, 24.11 keeps the reason of a resumed node, and then drops that of its next

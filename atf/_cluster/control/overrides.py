@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from atf._cluster.read.config_store import ConfigStore
-
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.guard import Guard
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
+from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.queries import Queries
 from atf._cluster.read.settings import REEXECUTES, Settings, changed_fields
 from atf._errors import EnvironmentFailure, FormatError, Unavailable

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._backends.sandbox.builds import Builds
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.records.catalog import Catalog, Snapshot
 from atf._cluster.core.session import Session

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from atf._formats.version import Version
-
 from collections.abc import Mapping
 from os import fspath
 
@@ -12,6 +10,7 @@ from atf._cluster.core.events import Events
 from atf._cluster.core.history import CommandHistory
 from atf._cluster.core.undo import UndoStack
 from atf._errors import UsageError
+from atf._formats.version import Version
 from atf._hosts.base import Command, Host, Process, Result, StrPath, command_line
 
 

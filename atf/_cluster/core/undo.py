@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import HostUnreachable
 
+
 class Stage(IntEnum):
     """The order in which kinds of change are undone."""
 
@@ -56,7 +57,6 @@ class Change:
     def names_path(self, path: str) -> bool:
         """Whether a daemon may use files at or below ``path`` until this is undone."""
         return False
-
 
     def covers(self, kind: str, name: str) -> bool:
         """Whether this change accounts for a thing, such as ``("reservation", "night")``."""

@@ -65,9 +65,7 @@ class Config:
         A value is as Slurm prints it, such as ``"30 sec"``. One key that is not set gives ``None``.
         """
         client = "sacctmgr" if file == DBD_CONF else "scontrol"
-        values = parse_show_config(
-            self._queries.ask(client, "show", "config").check().stdout
-        )
+        values = parse_show_config(self._queries.ask(client, "show", "config").check().stdout)
         if key is None:
             return values
         names = (key.lower(), f"{key.lower()}[0]")  # Slurm numbers the keys that accumulate.

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Until
-
 import signal as signals
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from atf._backends.base import Backend, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of
+from atf._cluster.control.daemons.launcher import Until
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
 from atf._cluster.control.daemons.supervisor import Supervisor
 from atf._cluster.control.upgrades import Upgrades
 from atf._cluster.read.node import NodeSet, names_of
@@ -27,7 +26,12 @@ class Daemons:
     """
 
     def __init__(
-        self, backend: Backend, roster: Roster, supervisor: Supervisor, crashes: Crashes, upgrades: Upgrades
+        self,
+        backend: Backend,
+        roster: Roster,
+        supervisor: Supervisor,
+        crashes: Crashes,
+        upgrades: Upgrades,
     ) -> None:
         self._backend = backend
         self._roster = roster
@@ -61,7 +65,9 @@ class Daemons:
                 "Stop it first."
             )
         if clean and running and (program or nodes or not down):
-            raise UsageError(f"{describe_daemons(running)} is running. For a clean start, use restart().")
+            raise UsageError(
+                f"{describe_daemons(running)} is running. For a clean start, use restart()."
+            )
         until: Until = "ready" if wait else "launched"
         self._supervisor.start(down, arguments=options or None, clean=clean, until=until)
 
@@ -89,7 +95,9 @@ class Daemons:
         wanted = self._roster.select(program, names, dormant=False)
         self._require_known(wanted, names)
         running = self._roster.running(self._roster.select(program, names))
-        self._supervisor.restart(running, self._roster.split(wanted, named=bool(names))[1], clean=clean)
+        self._supervisor.restart(
+            running, self._roster.split(wanted, named=bool(names))[1], clean=clean
+        )
 
     def signal(self, name: str | int, program: str, nodes: NodeSet | None = None) -> None:
         """Send a signal such as ``"STOP"``, without waiting for its effect.
@@ -201,5 +209,3 @@ def signal_name(signal: str | int) -> str:
         return signals.Signals["SIG" + signal.upper().removeprefix("SIG")].name.removeprefix("SIG")
     except (AttributeError, KeyError, ValueError):
         raise UsageError(f"There is no signal {signal!r}. Name one such as 'TERM'.") from None
-
-

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.core.session import Session
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Result
-
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Disputed, Stage
 from atf._cluster.parts.jobs.commands import OptionValue, as_text
 from atf._cluster.read.mistakes import name_mistake
+from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
+from atf._hosts.base import Result
 from atf._wait import wait_until
 
 _NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
@@ -76,7 +74,9 @@ class Reservations:
         self[name]
         if not self._session.undo.covers("reservation", name):
             self._session.permit(Consent.DISPOSABLE, f"Deleting reservation {name}")
-        self._registry.spare_others(f"Deleting reservation {name}", lambda job: name in job.reservations)
+        self._registry.spare_others(
+            f"Deleting reservation {name}", lambda job: name in job.reservations
+        )
         _delete(self._queries, name).check()
 
     def _spare_attracted(self, given: Mapping[str, str]) -> None:

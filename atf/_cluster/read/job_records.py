@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from atf._formats.job_state import ENDED, PURGED, QUEUED
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from atf._formats import hostlist
-from atf._formats.allocations import NodeAllocation, parse_job_allocations
+from atf._formats.allocations import NodeAllocation
 from atf._formats.array_tasks import TaskIds
-from atf._formats.output import parse_record
+from atf._formats.job_state import ENDED, PURGED, QUEUED
+
 
 @dataclass(frozen=True)
 class JobRecord:

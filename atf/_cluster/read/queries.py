@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Literal
+
+from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import ConfigStore, read_if_there
 from atf._cluster.read.job_records import JobRecord
-from atf._cluster.read.node import full_state
-from atf._cluster.read.settings import has_accounting
-from atf._formats.allocations import parse_job_allocations
-from atf._backends.base import Daemon
-from pathlib import PurePosixPath
-
-import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
-
-from atf._backends.base import SLURMCTLD
-from atf._cluster.read.node import Node, NodeSet, name_of, names_of, node_from, unknown
+from atf._cluster.read.node import Node, NodeSet, full_state, name_of, names_of, node_from, unknown
 from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
-from atf._errors import CommandError, Unavailable
+from atf._cluster.read.settings import has_accounting
+from atf._errors import Unavailable
 from atf._formats import hostlist
+from atf._formats.allocations import parse_job_allocations
 from atf._formats.output import parse_record, split_records
-from atf._hosts.base import Host, Result, StrPath, command_line
+from atf._hosts.base import CommandError, Host, Result, StrPath, command_line
 from atf._hosts.local import LocalHost
 
 Kind = Literal["job", "step", "node", "partition", "reservation"]

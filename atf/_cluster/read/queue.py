@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from atf._formats.job_state import ENDED
-
 import re
 from typing import NamedTuple
 
 from atf._formats import hostlist
+from atf._formats.job_state import ENDED
 
 _COLUMNS = {
     "JobID": r"\d+",

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from atf._cluster.engine import Engine
-
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 from atf._backends.base import Backend, Consent
 from atf._backends.owner import Owner
 from atf._clock import Clock
 from atf._cluster.control.job_registry import OurJob
 from atf._cluster.core.undo import Change, Disputed, Postponed, Scope
+from atf._cluster.engine import Engine
 from atf._cluster.recovery import lock
 from atf._cluster.recovery.journal import Journal
 from atf._cluster.recovery.journal_format import Entry, Unreadable, decode

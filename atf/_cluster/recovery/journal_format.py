@@ -9,17 +9,14 @@ from __future__ import annotations
 import base64
 import dataclasses
 import json
-import pkgutil
 import re
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterable
-from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple
 
-from atf._cluster.engine import HANDLERS
 from atf._cluster.core.undo import Change
+from atf._cluster.engine import HANDLERS
 from atf._errors import EnvironmentFailure
 
 FORMAT = 1

@@ -10,10 +10,15 @@ from functools import partial
 from atf._backends.base import Consent
 from atf._backends.devices import provide_devices
 from atf._cluster.control.config.files import ConfigChanged, Files
-from atf._cluster.control.config.transition import NodesOutdated, Transition, file_names, forget_cluster_name
+from atf._cluster.control.config.transition import (
+    NodesOutdated,
+    Transition,
+    file_names,
+    forget_cluster_name,
+)
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Roster, slurmds_of
+from atf._cluster.control.roster import Roster, slurmds_of
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.overrides import Overrides
 from atf._cluster.core.session import Session
@@ -134,7 +139,9 @@ class Applier:
         self._guard.check_edit(transition.old, new, edits, self._dbd_keys(edits))
         if not all(edit.private for edit in edits.values()):
             answers = self._roster.controller_answers()
-            restart = needs_restart(transition.old, new, edits, self._session.version) or not answers
+            restart = (
+                needs_restart(transition.old, new, edits, self._session.version) or not answers
+            )
             self._overrides.check(action, answers=answers, restart=restart, new=new)
         self._overrides.note_edit([transition.old], asked_for=new)
 
@@ -151,5 +158,3 @@ class Applier:
         for path, content in dict.fromkeys((c.path, c.content) for c in reversed(changes)):
             drafts.append({**drafts[-1], path: Edit(None, content)})
         return list(map(self._store.settings, drafts[1:]))
-
-

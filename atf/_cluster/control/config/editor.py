@@ -75,4 +75,3 @@ class Editor:
         earlier = draft.get(path, Edit(current, current))
         whole = edit.whole or earlier.whole
         draft[path] = Edit(earlier.before, edit.onto(current), whole, private=file == DBD_CONF)
-

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from atf._cluster.core.session import Session
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore, Edit, read_if_there
-
 import difflib
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMDBD
 from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Disputed, Postponed, Stage
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore, Edit, read_if_there
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._formats.config_merge import replay, take_out
 from atf._hosts.base import Host, HostUnreachable

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.config_store import DBD_CONF, ConfigStore

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from atf._backends.base import Backend
-from atf._cluster.read.builds import twins
-from atf._cluster.read.config_store import ConfigStore
-from atf._cluster.read.logs.reader import LogReader
-
 import os
 import re
 import signal
@@ -15,10 +10,12 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from atf._backends.attached.exits import UNKNOWN_STATUS
-from atf._backends.base import SLURMCTLD, Exit
+from atf._backends.base import SLURMCTLD, Backend, Exit
+from atf._cluster.read.builds import twins
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.logs.reader import LogReader
 from atf._errors import AtfError
 from atf._formats.config_places import spool_dir, state_dir
 from atf._formats.core_file import HEAD_SIZE, CoreFile
@@ -101,7 +98,9 @@ def post_mortem(backend: Backend, store: ConfigStore, logs: LogReader, end: Exit
     return ()
 
 
-def _dump_directories(store: ConfigStore, logs: LogReader, end: Exit, pattern: str) -> list[StrPath]:
+def _dump_directories(
+    store: ConfigStore, logs: LogReader, end: Exit, pattern: str
+) -> list[StrPath]:
     if pattern.startswith("/"):
         return [os.path.dirname(pattern.partition("%")[0])]
     # A daemon works in the directory of its log, or failing that in the one for its state.

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.cores import post_mortem
-from atf._cluster.core.session import Session
-from atf._cluster.read.config_store import ConfigStore
-from atf._cluster.read.logs.reader import LogReader
-
 import re
 import signal
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from atf._backends.attached.exits import UNKNOWN_STATUS, Vanished
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMDBD, Daemon, Exit
+from atf._cluster.control.daemons.cores import post_mortem
+from atf._cluster.core.session import Session
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.settings import called_for
 from atf._errors import AtfError, SlurmError
 from atf._wait import polls

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from atf._hosts.base import Result
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import re
 import signal
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -18,7 +13,14 @@ from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._cluster.control.daemons.changes import DaemonInterrupted, NodesUnattended
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.ready import Readiness, Registrations
-from atf._cluster.control.daemons.roster import PROGRAMS, UNNAMED, Mark, Roster, nodes_of, slurmds_of
+from atf._cluster.control.roster import (
+    PROGRAMS,
+    UNNAMED,
+    Mark,
+    Roster,
+    nodes_of,
+    slurmds_of,
+)
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.overrides import Overrides
 from atf._cluster.core.session import Session
@@ -27,8 +29,9 @@ from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.queries import Queries, host_batches
 from atf._cluster.read.settings import REEXECUTES, dormant_nodes
-from atf._errors import CommandError, DaemonError
+from atf._errors import DaemonError
 from atf._formats.config import ConfigFile
+from atf._hosts.base import CommandError, Result
 from atf._wait import polls
 
 #: How far a start is awaited. A daemon is ready when it answers, or its node has registered.
@@ -153,7 +156,12 @@ class Launcher:
                 raise self.readiness.error(problems)
 
     def ask_to_end(
-        self, daemons: Sequence[Daemon], name: str | None = None, grace: float | None = None, *, wake: bool = True
+        self,
+        daemons: Sequence[Daemon],
+        name: str | None = None,
+        grace: float | None = None,
+        *,
+        wake: bool = True,
     ) -> list[Daemon]:
         """Stop or signal the daemons, and return those that outlast ``grace`` cluster seconds.
 
@@ -179,7 +187,9 @@ class Launcher:
                     self.signal(untold, name, for_good=True)
                 else:
                     self._backend.stop(untold)
-            if wake and (elapsed > _SLUGGISH or self._roster.marked(Mark.FROZEN).intersection(left)):
+            if wake and (
+                elapsed > _SLUGGISH or self._roster.marked(Mark.FROZEN).intersection(left)
+            ):
                 self.signal(left, "CONT")
                 wake = False
                 if not name:  # Before 23.11, a slurmd that is reconfiguring misses the signal.
@@ -278,7 +288,12 @@ class Launcher:
         self.signal([daemon for daemon in slurmds if daemon not in stale], "HUP")
 
     def _start_slurmds(
-        self, slurmds: Sequence[Daemon], config: ConfigFile, once: tuple[str, ...], until: Until, new_controller: bool
+        self,
+        slurmds: Sequence[Daemon],
+        config: ConfigFile,
+        once: tuple[str, ...],
+        until: Until,
+        new_controller: bool,
     ) -> None:
         registers = until == "ready" and (new_controller or self._roster.controller_answers())
         before = self.readiness.before(slurmds if registers else (), new_controller=new_controller)
@@ -292,7 +307,9 @@ class Launcher:
             heard = sorted(set(slurmds).difference(*self._roster.cut_off.values()))
             self.readiness.await_registration(heard, before, dormant_nodes(config.nodes()), mark)
 
-    def _start_shared_controller(self, config: ConfigFile, once: tuple[str, ...], mark: int) -> None:
+    def _start_shared_controller(
+        self, config: ConfigFile, once: tuple[str, ...], mark: int
+    ) -> None:
         self._overrides.save(answers=False)
         recovery = ("-R",) if self._overrides.need_saved_state(restart=True) else ()
         self._spawn([SLURMCTLD], config, once or recovery)
@@ -324,7 +341,9 @@ class Launcher:
         results: dict[Daemon, Result] = {}
         for options, batch in batches.items():
             if learns_its_name(options):
-                results |= {d: self._backend.start([UNNAMED], config, options)[UNNAMED] for d in batch}
+                results |= {
+                    d: self._backend.start([UNNAMED], config, options)[UNNAMED] for d in batch
+                }
             else:
                 results |= self._backend.start(batch, config, options)
         for daemon, result in results.items():

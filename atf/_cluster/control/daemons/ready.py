@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.roster import PATIENCE, Roster
-from atf._backends.base import Backend
-from atf._cluster.read.logs.reader import LogReader
-
 import re
-import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from atf._backends.base import SLURMCTLD, Daemon
+from atf._backends.base import SLURMCTLD, Backend, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
+from atf._cluster.control.roster import PATIENCE, Roster
+from atf._cluster.read.logs.reader import LogReader
 from atf._errors import DaemonError
 from atf._wait import DEFAULT_TIMEOUT, polls
 
@@ -96,7 +92,9 @@ class Readiness:
 
     def await_service(self, daemon: Daemon, mark: int) -> None:
         """Wait for slurmctld or slurmdbd to answer. ``mark`` is from before it was launched."""
-        self._await([daemon], lambda _: [] if self.answers(daemon) else [daemon], mark, Registrations())
+        self._await(
+            [daemon], lambda _: [] if self.answers(daemon) else [daemon], mark, Registrations()
+        )
 
     def await_process(self, slurmds: Sequence[Daemon], mark: int) -> None:
         """Wait for the slurmds to show up under the names of their nodes."""
@@ -165,7 +163,10 @@ class Readiness:
             problems |= dict.fromkeys(sorted(earlier & suspects), "would not start")
             if elapsed > PATIENCE:
                 sample = pending[turn % len(pending)]
-                if (complaint := self._complaint(sample)) not in ("", before.complaints.get(sample)):
+                if (complaint := self._complaint(sample)) not in (
+                    "",
+                    before.complaints.get(sample),
+                ):
                     problems |= dict.fromkeys([sample, *pending], "did not take up its config")
                     hanging += pending if _NO_DEVICE in complaint else []
                 if before.in_place:  # It can miss the request until any signal wakes it.

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.crashes import Crashes
-from atf._cluster.core.session import Session
-from atf._cluster.read.logs.reader import LogReader
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._cluster.control.daemons.crashes import Crashes
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
+from atf._cluster.read.logs.reader import LogReader
 from atf._errors import DaemonError, Unavailable, WaitError
 from atf._wait import polls, wait_until
 

@@ -14,7 +14,7 @@ from atf._cluster.control.daemons.changes import (
     NodesUnattended,
 )
 from atf._cluster.control.daemons.launcher import FREEZING, HARMLESS, Launcher, Until
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.node_states import NodeStates
 from atf._cluster.control.overrides import Overrides
@@ -160,7 +160,9 @@ class Supervisor:
     def revive(self, daemons: Iterable[Daemon]) -> None:
         """Have the daemons run again as they did, and wait until they serve."""
         arguments = self._roster.arguments
-        self.undo_interruptions([DaemonInterrupted(d.program, d.node, arguments(d)) for d in daemons])
+        self.undo_interruptions(
+            [DaemonInterrupted(d.program, d.node, arguments(d)) for d in daemons]
+        )
 
     def revive_all(self) -> None:
         """Start what should run but died, whether by a crash or by a test's own ``kill``."""
@@ -209,7 +211,9 @@ class Supervisor:
         if self._roster.controller_answers():
             slurmds = slurmds_of(name for change in changes for name in change.names)
             back = set(nodes_of(self._roster.running(slurmds)))
-            silent = [n.name for n in self._queries.nodes() if n.name in back and n.reason == SILENT]
+            silent = [
+                n.name for n in self._queries.nodes() if n.name in back and n.reason == SILENT
+            ]
             self._node_states.resume(silent)
             self._roster.require_reach(slurmds)
 

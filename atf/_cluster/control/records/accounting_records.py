@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from atf._backends.attached.fleet import side_by_side
 from atf._cluster.control.records.difference import Difference, Fields, Key, Records
-from atf._errors import CommandError
-from atf._hosts.base import Result, command_line
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._hosts.base import CommandError, Result, command_line
 
 if TYPE_CHECKING:
     from atf._cluster.core.session import Session
     from atf._cluster.read.queries import Queries
-    from atf._formats.config import ConfigFile
 
 #: Cluster seconds for slurmdbd to answer.
 _TIMEOUT = 20

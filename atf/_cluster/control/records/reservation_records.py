@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from atf._cluster.control.records.difference import Difference, Fields, Key, Records, compare
-from atf._errors import CommandError, Unavailable
+from atf._errors import Unavailable
+from atf._hosts.base import CommandError
 
 if TYPE_CHECKING:
     from atf._cluster.read.queries import Queries

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.roster import Roster
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.core.session import Session
-from atf._cluster.features.accounting.setup import AccountingSetup
-from atf._cluster.parts.config import Config
-from atf._cluster.parts.jobs.job import Job
-from atf._cluster.read.queries import Queries
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent
+from atf._backends.base import Consent
+from atf._cluster.control.roster import Roster
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
 from atf._cluster.features.accounting.progress import Progress
+from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import EntityAdded
+from atf._cluster.parts.config import Config
+from atf._cluster.parts.jobs.job import Job
 from atf._cluster.read import accounting_clients as clients
 from atf._cluster.read.accounting_clients import Record, Value
-from atf._formats.job_state import ENDED, PURGED
 from atf._cluster.read.mistakes import name_mistake
+from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
 from atf._formats.array_tasks import TaskIds
+from atf._formats.job_state import ENDED, PURGED
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 _LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
@@ -46,7 +44,15 @@ class Accounting:
     has none.
     """
 
-    def __init__(self, session: Session, queries: Queries, roster: Roster, registry: JobRegistry, config: Config, setup: AccountingSetup) -> None:
+    def __init__(
+        self,
+        session: Session,
+        queries: Queries,
+        roster: Roster,
+        registry: JobRegistry,
+        config: Config,
+        setup: AccountingSetup,
+    ) -> None:
         self._session = session
         self._queries = queries
         self._roster = roster

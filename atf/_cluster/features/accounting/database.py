@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.core.session import Session
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._hosts.base import Host, StrPath
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import fspath
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
 from atf._errors import EnvironmentFailure
+from atf._hosts.base import Host, StrPath
 
 #: Real seconds for a dump or a reload.
 SQL_TIMEOUT = 120

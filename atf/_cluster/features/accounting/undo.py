@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
-from atf._cluster.read.queries import Queries
-from atf._cluster.read.queue import QueueRow
-from atf._hosts.base import Result
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 from atf._cluster.core.undo import Change, Disputed, Stage
 from atf._cluster.read import accounting_clients as clients
+from atf._cluster.read.queries import Queries
+from atf._cluster.read.queue import QueueRow
 from atf._errors import EnvironmentFailure, SlurmError
+from atf._hosts.base import Result
 from atf._wait import wait_until
 
 

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.daemons.changes import DaemonInterrupted
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import Targets
+from atf._cluster.read.node import NodeSet
 from atf._errors import DaemonError, UsageError
 from atf._wait import wait_until
-
 
 _ALL_STOPPED = 'for p; do grep -qs "^State:.[Tt]" "/proc/$p/status" || exit; done'
 
@@ -55,7 +47,9 @@ class DaemonPaused(_DaemonChange):
 
 
 class DaemonFaults(FaultKind[_DaemonChange]):
-    def __init__(self, session: Session, roster: Roster, supervisor: Supervisor, targets: Targets) -> None:
+    def __init__(
+        self, session: Session, roster: Roster, supervisor: Supervisor, targets: Targets
+    ) -> None:
         super().__init__(session)
         self._roster = roster
         self._supervisor = supervisor
@@ -100,7 +94,9 @@ class DaemonFaults(FaultKind[_DaemonChange]):
         self._supervisor.permit(verb, daemons)
         daemons, down = self._roster.split(daemons, named=bool(names))
         if down:
-            raise DaemonError(f"{verb} {describe_daemons(down)} is not possible: it is not running.")
+            raise DaemonError(
+                f"{verb} {describe_daemons(down)} is not possible: it is not running."
+            )
         self._supervisor.check_outage(verb, daemons)
         self._targets.upset(nodes_of(daemons))
         return daemons

@@ -2,30 +2,25 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 import os
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
+from atf._cluster.control.roster import Mark, Roster
+from atf._cluster.control.daemons.supervisor import Supervisor
 from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import Targets
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.node import NodeSet
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
-
+from atf._hosts.base import StrPath
 
 #: gres.conf may name these as stand-ins, but no machine works without them.
 _VITAL = re.compile(r"/dev/(null|zero|full|u?random|tty|console|ptmx)")
@@ -101,7 +96,14 @@ class DeviceChanged(FaultChange):
 
 
 class DeviceFaults(FaultKind[DeviceChanged]):
-    def __init__(self, session: Session, store: ConfigStore, roster: Roster, supervisor: Supervisor, targets: Targets) -> None:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        roster: Roster,
+        supervisor: Supervisor,
+        targets: Targets,
+    ) -> None:
         super().__init__(session)
         self._store = store
         self._roster = roster
@@ -117,7 +119,9 @@ class DeviceFaults(FaultKind[DeviceChanged]):
         """Remove the device ``old``, add the device ``new``, or turn the one into the other."""
         node, *others = self._targets.known(nodes)
         if others:
-            raise UsageError(f"A device belongs to one node, and {nodes!r} names {len(others) + 1}.")
+            raise UsageError(
+                f"A device belongs to one node, and {nodes!r} names {len(others) + 1}."
+            )
         if old:
             self._require_gres(node, old)
         self._targets.permit(f"Changing a device of {node}", [node] if old else [])
@@ -136,7 +140,6 @@ class DeviceFaults(FaultKind[DeviceChanged]):
         self._placed.add((node, new))
         return fault
 
-
     def _gres_files(self, node: str) -> list[str]:
         """The files that gres.conf gives a node."""
         files = []
@@ -147,7 +150,6 @@ class DeviceFaults(FaultKind[DeviceChanged]):
                     files += hostlist.expand(fields[kind])
         return files
 
-
     def _require_gres(self, node: str, path: str) -> None:
         files = self._gres_files(node)
         if path not in files and (node, path) not in self._placed:
@@ -155,7 +157,6 @@ class DeviceFaults(FaultKind[DeviceChanged]):
             raise UsageError(f"{path} is not a GRES device of {node}. gres.conf gives it {has}.")
         if _VITAL.fullmatch(path):
             raise Unavailable(f"{node} cannot do without {path}. Give its GRES another File.")
-
 
     def _make_private(self, node: str) -> None:
         """Where nodes share /dev, a slurmd gets its own when it next starts."""
@@ -169,7 +170,6 @@ class DeviceFaults(FaultKind[DeviceChanged]):
             if self._roster.running([slurmd]):
                 self._supervisor.restart([slurmd], [], clean=False)
 
-
     def _require_unshared(self, node: str, paths: Sequence[str]) -> None:
         host, nodes = self._backend.node_host, self._store.read().nodes()
         hostnames = {name: fields.get("nodehostname", name) for name, fields in nodes.items()}
@@ -179,11 +179,11 @@ class DeviceFaults(FaultKind[DeviceChanged]):
             if host(other) is host(node) and (shared := set(paths) & set(self._gres_files(other))):
                 raise Unavailable(f"{node} shares {min(shared)} with {other}, on the same host.")
 
-
     def _identify(self, node: str, *paths: str) -> list[str]:
         host = self._backend.node_host(node)
         output = run_script(host, f"examine the devices of {node}", _IDENTIFY, *paths)
         return os.fsdecode(output).split("\0")[:-1]
+
     def _run(self, device: DeviceChanged, verb: str, script: str) -> None:
         host, action = self._backend.node_host(device.node), f"{verb} {device.describe()}"
         run_script(host, action, script, device.identity, device.old, device.new)
@@ -197,5 +197,3 @@ def device_path(path: StrPath) -> str:
     if not (text := posixpath.normpath(text)).startswith("/dev/"):
         raise UsageError(f"A device's path must be below /dev, such as '/dev/gpu0', not {text!r}.")
     return text
-
-

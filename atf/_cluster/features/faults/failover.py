@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from atf._cluster.features.requirements.hosts import FurtherHosts
-
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.control.roster import Roster
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.requirements.hosts import FurtherHosts
+from atf._cluster.read.config_store import ConfigStore
 from atf._errors import DaemonError, Unavailable
 from atf._wait import polls, wait_until
-
 
 _BACKUP_IS_UP = re.compile(r"^Slurmctld\(backup1?\) at \S+ is UP", re.MULTILINE)
 #: Cluster seconds for a backup that was just started to answer.
@@ -41,7 +32,14 @@ class FailedOver(FaultChange):
 
 
 class Failovers(FaultKind[FailedOver]):
-    def __init__(self, session: Session, store: ConfigStore, roster: Roster, supervisor: Supervisor, hosts: FurtherHosts) -> None:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        roster: Roster,
+        supervisor: Supervisor,
+        hosts: FurtherHosts,
+    ) -> None:
         super().__init__(session)
         self._store = store
         self._roster = roster
@@ -64,15 +62,12 @@ class Failovers(FaultKind[FailedOver]):
             admin = self._backend.login.admin
             wait_until(
                 self._session.clock,
-                lambda: self._session.run(
-                    ["sinfo"], user=admin, cwd="/", timeout=_PROBE_TIMEOUT
-                ),
+                lambda: self._session.run(["sinfo"], user=admin, cwd="/", timeout=_PROBE_TIMEOUT),
                 lambda result: result.ok,
                 wanted="the backup slurmctld to take control",
                 describe=lambda result: result.stderr.strip() or "no answer",
             )
         return fault
-
 
     def _require_backup(self) -> None:
         for _ in polls(self._session.clock, _STARTING):

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from atf._backends.base import Consent, Daemon
+from atf._backends.base import Consent
+from atf._cluster.control.roster import Roster, slurmds_of
 from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import CONTROLLER, Targets
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.node import NodeSet
+from atf._cluster.read.queries import Queries
 from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._formats import hostlist
-
 
 _CAP_NET_ADMIN = 12
 _LOOPBACK = {"127.0.0.1", "::1"}
@@ -88,7 +82,14 @@ class _End:
 
 
 class NetworkFaults(FaultKind[NetworkCut]):
-    def __init__(self, session: Session, store: ConfigStore, queries: Queries, roster: Roster, targets: Targets) -> None:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        queries: Queries,
+        roster: Roster,
+        targets: Targets,
+    ) -> None:
         super().__init__(session)
         self._store = store
         self._queries = queries
@@ -135,7 +136,6 @@ class NetworkFaults(FaultKind[NetworkCut]):
                 self._run(change, "cut", _CUT, *route)
         return fault
 
-
     def _survey(self, place: str, names: Sequence[str]) -> _End:
         host = self._targets.host_at(place)
         lines = run_script(host, f"examine {place}", _SURVEY, *names).decode().splitlines()
@@ -146,7 +146,6 @@ class NetworkFaults(FaultKind[NetworkCut]):
         if local := [a for a in lost if a in own or a.startswith("127.")]:
             raise Unavailable(f"Cutting the network is not possible: {local[0]} is {place} itself.")
         return _End(place, own, lost, self._backend.caller_of(host))
-
 
     def _slurms_addresses(self, chosen: Sequence[str]) -> list[str]:
         """The names or addresses by which Slurm calls these hosts."""
@@ -162,7 +161,6 @@ class NetworkFaults(FaultKind[NetworkCut]):
             return self._queries.known_nodes([place])[0].record.get("NodeAddr", place)
 
         return list(map(address, chosen))
-
 
     def _run(self, cut: NetworkCut, verb: str, script: str, place: str, *addresses: str) -> None:
         host = self._targets.host_at(place)

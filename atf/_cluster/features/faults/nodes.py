@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._backends.base import Consent, Daemon
+from atf._cluster.control.roster import Mark, Roster, slurmds_of
+from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
 from atf._cluster.features.faults.processes import NodeProcesses
+from atf._cluster.features.faults.targets import Targets
+from atf._cluster.read.config_store import ConfigStore
+from atf._cluster.read.node import NodeSet
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
 from atf._formats.config_places import spool_dir
 from atf._wait import polls, wait_until
-
 
 #: Cluster seconds. Slurm sees a reboot if the boot time is after the node's last answer. It has
 #: both in whole seconds, and its agent may book an answer two seconds after it came.
@@ -43,7 +37,14 @@ class NodesCrashed(FaultChange):
 
 
 class NodeFaults(FaultKind[NodesCrashed]):
-    def __init__(self, session: Session, store: ConfigStore, roster: Roster, supervisor: Supervisor, targets: Targets) -> None:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        roster: Roster,
+        supervisor: Supervisor,
+        targets: Targets,
+    ) -> None:
         super().__init__(session)
         self._store = store
         self._roster = roster
@@ -72,7 +73,9 @@ class NodeFaults(FaultKind[NodesCrashed]):
         names = self._targets.known(nodes)
         slurmds = slurmds_of(names)
         if down := [slurmd.node for slurmd in slurmds if self._roster[slurmd].crashed_at]:
-            raise UsageError(f"{hostlist.compress(down)} has already crashed. Heal that fault first.")
+            raise UsageError(
+                f"{hostlist.compress(down)} has already crashed. Heal that fault first."
+            )
         self._targets.permit(f"Crashing {hostlist.compress(names)}", names)
         try:
             self._backend.require_arguments(slurmds, ["-b"])
@@ -82,7 +85,6 @@ class NodeFaults(FaultKind[NodesCrashed]):
         with self._causing(NodesCrashed(names)) as fault:
             self._power_off(slurmds)
         return fault
-
 
     def _power_off(self, slurmds: Sequence[Daemon]) -> None:
         """Freeze every process before any is killed, so that none can report another's death."""
@@ -112,7 +114,6 @@ class NodeFaults(FaultKind[NodesCrashed]):
             describe=lambda left: f"processes {left} are left",
         )
 
-
     def _processes(self, node: str) -> NodeProcesses:
         backend, config = self._backend, self._store.read()
         return NodeProcesses(
@@ -123,9 +124,8 @@ class NodeFaults(FaultKind[NodesCrashed]):
             with_strays=backend.consent >= Consent.DISPOSABLE,
         )
 
-
     def _grace_for_jobs(self) -> float:
-        """How long Slurm takes a batch job that a booted node lacks to be still on its way.
+        """For how long Slurm takes a batch job that a booted node lacks to be on its way.
 
         Such a job would stay RUNNING for many minutes. No real machine boots that fast.
         """
@@ -135,7 +135,6 @@ class NodeFaults(FaultKind[NodesCrashed]):
         values = ((config.get(key, ""), default) for key, default in _DEFAULT_TIMEOUTS.items())
         start, message = (int(text) if text.isdecimal() else default for text, default in values)
         return start + min(message, _DEFAULT_TIMEOUTS["MessageTimeout"]) + 2
-
 
     def _has_batch_jobs(self, nodes: Sequence[str]) -> bool:
         if not self._roster.controller_answers():

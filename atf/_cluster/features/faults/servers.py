@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from atf._cluster.features.accounting.setup import AccountingSetup
-
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
-from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.core.session import Session
-from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
-from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
-from atf._cluster.read.config_store import DBD_CONF, ConfigStore
-from atf._cluster.read.node import Node, NodeSet
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host, StrPath
-
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from atf._backends.base import SLURMCTLD, Consent, Daemon
+from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.control.daemons.launcher import Launcher
+from atf._cluster.control.roster import Roster, nodes_of, slurmds_of
 from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
+from atf._cluster.features.accounting.setup import AccountingSetup
+from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
+from atf._cluster.features.faults.targets import ACCOUNTING, CONTROLLER, Targets
+from atf._cluster.read.config_store import DBD_CONF, ConfigStore
+from atf._cluster.read.node import Node
 from atf._errors import EnvironmentFailure, Unavailable, UsageError, WaitError
+from atf._hosts.base import Host
 from atf._wait import wait_until
-
 
 #: The names of each server's program, and what the path of its socket has in it.
 _SERVERS = {"munge": ("munged", "munge"), "the database": ("mariadbd|mysqld", "mysql|maria")}
@@ -88,7 +82,15 @@ class ServerStopped(FaultChange):
 
 
 class ServerFaults(FaultKind[ServerStopped]):
-    def __init__(self, session: Session, store: ConfigStore, roster: Roster, launcher: Launcher, targets: Targets, accounting: AccountingSetup) -> None:
+    def __init__(
+        self,
+        session: Session,
+        store: ConfigStore,
+        roster: Roster,
+        launcher: Launcher,
+        targets: Targets,
+        accounting: AccountingSetup,
+    ) -> None:
         super().__init__(session)
         self._store = store
         self._roster = roster
@@ -127,7 +129,6 @@ class ServerFaults(FaultKind[ServerStopped]):
             self._targets.set_apart(action, [place], rest)
         return self._stop("munge", place, affected)
 
-
     def stop_database(self) -> Fault:
         # Its other users, if it has any, are unknown to us.
         self._session.permit(Consent.DISPOSABLE, "Stopping the database")
@@ -137,7 +138,6 @@ class ServerFaults(FaultKind[ServerStopped]):
         if name.partition(".")[0] not in ("localhost", "127", "::1", own.partition(".")[0]):
             raise Unavailable(f"Cannot stop a database on {name}, which is not slurmdbd's host.")
         return self._stop("the database", ACCOUNTING, [])
-
 
     def _stop(self, server: str, place: str, affected: Sequence[str]) -> Fault:
         host = self._targets.host_at(place)
@@ -160,13 +160,14 @@ class ServerFaults(FaultKind[ServerStopped]):
             self._await(lambda: not _survey(host, server)[1], action)
         return fault
 
-
     def _await(self, done: Callable[[], bool], action: str) -> None:
         """These servers are not Slurm, so their failure is the environment's."""
         try:
             wait_until(self._session.clock, done, wanted=action, timeout=_TIMEOUT)
         except WaitError:
             raise EnvironmentFailure(f"Cannot {action}: it took over {_TIMEOUT} s.") from None
+
+
 def _survey(host: Host, server: str) -> tuple[set[str], list[_Process]]:
     output = run_script(host, f"look for {server} on {host.name}", _SURVEY, _SERVERS[server][0])
     listening, *records = os.fsdecode(output).split("\n\0")
@@ -179,5 +180,3 @@ def _survey(host: Host, server: str) -> tuple[set[str], list[_Process]]:
         unit = units[0].rpartition("/")[2] if units else ""
         processes.append(_Process(int(pid), int(uid), int(gid), unit, argv))
     return set(listening.split()), processes
-
-

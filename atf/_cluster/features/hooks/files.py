@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.control.node_states import NodeStates
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.session import Session
-from atf._cluster.core.undo import Postponed
+from atf._cluster.core.undo import Change, Disputed, Postponed, Stage
+from atf._cluster.features.hooks.script import FAILURES, LAUNCHER, RUNS, SCRIPT, USERS
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.queries import Queries
-from atf._cluster.features.hooks.script import LAUNCHER, RUNS, SCRIPT, USERS
 from atf._hosts.base import Host, HostUnreachable
-from collections.abc import Iterable
-
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.core.undo import Change, Disputed, Stage
-from atf._cluster.features.hooks.script import FAILURES
 
 # Arguments: the hook's directory, the user who runs it, the launcher, and the ids of the run's
 # users. The script is on stdin.
@@ -104,7 +99,9 @@ class HookFiles:
                 )
             if any(change.names_path(hook.directory) for change in self._session.undo.postponed):
                 # Its slurmd would drain the node for a script that is missing.
-                raise Postponed(f"{hook.directory} stays while a host that is away names it.", hooks)
+                raise Postponed(
+                    f"{hook.directory} stays while a host that is away names it.", hooks
+                )
             for host in self.hosts(hook):
                 try:
                     host.remove(hook.directory, tree=True)

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.config.editor import Editor
-from atf._cluster.control.daemons.roster import Roster
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.core.session import Session
-from atf._cluster.features.hooks.files import HookFiles
-from atf._cluster.features.hooks.recorder import HookRuns
-from atf._cluster.read.logs.reader import LogReader
-from atf._cluster.read.queries import Queries
-
 import secrets
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from atf._backends.base import Consent
-from atf._cluster.core.scripts import run_script
+from atf._cluster.control.config.editor import Editor
+from atf._cluster.control.roster import Roster
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
 from atf._cluster.features.hooks import script as hooks_script
-from atf._cluster.features.hooks.recorder import HookRecorder
-from atf._cluster.features.hooks.script import FAILURES, LAUNCHER, RUNS, SCRIPT, USERS
-from atf._cluster.features.hooks.files import HookFilesAdded, HookMayDrain
+from atf._cluster.features.hooks.files import HookFiles, HookFilesAdded, HookMayDrain
+from atf._cluster.features.hooks.recorder import HookRecorder, HookRuns
+from atf._cluster.features.hooks.script import LAUNCHER
+from atf._cluster.read.logs.reader import LogReader
+from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
 from atf._formats.config_keys import accumulates
-from atf._hosts.base import HostUnreachable
 
 _ON_NODES = ("Prolog", "Epilog")
 _KINDS = (*_ON_NODES, "PrologSlurmctld", "EpilogSlurmctld")
@@ -40,7 +32,16 @@ class Hooks:
     it to run for all says ``everyone=True``, and is skipped on such a cluster.
     """
 
-    def __init__(self, session: Session, queries: Queries, logs: LogReader, roster: Roster, registry: JobRegistry, editor: Editor, files: HookFiles) -> None:
+    def __init__(
+        self,
+        session: Session,
+        queries: Queries,
+        logs: LogReader,
+        roster: Roster,
+        registry: JobRegistry,
+        editor: Editor,
+        files: HookFiles,
+    ) -> None:
         self._session = session
         self._queries = queries
         self._logs = logs
@@ -56,7 +57,9 @@ class Hooks:
     def record(self, kind: str, script: str = "", *, everyone: bool = False) -> HookRecorder:
         """Add a hook that stores the environment of each run, and then runs ``script``."""
         files = self._add(_spelled(kind), script, recording=True, everyone=everyone)
-        return HookRecorder(self._session.clock, self._queries, self._logs, HookRuns(self._session.backend, files))
+        return HookRecorder(
+            self._session.clock, self._queries, self._logs, HookRuns(self._session.backend, files)
+        )
 
     def _add(self, kind: str, script: str, *, recording: bool, everyone: bool) -> HookFilesAdded:
         session, on_nodes = self._session, kind in _ON_NODES
@@ -68,9 +71,7 @@ class Hooks:
         files = HookFilesAdded(kind, str(directory), self._nodes() if on_nodes else [])
         guard = ""
         if session.is_shared:
-            guard = hooks_script.only_ours(
-                directory, self._registry, session.backend.build.bin_dir
-            )
+            guard = hooks_script.only_ours(directory, self._registry, session.backend.build.bin_dir)
             self._spare_cloud(files)
         with self._editor.edit() as config:
             paths = [path for path in config.get_all(kind) if path]

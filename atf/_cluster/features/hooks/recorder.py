@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from atf._backends.base import Backend
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from atf._backends.base import SLURMCTLD, Backend, Daemon
 from atf._clock import Clock
+from atf._cluster.core.scripts import run_script
 from atf._cluster.features.hooks.files import HookFilesAdded
 from atf._cluster.features.hooks.script import RUNS
 from atf._cluster.parts.jobs.job import Job
 from atf._cluster.read.logs.reader import LogReader
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Host
-
-import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.core.scripts import run_script
 from atf._cluster.read.node import Node
+from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
+from atf._hosts.base import Host
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 # Prints the name and content of each run that stdin does not name, each followed by $2.
@@ -65,7 +61,9 @@ class HookRuns:
         separator = secrets.token_hex(16)
         known = "".join(f"{name}\n" for name in self.fetched).encode()
         action = f"read the runs of the {self.hook.kind} on {host.name}"
-        output = run_script(host, action, _FETCH, f"{self.hook.directory}/{RUNS}", separator, input=known)
+        output = run_script(
+            host, action, _FETCH, f"{self.hook.directory}/{RUNS}", separator, input=known
+        )
         for record in output.decode(errors="surrogateescape").split(separator)[:-1]:
             name, *variables, _ = record.split("\0")
             env = dict(variable.partition("=")[::2] for variable in variables)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.config.editor import Editor
-from atf._cluster.control.daemons.roster import Mark, Roster
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.requirements.nodes import CreatedNodes
 from atf._errors import Unavailable, UsageError
@@ -14,7 +14,9 @@ from atf._formats.config import ConfigFile
 
 
 class FurtherHosts:
-    def __init__(self, session: Session, roster: Roster, editor: Editor, created: CreatedNodes) -> None:
+    def __init__(
+        self, session: Session, roster: Roster, editor: Editor, created: CreatedNodes
+    ) -> None:
         self._session = session
         self._backend = session.backend
         self._roster = roster
@@ -25,7 +27,9 @@ class FurtherHosts:
         """Where the backend makes hosts, give each node one with its own name, network and /dev."""
         before, undo = self._editor.read().nodes(), self._session.undo
         addresses = self._backend.make_hosts(list(before))
-        if moving := [name for name in addresses if before[name].get("nodeaddr") != addresses[name]]:
+        if moving := [
+            name for name in addresses if before[name].get("nodeaddr") != addresses[name]
+        ]:
             self._require_no_jobs("separate_hosts=True")
             with self._editor.edit() as config:
                 for name in moving:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import field
-from atf._formats import gres as gres_format
-from atf._formats.gres import Gres
-
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from atf._errors import UsageError
+from atf._formats import gres as gres_format
+from atf._formats.gres import Gres
 
 _FEATURE = re.compile(r"[\w.=:-]+", re.ASCII)
 

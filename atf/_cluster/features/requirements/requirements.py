@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from atf._backends.base import Build
-
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
+from atf._backends.base import Build
 from atf._cluster.features.requirements.nodes import Wanted, as_list
 from atf._errors import Unavailable, UsageError
 from atf._formats.version import Version

@@ -8,7 +8,7 @@ from itertools import count, islice
 
 from atf._backends.base import SLURMCTLD, Backend
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Roster
+from atf._cluster.control.roster import Roster
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.features.requirements.nodes import CreatedNodes, Wanted
 from atf._cluster.parts.config import NODE_MEMORY, Config
@@ -55,7 +55,8 @@ class NodeShaper:
         gpus = sum(item.amount for item in wanted.resources if item.name == "gpu")
         if wanted.count > MAX_NODES or gpus > MAX_GPUS:
             raise Unavailable(
-                f"Needs {wanted}, but a sandbox has at most {MAX_NODES:,} nodes of {MAX_GPUS:,} GPUs."
+                f"Needs {wanted}, but a sandbox has at most {MAX_NODES:,} nodes "
+                f"of {MAX_GPUS:,} GPUs."
             )
         nodes, made = self._config.read().nodes(), self._created
         untouched = list(nodes) == ["node0"] and set(nodes["node0"]) <= {"nodehostname", "port"}
@@ -71,7 +72,11 @@ class NodeShaper:
             free = (name for name in map("node{}".format, count(1)) if name not in nodes)
             with self._config.batch():
                 added, lines = self._add_nodes(wanted, list(islice(free, missing)))
-            made.wanted, made.nodes, made.gres_lines = None, made.nodes | added, made.gres_lines + lines
+            made.wanted, made.nodes, made.gres_lines = (
+                None,
+                made.nodes | added,
+                made.gres_lines + lines,
+            )
 
     def _replace_nodes(self, wanted: Wanted, present: list[str]) -> None:
         config, made = self._config, self._created
@@ -102,8 +107,9 @@ class NodeShaper:
         self._registry.await_completing(timeout=DEFAULT_TIMEOUT)
         return bool(self._queries.queue(active=True))
 
-
-    def _add_nodes(self, wanted: Wanted, names: list[str]) -> tuple[dict[str, dict[str, str]], list[str]]:
+    def _add_nodes(
+        self, wanted: Wanted, names: list[str]
+    ) -> tuple[dict[str, dict[str, str]], list[str]]:
         """Returns their fields, and their lines in gres.conf."""
         config, cpus, nodes = self._config, wanted.cpus or _CPUS, hostlist.compress(names)
         config.add_node(
@@ -123,7 +129,6 @@ class NodeShaper:
             gres.append_text("\n".join(lines))
         defined = config.read().nodes()
         return {name: defined[name] for name in names}, lines
-
 
     def _gres_lines(self, wanted: Wanted, nodes: str) -> list[str]:
         """gres.conf's lines for new nodes, whose GPUs are given stand-in devices."""

@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-from atf._cluster.features.requirements.shaping import NodeShaper
-
+from collections.abc import Mapping
 from typing import Any
-from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.daemons.roster import Mark, Roster
+
+from atf._backends.base import SLURMCTLD, Consent
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.requirements.hosts import FurtherHosts
-from atf._cluster.features.requirements.nodes import CreatedNodes
-from atf._cluster.features.requirements.requirements import check_build
-from atf._cluster.parts.config import Config
-from atf._cluster.read.queries import Queries
-
-import re
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import count, islice
-from typing import TYPE_CHECKING
-
-from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.features.requirements.nodes import Wanted
-from atf._cluster.parts.config import NODE_MEMORY
-from atf._cluster.read.settings import dormant_nodes
-from atf._errors import ConfigRejected, EnvironmentFailure, Unavailable
+from atf._cluster.features.requirements.requirements import check_build
+from atf._cluster.features.requirements.shaping import NodeShaper
+from atf._cluster.read.queries import Queries
+from atf._errors import EnvironmentFailure, Unavailable
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
-from atf._wait import DEFAULT_TIMEOUT
 
 #: A node is UNKNOWN for a few seconds after slurmctld starts, and then takes jobs.
 _USABLE = ("IDLE", "MIXED", "ALLOCATED", "UNKNOWN")
@@ -86,7 +72,6 @@ class Supplier:
         elif wanted.separate_hosts:
             self._hosts.separate_nodes()
 
-
     def _bring_up(self) -> None:
         """Start a cluster that is down. In one of our own, also revive daemons that have died."""
         backend, roster, undo = self._backend, self._roster, self._session.undo
@@ -102,7 +87,9 @@ class Supplier:
                     self._supervisor.start(roster.down(roster.select(dormant=False)))
                 ping = self._queries.ask("scontrol", "ping")  # It may run, but be stuck.
             if not (ping.ok or SLURMCTLD in roster.marked(Mark.FROZEN)):
-                raise EnvironmentFailure(f"The controller of cluster {backend.name} is down. {ping}")
+                raise EnvironmentFailure(
+                    f"The controller of cluster {backend.name} is down. {ping}"
+                )
 
     def _find(self, wanted: Wanted) -> list[str]:
         usable, unusable, absent = list[str](), list[str](), self._backend.absent_nodes()
@@ -131,5 +118,3 @@ class Supplier:
             name = self._backend.name
             raise Unavailable(f"Needs {wanted}, but cluster {name} has {len(usable)}.{idle}")
         return usable
-
-

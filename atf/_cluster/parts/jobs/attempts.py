@@ -7,21 +7,19 @@ A run that never left the queue is no attempt.
 
 from __future__ import annotations
 
-from atf._clock import Clock
-from atf._cluster.parts.jobs.tracker import JobTracker
-from atf._cluster.read.queries import Queries
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
 
+from atf._clock import Clock
 from atf._cluster.parts.jobs.output import keeps_every_run, read_output, read_run
+from atf._cluster.parts.jobs.tracker import JobTracker
 from atf._cluster.read import accounting_clients as clients
-from atf._formats.job_state import ENDED, PURGED
 from atf._cluster.read.job_records import JobRecord
+from atf._cluster.read.queries import Queries
 from atf._errors import Unavailable, UsageError
 from atf._formats import hostlist
+from atf._formats.job_state import ENDED, PURGED
 from atf._wait import wait_until
 
 #: The states in which sacct leaves a run that Slurm cut short to requeue the job.
@@ -136,7 +134,9 @@ def is_up_to_date(record: JobRecord, runs: Sequence[Run]) -> bool:
     return any(run.end or not _is_over(record) for run in started)
 
 
-def _await_accounting(clock: Clock, queries: Queries, job: JobTracker) -> tuple[JobRecord, list[Run]]:
+def _await_accounting(
+    clock: Clock, queries: Queries, job: JobTracker
+) -> tuple[JobRecord, list[Run]]:
     def probe() -> tuple[JobRecord, list[Run]]:
         record = job.current()
         rows = clients.sacct(queries, str(job), clients.JOB_FIELDS, "--duplicates", "--allocations")

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
 from atf._cluster.parts.jobs.attempts import Attempt, read_attempts
+from atf._cluster.parts.jobs.commands import OptionValue, arguments, as_text, program
+from atf._cluster.parts.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.parts.jobs.tracker import JobTracker
+from atf._cluster.parts.jobs.waits import Goal, explain, summarize
 from atf._cluster.read.conditions import Reason
 from atf._cluster.read.logs.reader import LogReader
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Command, Result
-
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
-
-from atf._cluster.parts.jobs.commands import OptionValue, arguments, as_text, program
-from atf._cluster.parts.jobs.output import read_output
-from atf._cluster.parts.jobs.steps import BackgroundStep, Step, read_steps
-from atf._cluster.parts.jobs.waits import Goal, explain, summarize
-from atf._formats.job_state import ENDED, PURGED
-from atf._cluster.read.job_records import JobRecord, merge
 from atf._cluster.read.mistakes import name_mistake
+from atf._cluster.read.queries import Queries
 from atf._errors import SlurmError, Unavailable, UsageError
+from atf._formats.job_state import ENDED, PURGED
+from atf._hosts.base import Command, Result
 from atf._wait import DEFAULT_TIMEOUT, hold, polls, wait_until
 
 #: Seconds for srun or salloc to exit once its job has ended.
@@ -73,7 +69,9 @@ class Job:
     @property
     def nodes(self) -> list[str]:
         """The nodes that it has or last had, and none while it is pending."""
-        return list(dict.fromkeys(node for record in self._tracker.refresh() for node in record.nodes))
+        return list(
+            dict.fromkeys(node for record in self._tracker.refresh() for node in record.nodes)
+        )
 
     @property
     def batch_host(self) -> str | None:
@@ -155,7 +153,9 @@ class Job:
         """Its steps that have not ended, ``batch`` and ``extern`` included."""
         if self._tracker.current().state in ENDED:
             return []
-        name = str(self._tracker.id if self._tracker.component else self)  # scontrol takes 12_3, but not 12+1.
+        name = str(
+            self._tracker.id if self._tracker.component else self
+        )  # scontrol takes 12_3, but not 12+1.
         return read_steps(self._queries, name)
 
     def wait_for(
@@ -219,7 +219,9 @@ class Job:
             wanted=f"step {self}.{step} to run",
             timeout=timeout,
             describe=lambda steps: ", ".join(f"{s.id} {s.state}" for s in steps) or "no steps",
-            hopeless=lambda _: "the job has ended" if Goal(ENDED).reached(self._tracker.records) else None,
+            hopeless=lambda _: (
+                "the job has ended" if Goal(ENDED).reached(self._tracker.records) else None
+            ),
             context=self._explain,
         )
         return running(steps)[0]

@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from atf._cluster.control.job_registry import JobRegistry
-from atf._cluster.core.session import Session
-from atf._cluster.parts.jobs.tracker import JobTracker
-from atf._cluster.read.logs.reader import LogReader
-from atf._cluster.read.queries import Queries
-from atf._hosts.base import Process
-
 import re
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.core.session import Session
 from atf._cluster.parts.jobs import commands as job_commands
 from atf._cluster.parts.jobs.commands import OptionValue, arguments, labelled, program
 from atf._cluster.parts.jobs.job import Job
 from atf._cluster.parts.jobs.output import direct_output
+from atf._cluster.parts.jobs.tracker import JobTracker
 from atf._cluster.read.job_records import JobRecord
+from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.mistakes import name_mistake
-from atf._errors import CommandError, EnvironmentFailure, SlurmError, Unavailable, UsageError
-from atf._hosts.base import Command, Result, command_line
+from atf._cluster.read.queries import Queries
+from atf._errors import EnvironmentFailure, SlurmError, Unavailable, UsageError
+from atf._hosts.base import Command, CommandError, Process, Result, command_line
 from atf._wait import wait_until
 
 #: Up to so many nodes are searched for a job's directory that the login host lacks.

@@ -10,16 +10,14 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon
 from atf._errors import EnvironmentFailure
 
 if TYPE_CHECKING:
-    from atf._cluster.read.queries import Queries
     from atf._cluster.read.job_records import JobRecord
+    from atf._cluster.read.queries import Queries
 
 # The file's name says how to read it, so that any handle on the job knows.
 _PLAIN = ".out"

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from atf._errors import CommandError
 from atf._formats import hostlist
+from atf._hosts.base import CommandError
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 if TYPE_CHECKING:

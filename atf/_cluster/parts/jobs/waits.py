@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.read.node import describe_nodes
 from atf._cluster.read.conditions import Reason, describe_reason, known_state, reason_matches
-from atf._formats.job_state import ENDED, PURGED, STATES
 from atf._cluster.read.job_records import JobRecord
+from atf._cluster.read.node import describe_nodes
 from atf._errors import AtfError, UsageError
+from atf._formats.job_state import ENDED, PURGED, STATES
 
 if TYPE_CHECKING:
     from atf._cluster.read.logs.reader import LogReader
@@ -70,7 +70,9 @@ def summarize(records: Sequence[JobRecord]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items())
 
 
-def explain(queries: Queries, logs: LogReader, records: Sequence[JobRecord], client: Process | None) -> str:
+def explain(
+    queries: Queries, logs: LogReader, records: Sequence[JobRecord], client: Process | None
+) -> str:
     """The state of the job's nodes, or of all if it has none, and what was logged about it."""
     lines = []
     try:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from atf._cluster.read.logs.reader import SETTINGS, LogReader
-from atf._cluster.core.session import Session
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from atf._backends.base import Consent, Daemon
-from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.parts.logs import rotation as logs_rotation
-from atf._cluster.read.logs.bookmark import MAX_TEXT, Bookmark, Pattern, compiled, shortened
-from atf._cluster.read.logs.files import LogFiles
-from atf._cluster.read.logs.follow import Follower
+from atf._cluster.read.logs.bookmark import MAX_TEXT, Bookmark
+from atf._cluster.read.logs.reader import SETTINGS, LogReader
 from atf._cluster.read.node import Node, name_of
-from atf._errors import AtfError, Unavailable, UsageError
+from atf._errors import UsageError
+
 
 class Logs:
     """The logs of slurmctld, slurmdbd and each node's slurmd."""

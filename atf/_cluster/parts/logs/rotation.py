@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from atf._cluster.core.session import Session
-from atf._backends.base import Backend
-
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from atf._backends.base import Daemon
+from atf._backends.base import Backend, Daemon
 from atf._cluster.core.scripts import run_script
+from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._wait import wait_until
 

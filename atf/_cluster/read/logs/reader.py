@@ -89,5 +89,3 @@ class LogReader:
             return [daemon]
         others = [Daemon("slurmd", node) for node in config.nodes() if node != daemon.node]
         return [daemon, *(other for other in others if host_of(other) is host_of(daemon))]
-
-

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.roster import Mark
-from atf._cluster.read.node import full_state, outage_of
-from atf._cluster.features.hooks.recorder import HookRuns
-
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,13 +10,14 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
-from atf._cluster.read.config_store import DBD_CONF
+from atf._cluster.control.roster import Mark
 from atf._cluster.core.events import MOST_EVENTS, Event, Kind
-from atf._cluster.features.hooks.recorder import HookRecorder
-from atf._cluster.features.hooks.script import RUNS, SCRIPT
 from atf._cluster.features.hooks.files import HookFilesAdded
+from atf._cluster.features.hooks.recorder import HookRuns
+from atf._cluster.features.hooks.script import SCRIPT
+from atf._cluster.read.config_store import DBD_CONF
 from atf._cluster.read.job_records import JobRecord
-from atf._cluster.read.node import Node, node_from
+from atf._cluster.read.node import Node, full_state, node_from, outage_of
 from atf._cluster.read.queries import despite_hidden_nodes
 from atf._cluster.read.settings import called_for
 from atf._cluster.recovery.evidence import jobs

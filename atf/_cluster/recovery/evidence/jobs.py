@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import Daemon
 from atf._cluster.core.scripts import run_script
-from atf._formats.job_state import ENDED
 from atf._cluster.read.job_records import JobRecord
 from atf._cluster.recovery.evidence.findings import Findings, Step
+from atf._formats.job_state import ENDED
 from atf._formats.log_time import stamp_of
 
 if TYPE_CHECKING:

@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from atf._backends.base import SLURMCTLD, Consent, Daemon
-from atf._cluster.control.job_registry import describe_jobs
-from atf._cluster.core.scripts import run_script
 from atf._cluster.control.node_states import NodeWas
 from atf._cluster.control.records.difference import Difference
-from atf._cluster.read.node import describe_nodes, outage_of
-from atf._cluster.read.node import Node
+from atf._cluster.core.scripts import run_script
+from atf._cluster.read.node import Node, describe_nodes, outage_of
 from atf._cluster.recovery.health.state import Device, File, FileLocation
-from atf._errors import EnvironmentFailure, WaitError
+from atf._errors import EnvironmentFailure
 from atf._formats.live_settings import EXISTS, Key, Values
 
 if TYPE_CHECKING:

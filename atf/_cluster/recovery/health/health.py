@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from atf._cluster.control.daemons.roster import Mark
-from contextlib import suppress
-from atf._errors import CommandError
-from atf._cluster.read.node import outage_of
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.control.config.files import ConfigChanged
+from atf._cluster.control.roster import Mark
+from atf._cluster.control.node_states import NodeWas
 from atf._cluster.control.records.catalog import Snapshot
 from atf._cluster.core.undo import to_the_end
-from atf._cluster.control.node_states import NodeWas
-from atf._cluster.read.node import Node
+from atf._cluster.read.node import Node, outage_of
 from atf._cluster.recovery.health import drift as kinds
 from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.state import FileLocation, Observer, State
 from atf._errors import AtfError, EnvironmentFailure
 from atf._formats import live_settings
 from atf._formats.live_settings import EXISTS, IN_SERVICE, NODE, Configured, Key, Values
+from atf._hosts.base import CommandError
 from atf._wait import polls
 
 if TYPE_CHECKING:
-    from atf._cluster.engine import Engine
     from atf._cluster.core.undo import Change
+    from atf._cluster.engine import Engine
 
 #: A cure can uncover the next drift: a restarted controller shows which nodes are down.
 _ROUNDS = 3
@@ -198,7 +196,9 @@ class Health:
                 continue
             if not (old and new) and os.path.dirname(place.path) != folder:
                 continue  # An Include has come or gone, which is a change to the file that has it.
-            if not (self._owns_all or engine.session.history.has_written(place.path, before.commands)):
+            if not (
+                self._owns_all or engine.session.history.has_written(place.path, before.commands)
+            ):
                 self._others_files.add(place)
             spared = _NOT_OURS if place in self._others_files else ""
             yield kinds.FileChanged(place, old, new, spared=spared)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from atf._cluster.read.node import outage_of
-
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.core.scripts import run_script
-from atf._cluster.read.node import Node, node_from
+from atf._cluster.read.node import Node, node_from, outage_of
 from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
 from atf._cluster.read.settings import called_for
 from atf._errors import EnvironmentFailure, FormatError
@@ -138,7 +136,9 @@ class Observer:
     def ask_controller(self, state: State) -> None:
         """Bring a state's nodes, jobs and settings up to date."""
         queries, login = self._engine.queries, self._backend.login
-        whose = [f"--user={self._engine.backend.test_user}"] if self._engine.session.is_shared else []
+        whose = (
+            [f"--user={self._engine.backend.test_user}"] if self._engine.session.is_shared else []
+        )
         commands = [
             ["squeue", "--all", "--noheader", f"--Format={FORMAT}", *whose],
             ["scontrol", "--all", "--future", "show", "nodes"],
