@@ -14,7 +14,6 @@ from atf._cluster.control.config.transition import NodesOutdated
 from atf._cluster.control.daemons import changes as daemon_changes
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.daemons.services import Services, ServiceStarted
 from atf._cluster.control.daemons.supervisor import Supervisor
 from atf._cluster.control.guard import Guard
@@ -22,6 +21,7 @@ from atf._cluster.control.job_registry import JobRegistry, OurJob
 from atf._cluster.control.node_states import NodeStates, NodeWas
 from atf._cluster.control.overrides import LiveSettings, Overrides, SettingsOverridden
 from atf._cluster.control.records.catalog import Catalog
+from atf._cluster.control.roster import Roster
 from atf._cluster.control.upgrades import ProgramsReplaced, Upgrades
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Handler, Journal, UndoStack

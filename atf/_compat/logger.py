@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+
 import logging
 import sys
 import sysconfig
@@ -28,7 +30,7 @@ class TraceBackFilter(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         places = []
-        frame: FrameType | None = sys._getframe(1)
+        frame = inspect.currentframe()
         while frame:
             code = frame.f_code
             if not code.co_filename.startswith(_LIBRARIES):

@@ -315,9 +315,9 @@ class Host(ABC):
 
 def command_line(command: Command) -> str:
     """The command as shell text."""
-    return command if isinstance(command, str) else shlex.join(command)
+    return command if isinstance(command, str) else shlex.join(map(str, command))
 
 
 def argv(command: Command) -> list[str]:
     """The command as a program and its arguments."""
-    return ["bash", "-c", command] if isinstance(command, str) else list(command)
+    return ["bash", "-c", command] if isinstance(command, str) else list(map(str, command))

@@ -55,7 +55,9 @@ def test_python_commands_and_jobs_share_the_directory_of_a_test(slurm, nodes, tm
 
 def test_a_hook_runs_on_every_node_and_the_config_comes_back(slurm, nodes):
     def config():
-        command = f"cd {slurm._engine.backend.config_dir}; stat -c '%a %U' slurm.conf; cat slurm.conf"
+        command = (
+            f"cd {slurm._engine.backend.config_dir}; stat -c '%a %U' slurm.conf; cat slurm.conf"
+        )
         return [slurm.run(command, host=node).stdout for node in nodes]
 
     before = config()

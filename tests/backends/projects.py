@@ -1,7 +1,5 @@
 """A user's project, and the entries of its atf.yaml for each rig."""
 
-from atf._cluster.engine import Engine
-
 import json
 import os
 import shutil
@@ -15,6 +13,7 @@ from rigs.ssh import put
 
 from atf._backends.choice import open_backend
 from atf._cluster.cluster import Cluster
+from atf._cluster.engine import Engine
 
 OWNED = {"backend": "container", "engine": ENGINE, "slurm": "24.11"}
 

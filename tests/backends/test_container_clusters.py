@@ -65,7 +65,8 @@ def test_another_process_finds_and_starts_stopped_containers(project, compose):
     worker = Daemon("slurmd", "c1")
     statements = (
         "from atf._backends.base import Daemon\n"
-        "slurm._engine.backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')]); slurm.run('true')"
+        "slurm._engine.backend.stop([Daemon('slurmd', 'c1'), Daemon('slurmctld')])\n"
+        "slurm.run('true')"
     )
     with project.doomed_run(in_compose(compose, consent="modify"), statements) as run:
         assert things_of(run.pid) == ["container", "image"]

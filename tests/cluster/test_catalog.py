@@ -3,7 +3,6 @@
 import pytest
 
 import atf
-from atf._cluster.control.records.catalog import Catalog
 from atf._cluster.control.records.difference import Difference, Key
 
 BUILD = """

@@ -1,6 +1,6 @@
 """Changing the configuration of a running cluster, and changing it back."""
 
-from atf._cluster.engine import Engine
+from atf._backends.base import SLURMCTLD
 
 import dataclasses
 
@@ -10,6 +10,7 @@ import atf
 from atf._backends.base import Consent
 from atf._cluster.control.config.files import ConfigChanged
 from atf._cluster.core.undo import Scope
+from atf._cluster.engine import Engine
 from atf._formats.config_merge import replay
 from atf._hosts.base import Host
 
@@ -222,20 +223,27 @@ def test_a_change_that_one_slurmd_alone_refuses_is_rolled_back(slurm, fields):
 
 
 @pytest.mark.slurm(nodes=3, version=">=23.11")
-def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm, monkeypatch):
-    monkeypatch.setattr(
-        "atf._cluster.control.daemons.ready._PATIENCE", -1
-    )  # Every wait counts as slow.
+def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm):
+    good = slurm.config.text()
     with slurm._engine.editor.batch(apply=False):
-        slurm.config.set_partition("p", Nodes="ghost")
-    with pytest.raises(atf.DaemonError, match="reconfigure failed"):
-        slurm.daemons.reconfigure()
-    slurm.daemons.stop("slurmctld")
-    slurm.config.set_partition("p", Nodes="node1")
-    slurm.daemons.start("slurmctld")
-    with pytest.raises(atf.ConfigRejected, match="slurmd on node"):
         slurm.config.set("ProctrackType", "proctrack/absent")
-    slurm.run("srun -N3 true")
+    with pytest.raises(atf.DaemonError, match="slurmd on node. did not take up its config"):
+        slurm.daemons.reconfigure()
+    with slurm._engine.editor.batch(apply=False):
+        slurm.config.write("slurm.conf", good)
+    pids = " ".join(map(str, slurm.daemons.pids("slurmd")))
+    doze = f"kill -STOP {pids}; (sleep 1.5; kill -CONT {pids}) >/dev/null 2>&1 &"
+    slurm.run(doze, user="root")
+    slurm.daemons.reconfigure()
+    slurm.run("srun -N2 true")
+
+
+def test_a_daemon_that_is_handing_over_is_not_gone(slurm, monkeypatch):
+    backend, looks = slurm._engine.backend, [{SLURMCTLD: []}]
+    pids = backend.pids
+    monkeypatch.setattr(backend, "pids", lambda daemons: looks.pop() if looks else pids(daemons))
+    assert slurm._engine.roster.gone([SLURMCTLD]) == []
+    assert not looks
 
 
 def test_a_rejected_batch_keeps_earlier_changes_and_running_jobs(slurm):
@@ -356,7 +364,10 @@ class ShiftedHost(Host):
 def test_every_copy_gets_an_edit_and_keeps_its_differences(slurm, directory, tmp_path, monkeypatch):
     own = slurm.config.text() + "# only here\n"
     (tmp_path / "slurm.conf").write_text(own)
-    hosts = [slurm._engine.backend.login, ShiftedHost(slurm._engine.backend.login, directory, tmp_path)]
+    hosts = [
+        slurm._engine.backend.login,
+        ShiftedHost(slurm._engine.backend.login, directory, tmp_path),
+    ]
     monkeypatch.setattr(slurm._engine.backend, "config_hosts", lambda: hosts)
     with slurm.scope():
         with slurm.config.batch():

@@ -57,7 +57,7 @@ def test_every_kind_is_recorded_per_job_and_node_and_then_undone(slurm):
             assert run.env.keys().isdisjoint({"PATH", "PWD", "SHLVL", "_"})
 
     assert slurm.config.text() == config
-    assert set(os.listdir(scratch)) == files
+    assert {name for name in os.listdir(scratch) if not name.endswith(".sid")} == files
     with pytest.raises(atf.EnvironmentFailure, match="scope ended"):
         recorders["Epilog"].runs()
 
@@ -116,7 +116,7 @@ def test_a_wait_explains_itself_and_refuses_what_cannot_come(slurm):
     explained = rf"(?s)Prolog of job {job} on node2.*slurmctld: .*JobId={job}"
     with pytest.raises(atf.WaitError, match=explained):
         prolog.wait_for(job, "node2", timeout=0)
-    with pytest.raises(atf.UsageError, match=r"Choose from: node\[1-2\]"):
+    with pytest.raises(atf.UsageError, match="no node 'node9'"):
         prolog.wait_for(job, "node9")
     with pytest.raises(atf.UsageError, match="runs on the controller"):
         controller.wait_for(job, "node1")

@@ -1,7 +1,5 @@
 """Jobs, steps and their clean-up, against real daemons."""
 
-from atf._cluster.engine import Engine
-
 import json
 import re
 import signal
@@ -12,6 +10,7 @@ import pytest
 import atf
 from atf._backends.base import Consent
 from atf._cluster.control.job_registry import OurJob
+from atf._cluster.engine import Engine
 
 pytestmark = pytest.mark.slurm(nodes=2, gres="gpu:2", cpus=4)
 
@@ -238,7 +237,9 @@ def test_steps(slurm):
 def test_one_job_is_asked_for_by_id(slurm, monkeypatch):
     job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm._engine.queries.ask
     with monkeypatch.context() as patch:
-        patch.setattr(slurm._engine.queries, "ask", lambda *words: commands.append(words) or run(*words))
+        patch.setattr(
+            slurm._engine.queries, "ask", lambda *words: commands.append(words) or run(*words)
+        )
         job.wait_for("PENDING")
     assert [words[-3:] for words in commands] == [("show", "job", str(job.id))]
 
@@ -275,7 +276,9 @@ def test_what_is_recorded_before_sbatch_is_enough_to_find_the_job(slurm, strange
 
 
 def test_a_job_that_the_run_did_not_submit_needs_consent(slurm, monkeypatch):
-    job = slurm.jobs.get(slurm._engine.backend.login.run("sbatch --parsable -H -D / --wrap true").stdout)
+    job = slurm.jobs.get(
+        slurm._engine.backend.login.run("sbatch --parsable -H -D / --wrap true").stdout
+    )
     with monkeypatch.context() as patch:
         patch.setattr(slurm._engine.backend, "consent", Consent.MODIFY)
         with pytest.raises(atf.Unavailable, match="consent: disposable"):

@@ -352,7 +352,7 @@ def test_no_log_file_is_unavailable(slurm, log):
         (["munged"], "Choose from: slurmctld, slurmd, slurmdbd"),
         (["slurmd"], "Name one"),
         (["slurmctld", "node1"], "has no node"),
-        (["slurmd", "node9"], r"no node 'node9'.*node\[1-2\]"),
+        (["slurmd", "node9"], r"no node 'node9'. The nearest is 'node"),
     ],
 )
 def test_a_wrong_daemon_is_refused(slurm_logs, arguments, message):

@@ -13,7 +13,11 @@ HARM = r"would harm job \d+ of atf, which this run did not submit.*consent: disp
 @pytest.fixture
 def outside(slurm):
     """Runs a command that the run knows nothing of."""
-    yield lambda text, user=None: slurm._engine.backend.login.run(text, user=user, cwd="/").check().stdout
+    yield (
+        lambda text, user=None: (
+            slurm._engine.backend.login.run(text, user=user, cwd="/").check().stdout
+        )
+    )
     slurm._engine.registry.cancel([job.id for job in slurm._engine.registry.others()])
 
 

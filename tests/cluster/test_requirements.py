@@ -93,7 +93,7 @@ def test_a_stopped_cluster_is_started(slurm):
 def test_ignoring_the_version_never_bypasses_a_plugin(slurm, monkeypatch):
     with pytest.raises(atf.Unavailable, match=f"Slurm >=99.05, but this is {slurm.version}"):
         slurm.require(version=">=99.05")
-    monkeypatch.setattr(slurm, "_ignore_version", True)
+    monkeypatch.setattr(slurm._engine.supplier, "_ignore_version", True)
     assert slurm.require(version=">=99.05", plugins="select/linear")
     with pytest.raises(atf.Unavailable, match="the plugin switch/absent, which"):
         slurm.require(version=">=99.05", plugins=["select/linear", "switch/absent"])

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from atf import _compat as flat
+import atf as flat
 from atf._compat.settings import Suite, read_settings
 from atf._errors import UsageError
 

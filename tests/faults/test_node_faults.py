@@ -98,7 +98,9 @@ def test_faults_end_with_their_scope_in_an_order_that_works(slurm):
             raise KeyboardInterrupt
     assert repr(pause) == "<Fault: the pause of slurmctld, ended>"
     assert slurm.jobs.run("true", nodes=2, gres="gpu:2").ok
-    events = [(e.subject, e.text) for e in slurm._engine.session.events.all() if e.kind == "fault"][-6:]
+    events = [(e.subject, e.text) for e in slurm._engine.session.events.all() if e.kind == "fault"][
+        -6:
+    ]
     names = ["removal of /dev/gpu0 on node1", "crash of node1", "pause of slurmctld"]
     assert events[:3] == [(name, "began") for name in names]
     assert sorted(events[3:]) == [(name, "ended") for name in sorted(names)]

@@ -135,7 +135,8 @@ def test_a_crash_fails_a_test_unless_its_mark_names_it(run):
 
         def crash(slurm):
             slurm.run(f"kill -SEGV {slurm.daemons.pids('slurmd')[0]}", user="root")
-            atf.repeat_until(slurm._engine.backend.exits, lambda ends: len(ends) > len(SEEN), fatal=True)
+            exits = slurm._engine.backend.exits
+            atf.repeat_until(exits, lambda ends: len(ends) > len(SEEN), fatal=True)
             SEEN.append(1)
 
         SEEN = []

@@ -9,8 +9,8 @@ import pytest
 
 import atf
 from atf._cluster.control.config.files import ConfigChanged
-from atf._cluster.core.undo import Change
 from atf._cluster.control.node_states import NodeWas
+from atf._cluster.core.undo import Change
 from atf._cluster.recovery import journal_format
 from atf._cluster.recovery.journal_format import HEADER, Entry, Unreadable, decode, encode
 

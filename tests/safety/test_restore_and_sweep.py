@@ -134,7 +134,7 @@ def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
 def test_a_job_that_no_journal_names_is_known_by_its_directory(here, site):
     submit = "sbatch --parsable --hold --array=1-2 --wrap true"
     with atf.Cluster.open("read-only") as live:
-        live._engine.backend.sharing()  # As pytest does, so that commands run in the run's directory.
+        live._engine.backend.sharing()  # As pytest does, so that commands run in its directory.
         ours = live.run(submit).stdout.strip()
         here.killed_after("read-only", f"slurm._engine.backend.sharing(); slurm.run({submit!r})")
         listed = here.atf("sweep", "--dry-run", "--atf-cluster=read-only")

@@ -91,7 +91,9 @@ def test_an_addition_that_slurm_refuses_leaves_nothing_to_undo(slurm):
 def test_changes_are_plain_data_that_can_be_undone_twice(slurm):
     before = contents(slurm.accounting)
     slurm.accounting.add_user("user3", slurm.accounting.add_account("journalled"))
-    stored = [(type(c), json.dumps(dataclasses.asdict(c))) for c in slurm._engine.undo.current.changes]
+    stored = [
+        (type(c), json.dumps(dataclasses.asdict(c))) for c in slurm._engine.undo.current.changes
+    ]
     for kind, text in reversed(stored):
         slurm._engine.undo.handler_of(kind)([kind(**json.loads(text))])
     assert contents(slurm.accounting) == before

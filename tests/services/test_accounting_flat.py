@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import atf
-from atf._cluster.features.accounting.database import DatabaseSaved
 
 
 @pytest.fixture(scope="module", autouse=True)

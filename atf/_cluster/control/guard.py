@@ -8,9 +8,9 @@ from functools import partial
 
 from atf._backends.base import Consent, Daemon
 from atf._cluster.control import harm
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.harm import Others
 from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.read.queries import Queries
 from atf._cluster.read.settings import Settings

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._backends.sandbox.builds import Builds
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.records.catalog import Catalog, Snapshot
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.builds import builds_of

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from atf._backends.base import Backend, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Until
-from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
 from atf._cluster.control.upgrades import Upgrades
 from atf._cluster.read.node import NodeSet, names_of
 from atf._errors import UsageError

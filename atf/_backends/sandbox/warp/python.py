@@ -7,6 +7,8 @@ now on. pytest, its plugins and the standard library keep the real ones, and so 
 
 from __future__ import annotations
 
+import inspect
+
 import copyreg
 import datetime
 import select
@@ -52,7 +54,9 @@ def _keep_from_libraries(module: ModuleType, name: str, real: type) -> None:
     def attribute(wanted: str) -> object:
         if wanted != name:
             raise AttributeError(f"module {module.__name__!r} has no attribute {wanted!r}")
-        return real if _is_installed(sys._getframe(1).f_globals.get("__file__") or "") else twin
+        here = inspect.currentframe()
+        caller = here.f_back.f_globals if here and here.f_back else {}
+        return real if _is_installed(caller.get("__file__") or "") else twin
 
     vars(module)["__getattr__"] = attribute
 

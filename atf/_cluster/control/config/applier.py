@@ -18,9 +18,9 @@ from atf._cluster.control.config.transition import (
 )
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Roster, slurmds_of
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.overrides import Overrides
+from atf._cluster.control.roster import Roster, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import DBD_CONF, ConfigStore, Edit, Edits
 from atf._cluster.read.queries import Queries

@@ -13,6 +13,8 @@ from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._cluster.control.daemons.changes import DaemonInterrupted, NodesUnattended
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.ready import Readiness, Registrations
+from atf._cluster.control.guard import Guard
+from atf._cluster.control.overrides import Overrides
 from atf._cluster.control.roster import (
     PROGRAMS,
     UNNAMED,
@@ -21,8 +23,6 @@ from atf._cluster.control.roster import (
     nodes_of,
     slurmds_of,
 )
-from atf._cluster.control.guard import Guard
-from atf._cluster.control.overrides import Overrides
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change
 from atf._cluster.read.config_store import ConfigStore

@@ -14,10 +14,10 @@ from atf._cluster.control.daemons.changes import (
     NodesUnattended,
 )
 from atf._cluster.control.daemons.launcher import FREEZING, HARMLESS, Launcher, Until
-from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.node_states import NodeStates
 from atf._cluster.control.overrides import Overrides
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.read.queries import Queries
 from atf._cluster.read.settings import REEXECUTES

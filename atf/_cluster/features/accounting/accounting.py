@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 from atf._backends.base import Consent
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.accounting.progress import Progress
 from atf._cluster.features.accounting.setup import AccountingSetup

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from atf._backends.base import SLURMCTLD, Daemon
-from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Mark, Roster, describe_daemons, nodes_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind

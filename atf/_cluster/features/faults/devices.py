@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from atf._backends.base import Daemon
-from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from atf._backends.base import Consent, Daemon
-from atf._cluster.control.roster import Mark, Roster, slurmds_of
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Mark, Roster, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
@@ -110,7 +110,7 @@ class NodeFaults(FaultKind[NodesCrashed]):
             self._session.clock,
             lambda: sorted(pid for processes in nodes.values() for pid in processes.find(())),
             lambda left: not left,
-            wanted=f"the processes of {hostlist.compress(slurmd.node for slurmd in slurmds)} to end",
+            wanted=f"the processes of {hostlist.compress(nodes_of(slurmds))} to end",
             describe=lambda left: f"processes {left} are left",
         )
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from atf._backends.base import SLURMDBD, Consent
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Roster, nodes_of, slurmds_of
 from atf._cluster.control.guard import Guard
 from atf._cluster.control.node_states import NodeStates
+from atf._cluster.control.roster import Roster, nodes_of, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.features.requirements.hosts import FurtherHosts

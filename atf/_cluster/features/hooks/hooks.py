@@ -6,8 +6,8 @@ import secrets
 
 from atf._backends.base import Consent
 from atf._cluster.control.config.editor import Editor
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.hooks import script as hooks_script
 from atf._cluster.features.hooks.files import HookFiles, HookFilesAdded, HookMayDrain

@@ -8,8 +8,8 @@ from itertools import count, islice
 
 from atf._backends.base import SLURMCTLD, Backend
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Roster
 from atf._cluster.control.job_registry import JobRegistry
+from atf._cluster.control.roster import Roster
 from atf._cluster.features.requirements.nodes import CreatedNodes, Wanted
 from atf._cluster.parts.config import NODE_MEMORY, Config
 from atf._cluster.read.queries import Queries

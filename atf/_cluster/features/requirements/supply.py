@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from atf._backends.base import SLURMCTLD, Consent
-from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.control.daemons.supervisor import Supervisor
+from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.requirements.hosts import FurtherHosts

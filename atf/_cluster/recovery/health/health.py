@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.control.config.files import ConfigChanged
-from atf._cluster.control.roster import Mark
 from atf._cluster.control.node_states import NodeWas
 from atf._cluster.control.records.catalog import Snapshot
+from atf._cluster.control.roster import Mark
 from atf._cluster.core.undo import to_the_end
 from atf._cluster.read.node import Node, outage_of
 from atf._cluster.recovery.health import drift as kinds
