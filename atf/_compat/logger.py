@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import inspect
-
 import logging
-import sys
 import sysconfig
 from functools import partial
-from types import FrameType
 from typing import NoReturn
 
 import pytest

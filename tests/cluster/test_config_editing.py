@@ -1,13 +1,11 @@
 """Changing the configuration of a running cluster, and changing it back."""
 
-from atf._backends.base import SLURMCTLD
-
 import dataclasses
 
 import pytest
 
 import atf
-from atf._backends.base import Consent
+from atf._backends.base import SLURMCTLD, Consent
 from atf._cluster.control.config.files import ConfigChanged
 from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine

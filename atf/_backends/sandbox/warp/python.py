@@ -7,10 +7,9 @@ now on. pytest, its plugins and the standard library keep the real ones, and so 
 
 from __future__ import annotations
 
-import inspect
-
 import copyreg
 import datetime
+import inspect
 import select
 import sys
 import sysconfig
