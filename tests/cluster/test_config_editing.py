@@ -225,7 +225,7 @@ def test_an_old_complaint_is_not_held_against_a_slow_daemon(slurm):
     good = slurm.config.text()
     with slurm._engine.editor.batch(apply=False):
         slurm.config.set("ProctrackType", "proctrack/absent")
-    with pytest.raises(atf.DaemonError, match="slurmd on node. did not take up its config"):
+    with pytest.raises(atf.DaemonError, match=r"slurmd on node. did not take up its config"):
         slurm.daemons.reconfigure()
     with slurm._engine.editor.batch(apply=False):
         slurm.config.write("slurm.conf", good)

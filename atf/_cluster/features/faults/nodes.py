@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from atf._backends.base import Consent, Daemon
 from atf._cluster.control.daemons.supervisor import Supervisor
-from atf._cluster.control.roster import Mark, Roster, slurmds_of
+from atf._cluster.control.roster import Mark, Roster, nodes_of, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Stage
 from atf._cluster.features.faults.fault import Fault, FaultChange, FaultKind
