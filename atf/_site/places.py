@@ -15,6 +15,7 @@ _ONE_HOST = "The twin is one machine, and reaches no other."
 _NO_BACKUP = "The twin has one controller. The mark backup_controller=True adds a backup."
 _OWN_DATABASE = "The twin has a database server of its own."
 _PER_NODE = "All nodes share one machine, so each needs its own."
+_DEFAULT_PID_FILE = "/var/run/slurm.pid"
 _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _NETWORK_OPTIONS = ("noinaddrany", "noctldinaddrany", "enableipv6", "disableipv4")
 
@@ -55,7 +56,8 @@ def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
         conf.set("SlurmdSpoolDir", posixpath.join(spool.replace("%h", "h"), "%n"), _PER_NODE)
     twin.controller_log = conf.get("SlurmctldLogFile")
     twin.state_dir = conf.get("StateSaveLocation", DEFAULT_STATE_DIR)
-    files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmctldPidFile", "SlurmSchedLogFile"]
+    _supply(twin, posixpath.dirname(conf.get("SlurmctldPidFile", _DEFAULT_PID_FILE)))
+    files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmSchedLogFile"]
     files += ["JobCompLoc"] if conf.get("JobCompType").endswith("filetxt") else []
     for key in ("SlurmdSpoolDir", *files):
         _supply(twin, posixpath.dirname(re.sub("%[nh].*", "x", conf.get(key))))
@@ -107,8 +109,8 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
         dbd.set(f"Storage{key}", None, _OWN_DATABASE)
     if not dbd.get("LogFile"):
         dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", "The twin has no syslog.")
-    for key in ("LogFile", "PidFile"):
-        _supply(twin, posixpath.dirname(dbd.get(key)))
+    for file in (dbd.get("LogFile"), dbd.get("PidFile", _DEFAULT_PID_FILE)):
+        _supply(twin, posixpath.dirname(file))
     _supply(twin, dbd.get("ArchiveDir"))
     twin.private.update(posixpath.normpath(document.path) for document in dbd.tree.documents)
     if not dbd.exists:

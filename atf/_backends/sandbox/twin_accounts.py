@@ -27,12 +27,12 @@ _SHARED_KEYS = [
 _TIMEOUT = 1800
 
 # Only a controller can register the cluster and its TRES, and the site's dies without its QOS. So
-# one without nodes does, under a name by which nobody takes it for the real one.
+# one with next to no config does.
 _REGISTER = """
 set -e; directory=$(mktemp -d); trap 'rm -rf "$directory"' EXIT; cd "$directory"
 { cat; echo "StateSaveLocation=$PWD"; echo "SlurmctldPidFile=$PWD/pid"; } >slurm.conf
-ln -s "$1" registrar; ln -s "$2/slurm.key" .; mkfifo log
-SLURM_CONF=$PWD/slurm.conf ./registrar -D 2>log &
+ln -s "$2/slurm.key" .; mkfifo log
+SLURM_CONF=$PWD/slurm.conf "$1" -D 2>log &
 exec 3<log
 sed -u '/Running as primary/q' <&3 >said
 kill -KILL $! 2>/dev/null || { cat said >&2; exit 1; }
@@ -52,7 +52,7 @@ def fill(host: Host, builds: Builds, config: ConfigFile, dump: Dump) -> None:
     lines += [f"AccountingStorageTRES={','.join(tres)}"] if tres else []
     lines += ["SlurmctldHost=localhost", "SlurmctldPort=6699", "SelectType=select/cons_tres"]
     lines += ["ProctrackType=proctrack/linuxproc", "MailProg=/bin/true"]
-    lines += ["NodeName=none NodeAddr=127.0.0.1 State=FUTURE", "PartitionName=none Nodes=none", ""]
+    lines += ["NodeName=none NodeAddr=127.0.0.1", "PartitionName=none Nodes=none", ""]
     paths = [str(builds.own.sbin_dir / "slurmctld"), str(builds.own.config_dir)]
     result = host.run(
         ["bash", "-c", _REGISTER, "register", *paths],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import select
+import selectors
 import socket
 import subprocess
 import tempfile
@@ -43,22 +43,22 @@ def take(plan: Plan, node: str) -> Sample:
     for directory in private:  # The node may be woken meanwhile.
         os.makedirs(directory, exist_ok=True)
         linux.mount("tmpfs", directory)
-    *wrapper, program = command = list(plan.nodes[node].command)
-    if program.endswith("slurmstepd"):
-        *wrapper, program = command[:-2]
+    command = list(plan.nodes[node].command)
+    at = [os.path.basename(word) for word in command].index("slurmd")
+    # With another name in the table of processes, nobody takes it for the node's slurmd.
+    (alias := Path(private[0], _HOST_NAME)).symlink_to(command[at])
+    command[at : at + 1] = ["bash", "-c", 'exec -a slurmd "$0" "$@"', str(alias)]
     with ExitStack() as stack:
-        # Under another name, nobody takes it for the node's slurmd.
-        (alias := Path(private[0], _HOST_NAME)).symlink_to(program)
-        command[len(wrapper)] = str(alias)
-        listeners = [
-            stack.enter_context(socket.create_server(("", p))) for p in plan.controller_ports
-        ]
+        listeners = stack.enter_context(selectors.DefaultSelector())
+        for port in plan.controller_ports:
+            listener = stack.enter_context(socket.create_server(("", port)))
+            listeners.register(listener, selectors.EVENT_READ, listener)
         said = stack.enter_context(tempfile.TemporaryFile())
         slurmd = stack.enter_context(subprocess.Popen([*command, "-D", "-N", node], stderr=said))
         stack.callback(slurmd.kill)
         for _ in range(_TIMEOUT * 10):
-            for listener in select.select(listeners, [], [], 0.1)[0]:
-                with listener.accept()[0] as connection, connection.makefile("rb") as stream:
+            for ready, _ in listeners.select(0.1):
+                with ready.data.accept()[0] as connection, connection.makefile("rb") as stream:
                     message = wire.Message.parse(stream.read(int.from_bytes(stream.read(4), "big")))
                     if message.kind == wire.REGISTRATION:
                         slurmd.kill()

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import traceback
 from collections.abc import Coroutine, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -114,8 +115,9 @@ class Server:
             else:  # Slurm's power programs do not wait for the nodes either.
                 for name in own:
                     self._spawn(self._switch(name, verb))
-        except DaemonError as error:
-            writer.write(f"{error}\n".encode())
+        except Exception as error:
+            said = str(error) if isinstance(error, DaemonError) else traceback.format_exc()
+            writer.write(said.encode())
         writer.close()
 
     def _accept(self, node: str) -> None:
@@ -239,13 +241,11 @@ def _listen(port: int) -> socket.socket:
 
 
 def _is_listening(port: int) -> bool:
-    """Connecting would make slurmd log an error, and binding could take the port from it."""
-    with open("/proc/net/tcp") as table:
-        next(table)
-        for line in table:
-            _, local, _, state = line.split()[:4]
-            if state != "0A":  # The listeners come first.
-                return False
-            if int(local[-4:], 16) == port:
-                return True
+    """Connecting would make slurmd log an error. A socket that only binds is in nobody's way."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return True
     return False
