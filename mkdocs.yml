@@ -71,6 +71,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: null
+            extensions: [griffe_sphinx]
             filters: ["!^_"]
             heading_level: 2
             inherited_members: true

@@ -6,6 +6,7 @@ A page asks for one with a line such as ``<!-- generated: commands -->``.
 import argparse
 import logging
 import re
+from functools import partial
 from pathlib import Path
 
 from atf import _api, _cli
@@ -33,7 +34,9 @@ def commands(parser=None):
     for action in (parser or _cli.parser_of_commands())._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():
-                command.formatter_class = lambda prog: argparse.HelpFormatter(prog, 34, width=96)
+                command.formatter_class = partial(
+                    argparse.HelpFormatter, max_help_position=30, width=90
+                )
                 command.color = False
                 yield f"## {command.prog}\n\n```text\n{command.format_help()}```\n"
                 yield from commands(command)

@@ -90,6 +90,9 @@ def _cache(heal: bool) -> Iterator[Finding]:
 
 def _refetch(label: str) -> Finding:
     try:
+        if label.startswith("packages:"):
+            catalog.remove(label)
+            return Finding(Level.HEALED, f"{label} was damaged. Its next run unpacks it again")
         catalog.fetch(label, refresh=True)
     except AtfError as error:
         return Finding(Level.PROBLEM, f"{label} is damaged, and was not fetched again", str(error))

@@ -7,13 +7,16 @@ import argparse
 from atf._runtimes import cache, catalog, fetched
 from atf._runtimes.spec import DEFAULT_SERIES, SUITES
 
-_NAMES = f"{', '.join(SUITES)}, an exact version, debian:SUITE, or {', '.join(catalog.TOOLS)}"
+_NAMES = (
+    f"{', '.join(SUITES)}, an exact version, debian:SUITE, a folder of .deb files, "
+    f"or {', '.join(catalog.TOOLS)}"
+)
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     """Add the ``slurm`` command."""
-    summary = "list, fetch and remove cached Slurm builds"
-    parser = commands.add_parser("slurm", help=summary, description=f"{summary.capitalize()}.")
+    summary = "fetch, list and remove cached Slurm builds"
+    parser = commands.add_parser("slurm", help=summary, description="Manage the cache of builds.")
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     actions.add_parser("list", help="show what the cache holds").set_defaults(handler=_list)
@@ -30,7 +33,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     fetch.set_defaults(handler=_fetch)
 
     remove = actions.add_parser("remove", help="delete builds from the cache")
-    remove.add_argument("specs", nargs="+", metavar="SPEC", help=_NAMES)
+    remove.add_argument("specs", nargs="+", metavar="SPEC", help="as for fetch, or a listed name")
     remove.set_defaults(handler=_remove)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from atf._errors import EnvironmentFailure
@@ -23,18 +23,21 @@ _LOADED_UNASKED = (
 
 
 class Bundle:
-    """A tree in the making at ``root``, from the packages in ``source``, to run at ``prefix``."""
+    """A tree in the making at ``root``, to run at ``prefix``.
 
-    def __init__(self, source: Path, root: Path, prefix: Path) -> None:
+    ``sources`` hold unpacked packages. Where two have a file, the earlier one's is taken.
+    """
+
+    def __init__(self, sources: Sequence[Path], root: Path, prefix: Path) -> None:
         self.root = root
         self.prefix = prefix
-        self._source = source
+        self._sources = sources
         self._programs: list[Path] = []
         self._libraries: list[Path] = []
 
     def find(self, *patterns: str) -> list[Path]:
         """The unpacked files that match, below /usr or, as older suites have some, below /."""
-        bases = (self._source / "usr", self._source)
+        bases = [base for source in self._sources for base in (source / "usr", source)]
         return [path for base in bases for glob in patterns for path in sorted(base.glob(glob))]
 
     def require(self, *patterns: str) -> Path:
@@ -45,6 +48,14 @@ class Bundle:
             f"Debian's packages hold no {patterns[0]}, so this atf does not know their layout. "
             "Choose another suite, or give the prefix of your own build."
         )
+
+    def lacking(self, file: Path) -> list[str]:
+        """The libraries that a program or a plugin needs, and that no package has."""
+        return [name for name in _needed_by(file) if not self.find(*_places_of(name))]
+
+    def installed_path(self, file: Path) -> Path:
+        """Where its package would have put an unpacked file."""
+        return "/" / file.relative_to(self._source_of(file))
 
     def add(self, file: Path, name: str | Path) -> Path:
         """Copy a file or a folder into the tree as ``name``, and return the copy."""
@@ -100,27 +111,41 @@ class Bundle:
     def _add_dependencies(self, names: Iterable[str]) -> None:
         wanted = list(names)
         for file in self._programs + self._libraries:
-            wanted += _patchelf("--print-needed", file).split()
+            wanted += _needed_by(file)
         present = {path.name for path in self.root.rglob("*.so*")}
         while wanted:
             name = wanted.pop()
             if name in present:
                 continue
             present.add(name)
-            file = self.require(f"lib/*-linux-*/{name}", f"lib/{name}")
+            file = self.require(*_places_of(name))
             if _GLIBC.fullmatch(name):
                 copy = self.add(file, GLIBC_DIR / name)  # never patched: the loader is fragile
             else:
                 copy = self.add_library(file, DEPENDENCY_DIR / name)
-            wanted += _patchelf("--print-needed", copy).split()
+            wanted += _needed_by(copy)
 
     def _follow(self, file: Path) -> Path:
         """Follow links as if the unpacked packages were the root, so as not to reach the host's."""
         while file.is_symlink():
             target = file.readlink()
-            inside = self._source / target.relative_to("/") if target.is_absolute() else None
-            file = inside or file.parent / target
+            if target.is_absolute():
+                file = self._source_of(file) / target.relative_to("/")
+            else:
+                file = file.parent / target
         return file
+
+    def _source_of(self, file: Path) -> Path:
+        return next(source for source in self._sources if file.is_relative_to(source))
+
+
+def _needed_by(file: Path) -> list[str]:
+    """The names of the libraries that a binary is linked with."""
+    return _patchelf("--print-needed", file).split()
+
+
+def _places_of(library: str) -> tuple[str, ...]:
+    return f"lib/*-linux-*/{library}", f"lib/{library}", f"lib/*/slurm*/{library}"
 
 
 def _patchelf(*arguments: str | Path) -> str:

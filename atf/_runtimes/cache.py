@@ -26,7 +26,7 @@ from atf._runtimes.spec import SUITE_NAME
 FORMAT = 1
 METADATA = "atf-runtime.json"
 
-_ENTRY_NAME = re.compile(rf"(debian|tool)-{SUITE_NAME}")
+_ENTRY_NAME = re.compile(rf"(debian|tool)-{SUITE_NAME}|packages-[0-9a-f]+")
 _STAGING = ".staging-"
 _METADATA_LIMIT = 1 << 20
 
@@ -43,7 +43,7 @@ class Entry:
     """A fetched tree, as its metadata describes it."""
 
     root: Path
-    #: What to call it on the command line: ``debian:trixie`` or ``mariadb``.
+    #: What to call it on the command line: ``debian:trixie``, ``packages:SUM`` or ``mariadb``.
     label: str
     prefix: Path
     fetched: str
@@ -78,8 +78,8 @@ def entries_dir() -> Path:
 
 
 def location(label: str) -> Path:
-    """Where the entry for ``debian:SUITE`` or for a tool belongs."""
-    name = label.replace(":", "-") if label.startswith("debian:") else f"tool-{label}"
+    """Where the entry for ``debian:SUITE``, ``packages:SUM`` or a tool belongs."""
+    name = label.replace(":", "-") if ":" in label else f"tool-{label}"
     if not _ENTRY_NAME.fullmatch(name):
         raise ValueError(f"not the label of a cache entry: {label!r}")
     return entries_dir() / name
@@ -217,7 +217,10 @@ def unused(label: str) -> Iterator[bool]:
 def damaged(root: Path, reason: str) -> DamagedEntry:
     """The error for a tree that cannot be used, with its remedy."""
     if root.parent == entries_dir() and _is_ours(root):
-        remedy = f"Fetch it again with: atf slurm fetch --refresh {_label(root.name)}"
+        label = _label(root.name)
+        remedy = f"Fetch it again with: atf slurm fetch --refresh {label}"
+        if label.startswith("packages:"):
+            remedy = f"Run `atf slurm remove {label}`. The next run unpacks its packages again."
     else:
         remedy = "Delete that folder, and fetch or copy it again."
     return DamagedEntry(f"The cached tree in {root} is damaged ({reason}).\n{remedy}")

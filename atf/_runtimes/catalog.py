@@ -4,16 +4,38 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from atf._errors import EnvironmentFailure, UsageError
-from atf._runtimes import cache, fetched, installed
+from atf._runtimes import cache, fetched, installed, packages
 from atf._runtimes.model import Runtime, Tool
 from atf._runtimes.spec import DEFAULT_SERIES, SUITES, DebianSpec, parse
 
 ToolName = Literal["mariadb", "munge"]
 TOOLS: tuple[str, ...] = get_args(ToolName)
+
+
+@dataclass(frozen=True)
+class _Packages:
+    """A request for the build that some ``.deb`` files hold."""
+
+    files: list[Path]
+    checksum: str
+
+    @classmethod
+    def of(cls, folder: Path) -> _Packages | None:
+        files = packages.files_in(folder)
+        return cls(files, packages.checksum(files)) if files else None
+
+    @property
+    def label(self) -> str:
+        return f"packages:{self.checksum}"
+
+
+#: Text is the label of an entry.
+_Request = DebianSpec | _Packages | str
 
 
 def resolve(spec: str | None) -> Runtime:
@@ -26,6 +48,8 @@ def resolve(spec: str | None) -> Runtime:
     request = parse(spec)
     if isinstance(request, DebianSpec):
         return fetched.runtime(_hold(request))
+    if isinstance(request, Path) and (debs := _Packages.of(request)):
+        return fetched.runtime(_hold(debs))
     prefix = request if isinstance(request, Path) else installed.require_system_prefix()
     if os.path.exists(prefix / cache.METADATA) and (copied := cache.hold(prefix)):
         return fetched.runtime(copied)
@@ -50,7 +74,7 @@ def fetch(text: str, *, refresh: bool = False) -> cache.Entry:
 
 def remove(text: str) -> str:
     """Delete the cache entry that a SPEC or a tool's name stands for, and return its label."""
-    request = _cacheable(text)
+    request = text if text in cache.labels() else _cacheable(text)
     if _find(request):
         with cache.writing() as staging:
             if label := _find(request):
@@ -59,26 +83,28 @@ def remove(text: str) -> str:
     raise UsageError(f"{text} is not in the cache. `atf slurm list` shows what is.")
 
 
-def _cacheable(text: str) -> DebianSpec | str:
+def _cacheable(text: str) -> _Request:
     if text.lower() in TOOLS:
         return text.lower()
     request = parse(text)
+    if isinstance(request, Path) and (debs := _Packages.of(request)):
+        return debs
     if not isinstance(request, DebianSpec):
         raise UsageError(
             f"{text} is used where it lies, and never enters the cache. "
-            f"Give a version, debian:SUITE, or one of {', '.join(TOOLS)}."
+            f"Give a version, debian:SUITE, a folder of packages, or one of {', '.join(TOOLS)}."
         )
     return request
 
 
-def _hold(request: DebianSpec | str) -> cache.Entry:
+def _hold(request: _Request) -> cache.Entry:
     # Another process may remove or replace the entry between the two steps.
     while True:
         if entry := cache.hold(cache.location(_obtain(request))):
             return entry
 
 
-def _obtain(request: DebianSpec | str, *, refresh: bool = False) -> str:
+def _obtain(request: _Request, *, refresh: bool = False) -> str:
     """The label of the entry that meets the request, which is fetched unless it is present."""
     if not refresh and (label := _find(request)):
         return label
@@ -96,10 +122,14 @@ def _obtain(request: DebianSpec | str, *, refresh: bool = False) -> str:
             return _fetch_slurm(request, list(suites), staging, refresh=refresh)
         from atf._runtimes import recipes
 
-        _refuse_if_in_use(request)
-        tree = recipes.build_tool(request, staging)
-        cache.install(tree.root, request, tree.prefix, tree.facts)
-        return request
+        label = request.label if isinstance(request, _Packages) else request
+        _refuse_if_in_use(label)
+        if isinstance(request, _Packages):
+            tree = recipes.build_packages(request.files, request.checksum, staging)
+        else:
+            tree = recipes.build_tool(request, staging)
+        cache.install(tree.root, label, tree.prefix, tree.facts)
+        return label
 
 
 def _fetch_slurm(request: DebianSpec, suites: list[str], staging: Path, *, refresh: bool) -> str:
@@ -133,10 +163,11 @@ def _refuse_if_in_use(label: str) -> None:
         pass
 
 
-def _find(request: DebianSpec | str) -> str | None:
+def _find(request: _Request) -> str | None:
     if isinstance(request, DebianSpec):
         return next(_matches(request), None)
-    return request if request in cache.labels() else None
+    label = request.label if isinstance(request, _Packages) else request
+    return label if label in cache.labels() else None
 
 
 def _matches(request: DebianSpec) -> Iterator[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from urllib.parse import unquote
 
 from atf._errors import EnvironmentFailure, UsageError
 from atf._runtimes.progress import Display
@@ -90,6 +91,12 @@ def unpack(suite: str, packages: Sequence[str], target: Path, display: Display) 
             "packages may exist. Its signature is good."
         )
     return target
+
+
+def versions_in(tree: Path) -> dict[str, str]:
+    """The version of each package that a tree was unpacked from."""
+    files = tree.glob("var/cache/apt/archives/*.deb")
+    return {name: unquote(version) for name, version, _ in (f.name.split("_") for f in files)}
 
 
 def expired_indexes(tree: Path) -> Iterator[datetime]:

@@ -1,4 +1,4 @@
-"""What the user asked for: a version, a Debian suite, the installed Slurm or a prefix."""
+"""What the user asked for: a version, a Debian suite, the installed Slurm or a folder."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ SUITES = {"22.05": ("bookworm",), "24.11": ("trixie",), "26.05": ("forky", "sid"
 SUITE_NAME = r"[a-z][a-z0-9-]{0,39}"
 CHOICES = (
     f"{', '.join(SUITES)}, an exact version such as 24.11.5, debian:SUITE, system, "
-    "or the prefix of your own build"
+    "a folder of .deb files, or the prefix of your own build"
 )
 
 

@@ -153,13 +153,20 @@ def name_process(name: str) -> None:
 def start_loopback(*further: str) -> None:
     """Bring up the only interface, perhaps with further addresses."""
     with socket.socket() as control:
+
+        def configure(name: bytes, request: int, value: str) -> None:
+            fields = name, socket.AF_INET, socket.inet_aton(value)
+            fcntl.ioctl(control, request, struct.pack("16sH2x4s16x", *fields))
+
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         # Slurm resolves with AI_ADDRCONFIG, which finds nothing if 127.0.0.1 is the only address.
+        # Open MPI 4 connects from an interface's first address and accepts only its last, so
+        # 127.0.0.1 is both. The kernel allows that if the two have different masks.
+        configure(b"lo", _SIOCSIFNETMASK, "255.255.255.255")
         for number, address in enumerate(("127.0.0.2", *further)):
-            mask = "255.255.255.255" if number else "255.0.0.0"
-            for request, value in ((_SIOCSIFADDR, address), (_SIOCSIFNETMASK, mask)):
-                fields = b"lo:%d" % number, socket.AF_INET, socket.inet_aton(value)
-                fcntl.ioctl(control, request, struct.pack("16sH2x4s16x", *fields))
+            configure(b"lo:%d" % number, _SIOCSIFADDR, address)
+            configure(b"lo:%d" % number, _SIOCSIFNETMASK, "255.255.255.255")
+        configure(b"lo:last", _SIOCSIFADDR, "127.0.0.1")
 
 
 def _mount(source: _Path, target: _Path, kind: str | None, flags: int, options: str = "") -> None:

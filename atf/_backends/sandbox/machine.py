@@ -16,6 +16,7 @@ from pathlib import Path
 
 from atf._backends.sandbox import linux, network, protection, slurm_files, twins
 from atf._backends.sandbox.mounts import View, held
+from atf._backends.sandbox.network import LONE_LOOPBACK
 from atf._backends.sandbox.users import HOMES, TEST_USER, TTY_GID, USERS, account_files
 from atf._backends.sandbox.warp import jumps, page
 from atf._backends.sandbox.warp.library import preload_library
@@ -49,6 +50,9 @@ _SHOWN_IN_DEV = re.compile(
 )
 #: Variables that lead to places which the sandbox does not have.
 _DEAD_ENDS = re.compile(r"(?i)(https?|all)_proxy|TMPDIR|XDG_RUNTIME_DIR|SUDO_.*|MYSQL_.*")
+#: Nodes share a host here. Open MPI would shun loopback, which may be the only network, and two
+#: nodes' ranks would take the same files of shared memory.
+_OPEN_MPI = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_exclude": LONE_LOOPBACK}
 #: Showing an entry of the host's /tmp costs a mount, so of a crowded one only the newest are shown.
 _MOST_TMP_ENTRIES = 200
 #: For the same reason, a home folder with more than this stays read-only.
@@ -96,6 +100,7 @@ class Machine:
         """The test user's variables: ours, less those that would mislead inside."""
         inherited = without_slurm_variables(os.environ).items()
         return {
+            **_OPEN_MPI,
             **{name: value for name, value in inherited if not _DEAD_ENDS.fullmatch(name)},
             "PATH": self.search_path,
             "HOME": str(HOMES / TEST_USER),

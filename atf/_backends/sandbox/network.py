@@ -18,6 +18,8 @@ _SUBNET = IPv4Network("198.18.0.0/16")
 HOME_ADDRESS = str(_SUBNET[1])
 #: The kernel keeps 1,024 neighbours for all its networks together.
 MOST_HOSTS = 256
+#: The name of a further host's loopback address, by which no other node is reached.
+LONE_LOOPBACK = "lo:own"
 
 _BRIDGE = "atf0"
 _OWN_NETWORK = "/proc/self/ns/net"
@@ -39,7 +41,8 @@ def connect(hosts: Mapping[Path, str], *, first: bool) -> None:
             file.touch()
             linux.bind(_OWN_NETWORK, file)
             peer = f"peer name {cable} netns /proc/{os.getpid()}/fd/{home.fileno()}"
-            _ip("link set lo up", f"link add eth0 type veth {peer}", *_configure("eth0", own))
+            loopback = f"address add 127.0.0.1/8 dev lo label {LONE_LOOPBACK}", "link set lo up"
+            _ip(*loopback, f"link add eth0 type veth {peer}", *_configure("eth0", own))
             linux.join(home.fileno())
             _ip(f"link set {cable} master {_BRIDGE} up")
 
