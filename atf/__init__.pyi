@@ -21,6 +21,8 @@ from atf._cluster.read.node import Node as Node, NodeSet as NodeSet
 from atf._cluster.features.requirements.requirements import Requirements as Requirements
 from atf._cluster.parts.jobs.commands import OptionValue as OptionValue
 from atf._cluster.parts.reservations import Reservations as Reservations
+from atf._cluster.features.site import Site as Site, SiteCall as SiteCall
+from atf._site.twin import SiteChange as SiteChange
 from atf._compat.accounting import (
     check_steps_delayed as check_steps_delayed,
     get_qos as get_qos,

@@ -29,6 +29,8 @@ _CLASSES = {
     "_cluster.features.requirements.requirements": "Requirements",
     "_cluster.parts.jobs.commands": "OptionValue",
     "_cluster.parts.reservations": "Reservations",
+    "_cluster.features.site": "Site SiteCall",
+    "_site.twin": "SiteChange",
     "_errors": """
         AtfError ConfigRejected DaemonError EnvironmentFailure FormatError SlurmError
         Unavailable UsageError WaitError

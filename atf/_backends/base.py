@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from atf._formats.config import ConfigFile
     from atf._formats.version import Version
     from atf._hosts.base import Host, HostUnreachable, Result
+    from atf._site.twin import Twin
 
 
 class Consent(IntEnum):
@@ -131,6 +132,8 @@ class Backend(ABC):
     own_users: Mapping[str, int] = MappingProxyType({})
     #: The slurmds whose hosts did not answer the last ``pids``, which finds no process for them.
     unreachable: Mapping[Daemon, HostUnreachable] = MappingProxyType({})
+    #: The site that it runs, if it is a twin.
+    twin: Twin | None = None
     clock: Clock
     build: Build
     #: Where clients run. Its default user is ``test_user``.
@@ -202,7 +205,7 @@ class Backend(ABC):
         """Make a host for a backup controller if that can be done, and return its name."""
         return None
 
-    def update_backup(self, config: ConfigFile) -> None:  # noqa: B027 (a site runs its own)
+    def follow_controller(self, config: ConfigFile) -> None:  # noqa: B027 (a site runs its own)
         """The controller has taken up this configuration. Have what we run beside it do so too."""
 
     def start_on_demand(self, most_started: int) -> None:  # noqa: B027
@@ -211,6 +214,16 @@ class Backend(ABC):
     def resting_nodes(self, nodes: Collection[str]) -> Sequence[str]:
         """Those of the nodes that are in service though no slurmd has been started for them yet."""
         return ()
+
+    def wake(self, nodes: Collection[str]) -> None:  # noqa: B027
+        """Start the slurmds of those that rest, for a test that is about to act on them."""
+
+    def forget_accounts(self) -> None:  # noqa: B027
+        """Note that the database has been dropped. A twin's is then filled again."""
+
+    def seen_from_here(self, path: str) -> Path:
+        """Where this process finds a file of a cluster that is ``at_hand``."""
+        return Path(path)
 
     def caller_of(self, host: Host) -> str:
         """The address from which we are logged in to a host, if that takes the network."""

@@ -13,7 +13,13 @@ from pathlib import Path
 from atf._checkout import existing_targets, find_suite
 
 _RECOMMENDED = ("-ra", "-o", "xfail_strict=true")
-_FOLDER_OPTIONS = ("--atf-slurm", "--atf-upgrade-from", "--atf-artifacts", "--atf-writable")
+_FOLDER_OPTIONS = (
+    "--atf-slurm",
+    "--atf-upgrade-from",
+    "--atf-artifacts",
+    "--atf-writable",
+    "--atf-site",
+)
 
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

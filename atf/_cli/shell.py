@@ -7,11 +7,13 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NoReturn
 
 from atf._cli.parser import Parser
-from atf._errors import AtfError, EnvironmentFailure, UsageError
+from atf._errors import AtfError, UsageError
 
 _NOT_FOUND = 127
 _CANNOT_RUN = 126
@@ -22,7 +24,8 @@ _PROMPT = r"[\u@sandbox \W]\$ "
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     cluster = Parser(add_help=False)
     cluster.add_argument("--atf-slurm", "--slurm", metavar="SPEC", help="as for pytest")
-    cluster.add_argument("--nodes", type=int, default=1, metavar="N", help="default: 1")
+    cluster.add_argument("--atf-site", "--site", type=Path, metavar="DIR", help="as for pytest")
+    cluster.add_argument("--nodes", type=int, metavar="N", help="default: 1, or a site's own")
     cluster.add_argument("--gres", help="for each node, such as gpu:2")
     cluster.add_argument(
         "--atf-writable",
@@ -59,32 +62,46 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._backends.sandbox.backend import SandboxBackend
     from atf._backends.sandbox.machine import Machine
     from atf._backends.sandbox.namespaces import Sandbox
+    from atf._backends.sandbox.twins import twin_of
     from atf._cluster.engine import Engine
     from atf._cluster.features.requirements import requirements
     from atf._runtimes import resolve
+    from atf._site.folder import SiteFolder
 
     if options.enter is not None:
-        if options.atf_writable or options.given.keys() & {"atf_slurm", "nodes", "gres"}:
+        if options.atf_writable or options.given.keys() - {"enter", "command"}:
             raise UsageError("--enter uses a sandbox as it is. Leave out the other options.")
         _enter(options.enter, command)
     shape = {"nodes": options.nodes, "gres": options.gres}
     requirements.validate(shape)
     writable = [path.resolve() for path in options.atf_writable]
-    machine = Machine(resolve(options.atf_slurm), [Path.cwd()], writable=writable)
+    runtime = resolve(options.atf_slurm)
+    twin = twin_of(SiteFolder.read(options.atf_site), runtime) if options.atf_site else None
+    machine = Machine(runtime, [Path.cwd()], writable=writable, twin=twin)
     for notice in notices.about(machine):
         print(f"atf: {notice}", file=sys.stderr)
 
+    here, inside = Pipe()
+
+    def call_outside(function: Callable[[], object]) -> object:
+        inside.send(function)
+        if isinstance(outcome := inside.recv(), AtfError):
+            raise outcome
+        return outcome
+
     def worker() -> int:
         try:
-            Engine(SandboxBackend.inside(machine, _no_network)).supplier.meet(shape)
+            Engine(SandboxBackend.inside(machine, call_outside)).supplier.meet(shape)
         except AtfError as error:
             print(f"atf: {error}", file=sys.stderr)
             return _NO_CLUSTER
         return _become(command)
 
-    sandbox = Sandbox(machine, worker)
+    with inside:
+        sandbox = Sandbox(machine, worker)
     try:
         _relay_signals(sandbox.signal_worker)
+        _serve_calls(here)
         return sandbox.wait()
     finally:
         sandbox.close()
@@ -118,5 +135,11 @@ def _enter(pid: int, command: Sequence[str]) -> NoReturn:
     raise SystemExit(_become([*entry_command(pid), *as_test_user, *command]))
 
 
-def _no_network(_: object) -> NoReturn:
-    raise EnvironmentFailure("Nothing can be fetched from inside a sandbox.")
+def _serve_calls(link: Connection) -> None:
+    """Fetch what the sandbox asks for, such as MariaDB, until it has become the command."""
+    with link, suppress(EOFError, ConnectionError):
+        while function := link.recv():
+            try:
+                link.send(function())
+            except AtfError as error:
+                link.send(error)

@@ -15,6 +15,7 @@ from atf._cluster.features.accounting.accounting import Accounting
 from atf._cluster.features.faults.faults import Faults
 from atf._cluster.features.hooks.hooks import Hooks
 from atf._cluster.features.requirements.requirements import Requirements
+from atf._cluster.features.site import Site
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
 from atf._cluster.parts.jobs.jobs import Jobs
@@ -54,6 +55,8 @@ class Cluster:
         self.faults: Faults = engine.faults
         #: The accounting database.
         self.accounting: Accounting = engine.accounting
+        #: The site whose twin this is.
+        self.site: Site = engine.site
 
     @classmethod
     def open(
@@ -63,15 +66,16 @@ class Cluster:
         slurm: str | None = None,
         nodes: int | None = None,
         gres: str | None = None,
+        site: StrPath | None = None,
         writable: Sequence[StrPath] = (),
     ) -> Cluster:
         """A running cluster, to be closed or used in a ``with`` block.
 
-        ``name``, ``slurm`` and ``writable`` are as for the options ``--atf-cluster``,
-        ``--atf-slurm`` and ``--atf-writable``.
+        ``name``, ``slurm``, ``site`` and ``writable`` are as for the options ``--atf-cluster``,
+        ``--atf-slurm``, ``--atf-site`` and ``--atf-writable``.
         """
         access = ClusterAccess(
-            open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable)
+            open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable, site=site)
         )
         for note in access.begin("a script"):
             logging.getLogger("atf").warning("%s", note)

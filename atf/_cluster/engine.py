@@ -27,6 +27,7 @@ from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Handler, Journal, UndoStack
 from atf._cluster.features.accounting.accounting import Accounting
 from atf._cluster.features.accounting.database import DatabaseDumps, DatabaseSaved
+from atf._cluster.features.accounting.loader import DumpLoader
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import Additions, EntityAdded
 from atf._cluster.features.faults.daemons import DaemonFaults, DaemonKilled, DaemonPaused
@@ -43,6 +44,7 @@ from atf._cluster.features.requirements.hosts import FurtherHosts
 from atf._cluster.features.requirements.nodes import CreatedNodes
 from atf._cluster.features.requirements.shaping import NodeShaper
 from atf._cluster.features.requirements.supply import Supplier
+from atf._cluster.features.site import Site
 from atf._cluster.parts import reservations
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
@@ -113,8 +115,10 @@ class Engine:
         self.recent_jobs: deque[JobTracker] = deque(maxlen=100)
         self.jobs = Jobs(session, queries, logs, registry, self.recent_jobs, self.hook_files.admit)
         self.accounting_setup = setup = AccountingSetup(session, editor)
-        self.accounting = Accounting(session, queries, roster, registry, config, setup)
         self.dumps = DatabaseDumps(session, self.store, self.launcher)
+        loader = DumpLoader(session, self.store, editor, self.launcher, setup, self.dumps)
+        self.accounting = Accounting(session, queries, roster, registry, config, setup, loader)
+        self.site = Site(backend)
         created = CreatedNodes()
         self.hosts = FurtherHosts(session, roster, editor, created)
         shaper = NodeShaper(backend, queries, roster, self.launcher, registry, config, created)

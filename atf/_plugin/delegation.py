@@ -36,7 +36,7 @@ class Delegation:
         # One worker imports all modules of a folder. It lacks the conftest files of the next.
         same_folder = self._worker and self._worker.anchor is collector.parent
         if isinstance(collector, proxies.Module) and not same_folder:
-            self._begin_worker(collector, workspace=None)
+            self._begin_worker(collector, None, self._run.settings.site)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
@@ -74,10 +74,12 @@ class Delegation:
     ) -> bool | None:
         if not self._is_delegated(item):
             return None
+        site = self._site_of(item)
         if self._worker is None or self._worker.module != item.path:
             module = next(node for node in item.listchain() if isinstance(node, pytest.File))
-            self._begin_worker(module, self._make_workspace(item.path))
-        following = nextitem if nextitem and nextitem.path == item.path else None
+            self._begin_worker(module, self._make_workspace(item.path), site)
+        is_next_here = nextitem and nextitem.path == item.path and self._site_of(nextitem) == site
+        following = nextitem if is_next_here else None
         self._run_test(item, following)
         if following is None or (self._worker and self._worker.is_spent):
             self._end_worker()
@@ -110,12 +112,18 @@ class Delegation:
             self._indexes = {item: index for index, item in enumerate(item.session.items)}
         return self._indexes[item]
 
+    def _site_of(self, item: pytest.Item) -> Path | None:
+        marked = marks.requirements_of(item).get("site")
+        return item.path.parent / Path(marked).expanduser() if marked else self._run.settings.site
+
     def _make_workspace(self, module: Path) -> Path:
         workspace = internals.temporary_folders(self._run.config).mktemp(module.stem)
         workspace.chmod(0o755)  # On the host, pytest's private folder above it keeps others out.
         return workspace
 
-    def _begin_worker(self, module: pytest.Collector, workspace: Path | None) -> None:
+    def _begin_worker(
+        self, module: pytest.Collector, workspace: Path | None, site: Path | None
+    ) -> None:
         self._end_worker()
         tests = [item for item in module.session.items if item.path == module.path]
         realtime = not tests or any(test.get_closest_marker("realtime") for test in tests)
@@ -129,6 +137,7 @@ class Delegation:
                 1 if realtime else self._run.settings.warp,
                 writable=self._run.settings.writable,
                 can_jump=any(marks.requirements_of(test).get("clock") for test in tests),
+                twin=self._run.twin(site),
             )
             self._worker = WorkerHandle(self._run, module, machine)
 

@@ -20,6 +20,7 @@ _OWN = (
         "(default: the installed Slurm, else 24.11)",
     ),
     ("--atf-cluster", "NAME", "sandbox (default), local, or an entry of atf.yaml"),
+    ("--atf-site", "DIR", "make each sandbox the twin of this site"),
     ("--atf-upgrade-from", "SPEC", "the older Slurm for modules that call require_upgrades()"),
     ("--atf-warp", "N", "run a sandbox's clock N times faster while it waits (default: 1)"),
     ("--atf-shard", "I/N", "run part I of N of the suite, with modules kept whole"),
@@ -28,7 +29,11 @@ _OWN = (
     ("--atf-keep", None, "leave a failed test's sandbox up, and print how to enter it"),
 )
 _UPSTREAM = (
-    ("--auto-config", None, "flat requirements change the cluster (default in a sandbox)"),
+    (
+        "--auto-config",
+        None,
+        "flat requirements change the cluster (default in a sandbox, but no twin)",
+    ),
     ("--local-config", None, "unmet flat requirements skip (default elsewhere)"),
     ("--allow-slurmdbd-modify", None, "with --local-config, let modules change the database"),
     ("--no-color", None, "no colour from expect tests"),
@@ -37,7 +42,7 @@ _UPSTREAM = (
 _WRITABLE = "--atf-writable"
 FLAGS_WITH_VALUE = frozenset({_WRITABLE, *(flag for flag, value_name, _ in _OWN if value_name)})
 SINGLE_VALUED = FLAGS_WITH_VALUE - {_WRITABLE} | {"--atf-selection"}
-_FOR_A_SANDBOX = ("--atf-keep", "--atf-upgrade-from", _WRITABLE)
+_FOR_A_SANDBOX = ("--atf-keep", "--atf-site", "--atf-upgrade-from", _WRITABLE)
 
 
 def add_own(parser: pytest.Parser) -> None:
@@ -136,20 +141,26 @@ class Settings:
 
     @property
     def artifacts(self) -> Path | None:
-        if given := self._flag("atf_artifacts"):
-            return self._config.invocation_params.dir / str(given)
-        in_ini = self._text("atf_artifacts")
-        return self._config.rootpath / in_ini if in_ini else None
+        return self._path("atf_artifacts")
 
     @property
-    def auto_config(self) -> bool:
+    def site(self) -> Path | None:
+        return self._path("atf_site")
+
+    def auto_config(self, *, is_twin: bool = False) -> bool:
         for source in (self._flag, self._ini):
             auto, local = source("auto_config"), source("local_config")
             if auto and local:
                 raise pytest.UsageError("Give one of --auto-config and --local-config, not both.")
             if auto or local:
                 return bool(auto)
-        return self.cluster == "sandbox"
+        return self.cluster == "sandbox" and not is_twin
+
+    def _path(self, key: str) -> Path | None:
+        if given := self._flag(key):
+            return self._config.invocation_params.dir / os.path.expanduser(str(given))
+        in_ini = self._text(key)
+        return self._config.rootpath / os.path.expanduser(in_ini) if in_ini else None
 
     def _spec(self, key: str) -> str | None:
         """A relative path in the ini file means the same from whichever folder pytest is run."""

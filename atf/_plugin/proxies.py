@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from os import fspath
+from pathlib import PurePath
 from typing import Any
 
 import pytest
@@ -133,4 +134,6 @@ def plain(value: Any) -> Any:
         return {plain(key): plain(member) for key, member in value.items()}
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
+    if isinstance(value, PurePath):
+        return fspath(value)
     return value.pattern if isinstance(value, re.Pattern) else repr(value)

@@ -11,11 +11,14 @@ import pytest
 
 from atf._backends.base import Backend, Consent, Daemon
 from atf._backends.choice import SANDBOX, open_backend
+from atf._backends.sandbox.twins import twin_of
 from atf._cluster.engine import Engine
 from atf._compat.context import Context
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.options import Settings
 from atf._runtimes import Runtime, resolve
+from atf._site.folder import SiteFolder
+from atf._site.twin import Twin
 
 if TYPE_CHECKING:
     from atf._cluster.recovery.access import ClusterAccess
@@ -46,10 +49,16 @@ class Run:
         #: The daemons on hosts that have not let us in, which are not tried again and again.
         self.out_of_reach: set[Daemon] = set()
         self._collection_context: Context | None = None
+        self._twins: dict[Path, Twin] = {}
 
     @cached_property
     def runtime(self) -> Runtime:
         return resolve(self.settings.slurm)
+
+    def twin(self, site: Path | None) -> Twin | None:
+        if site and site not in self._twins:
+            self._twins[site] = twin_of(SiteFolder.read(site), self.runtime)
+        return self._twins[site] if site else None
 
     @property
     def delegates(self) -> bool:
@@ -61,7 +70,7 @@ class Run:
 
     def prepare(self, session: pytest.Session) -> None:
         """Get Slurm or reach the cluster now, or end the run saying why not."""
-        _ = self.settings.warp, self.settings.auto_config  # They refuse what is wrong.
+        _ = self.settings.warp, self.settings.auto_config()  # They refuse what is wrong.
         if sys.flags.optimize:
             raise pytest.UsageError(
                 "Python's -O turns off the asserts in helpers, so a test could pass unchecked. "
@@ -69,7 +78,7 @@ class Run:
             )
         with ending_run_on_error(session):
             if self.delegates:
-                _ = self.runtime
+                _ = self.runtime, self.twin(self.settings.site)
             elif not (self.inside or self.config.getoption("collectonly")):
                 self._open()
 
@@ -88,7 +97,8 @@ class Run:
     def new_context(self, module: Path | None) -> Context:
         build = partial(Engine, self.inside) if self.inside else self._open().engine
         engine = build(ignore_version=self.settings.ignore_version)
-        auto, old = self.settings.auto_config, self.settings.upgrade_from
+        auto = self.settings.auto_config(is_twin=bool(self.inside and self.inside.twin))
+        old = self.settings.upgrade_from
         return Context(engine, self.config, auto, module, upgrade_from=old)
 
     def move_into(self, backend: Backend) -> None:
@@ -99,7 +109,8 @@ class Run:
     def describe(self, engine: Engine) -> str:
         backend = engine.backend
         build = f"Slurm {engine.version} ({backend.build.origin})"
-        return f"{build} on cluster {backend.name}, warp {backend.clock.rate:g}"
+        twin = f" (twin of {backend.twin.folder.root.name})" if backend.twin else ""
+        return f"{build} on cluster {backend.name}{twin}, warp {backend.clock.rate:g}"
 
     def close(self) -> None:
         """Leave the cluster. Raises ``EnvironmentFailure`` if it is not as we found it."""

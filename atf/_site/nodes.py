@@ -22,8 +22,8 @@ _PORTS = (range(17001, 32768), range(7001, 17001), range(61000, 65536), range(32
 #: Where the nodes are that must share a port with another.
 _SECOND_ADDRESS = "127.0.0.2"
 #: A slurmd reads the whole table of nodes as it starts. Above this, many at once take long.
-_SLOW_TO_START = 1000
-_PATIENT_TIMEOUT = 60
+SLOW_TO_START = 1000
+PATIENT_TIMEOUT = 60
 _ENVIRONMENTS = {"nvml": "nvidia", "nvidia": "nvidia", "rsmi": "amd", "oneapi": "intel"}
 _FILE_KEYS = ("file", "files", "multiplefiles")
 
@@ -66,9 +66,9 @@ def start_on_demand(conf: Editor, nodes: Nodes) -> None:
     unsigned = "The nodes that wait for work do not sign their messages."
     conf.drop_items("CommunicationParameters", re.compile(r"block_\w+_hash").fullmatch, unsigned)
     timeout = conf.get("MessageTimeout", "10")
-    if len(nodes) > _SLOW_TO_START and timeout.isdecimal() and int(timeout) < _PATIENT_TIMEOUT:
+    if len(nodes) > SLOW_TO_START and timeout.isdecimal() and int(timeout) < PATIENT_TIMEOUT:
         why = "The first message of a large job waits for its slurmds to start."
-        conf.set("MessageTimeout", str(_PATIENT_TIMEOUT), why)
+        conf.set("MessageTimeout", str(PATIENT_TIMEOUT), why)
 
 
 def describe_gpus(twin: Twin, file: Editor, nodes: Nodes) -> None:

@@ -15,7 +15,6 @@ _ONE_HOST = "The twin is one machine, and reaches no other."
 _NO_BACKUP = "The twin has one controller. The mark backup_controller=True adds a backup."
 _OWN_DATABASE = "The twin has a database server of its own."
 _PER_NODE = "All nodes share one machine, so each needs its own."
-_DEFAULT_PID_FILE = "/var/run/slurm.pid"
 _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _NETWORK_OPTIONS = ("noinaddrany", "noctldinaddrany", "enableipv6", "disableipv4")
 
@@ -42,6 +41,12 @@ def gather_hosts(twin: Twin, conf: Editor) -> None:
         elif conf.get(key):
             twin.host_names.append(conf.get(key))
     conf.drop_items("CommunicationParameters", _NETWORK_OPTIONS.__contains__, _ONE_HOST)
+    for line in conf.lines("PartitionName"):
+        if (hosts := line.record()[1].get("allocnodes", "ALL")).upper() != "ALL":
+            own = dict.fromkeys([hosts, twin.host_name.partition(".")[0], twin.host_name])
+            why = "The twin has no login nodes, so its jobs come from the controller."
+            conf.note(line, "AllocNodes", hosts, ",".join(own), why)
+            conf.set_fields(line, {"AllocNodes": ",".join(own)})
 
 
 def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
@@ -51,12 +56,14 @@ def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
         conf.set("SlurmctldLogFile", f"{target.log_dir}/slurmctld.log", "The twin has no syslog.")
     if "%n" not in conf.get("SlurmdLogFile"):
         conf.set("SlurmdLogFile", f"{target.log_dir}/slurmd.%n.log", _PER_NODE)
+    if posixpath.dirname(conf.get("SlurmctldPidFile").removeprefix("/var")) != target.run_dir:
+        why = "A backup controller would find the primary's there."
+        conf.set("SlurmctldPidFile", f"{target.run_dir}/slurmctld.pid", why)
     conf.set("SlurmdPidFile", f"{target.run_dir}/slurmd.%n.pid", _PER_NODE)
     if "%n" not in (spool := conf.get("SlurmdSpoolDir", "/var/spool/slurmd")):
         conf.set("SlurmdSpoolDir", posixpath.join(spool.replace("%h", "h"), "%n"), _PER_NODE)
     twin.controller_log = conf.get("SlurmctldLogFile")
     twin.state_dir = conf.get("StateSaveLocation", DEFAULT_STATE_DIR)
-    _supply(twin, posixpath.dirname(conf.get("SlurmctldPidFile", _DEFAULT_PID_FILE)))
     files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmSchedLogFile"]
     files += ["JobCompLoc"] if conf.get("JobCompType").endswith("filetxt") else []
     for key in ("SlurmdSpoolDir", *files):
@@ -109,7 +116,7 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
         dbd.set(f"Storage{key}", None, _OWN_DATABASE)
     if not dbd.get("LogFile"):
         dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", "The twin has no syslog.")
-    for file in (dbd.get("LogFile"), dbd.get("PidFile", _DEFAULT_PID_FILE)):
+    for file in (dbd.get("LogFile"), dbd.get("PidFile", "/var/run/slurmdbd.pid")):
         _supply(twin, posixpath.dirname(file))
     _supply(twin, dbd.get("ArchiveDir"))
     twin.private.update(posixpath.normpath(document.path) for document in dbd.tree.documents)

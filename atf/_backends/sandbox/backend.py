@@ -129,11 +129,16 @@ class SandboxBackend(Backend):
     def resting_nodes(self, nodes: Collection[str]) -> Sequence[str]:
         return self._standby.resting(nodes)
 
+    def wake(self, nodes: Collection[str]) -> None:
+        self._standby.wake(nodes)
+
+    def seen_from_here(self, path: str) -> Path:
+        return self.login.seen_from_here(path)
+
     def forget_accounts(self) -> None:
-        """Note that the database is new, so that a twin's is filled again."""
         self._accounts = self.twin and self.twin.accounts
 
-    def update_backup(self, config: ConfigFile) -> None:
+    def follow_controller(self, config: ConfigFile) -> None:
         self._standby.follow(config)
         self._standby.register()
         if backup.HOST_NAME in self._node_hosts.addresses:
@@ -271,7 +276,7 @@ class SandboxBackend(Backend):
 
     def _read_pid_files(self) -> dict[int, str]:
         nodes = {}
-        for file in (self.login.proc.parent / slurm_files.RUN_DIR.relative_to("/")).iterdir():
+        for file in self.login.seen_from_here(slurm_files.RUN_DIR).iterdir():
             if name := _PID_FILE.fullmatch(file.name):
                 with suppress(OSError, ValueError):
                     nodes[int(file.read_text())] = name[1]

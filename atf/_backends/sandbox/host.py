@@ -45,6 +45,10 @@ class InsideHost(LocalHost):
         there = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
         return [*self._switch_to("root"), *self.entrance, *there]
 
+    def seen_from_here(self, path: StrPath) -> Path:
+        """Where this process finds one of the sandbox's files. No link may lead to it."""
+        return self.proc.parent / Path(path).relative_to("/")
+
     @property
     def _is_around_us(self) -> bool:
         """Whether this process has the very namespaces that commands get."""
@@ -106,7 +110,7 @@ class OutsideHost(InsideHost):
         if user is None:
             env = {**self._machine.environment(), **(env or {})}
         directory = Path.cwd()
-        if not (self.proc.parent / directory.relative_to("/")).is_dir():
+        if not self.seen_from_here(directory).is_dir():
             directory = HOMES / TEST_USER
         inside = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
         return [*entry_command(self._pid), "env", "-C", str(directory), *inside]

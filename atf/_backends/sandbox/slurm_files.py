@@ -14,6 +14,8 @@ LOG_DIR = Path("/var/log/slurm")
 RUN_DIR = Path("/run/slurm")
 SPOOL_DIR = Path("/var/spool/slurm")
 STATE_DIR = SPOOL_DIR / "state"
+#: ``tell VERB <HOSTLIST`` gives an order about resting nodes, and prints what went wrong.
+TELL = Path("/run/atf/tell")
 MUNGE_KEY = Path("/etc/munge/munge.key")
 
 _JWT_KEY = "jwt_hs256.key"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from atf._errors import DaemonError
+from atf._formats.config import ConfigDraft
 from atf._site import loading
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ def fill(host: Host, builds: Builds, config: ConfigFile, dump: Dump) -> None:
     lines += ["ProctrackType=proctrack/linuxproc", "MailProg=/bin/true"]
     lines += ["NodeName=none NodeAddr=127.0.0.1", "PartitionName=none Nodes=none", ""]
     paths = [str(builds.own.sbin_dir / "slurmctld"), str(builds.own.config_dir)]
+    log = ConfigDraft(f"{builds.own.config_dir}/slurmdbd.conf", host.read).get("LogFile", "")
+    logged = host.stat(log) if log else None
     result = host.run(
         ["bash", "-c", _REGISTER, "register", *paths],
         user=config.get("SlurmUser", "root"),
@@ -63,3 +66,5 @@ def fill(host: Host, builds: Builds, config: ConfigFile, dump: Dump) -> None:
     if not result.ok:
         raise DaemonError(f"slurmctld could not register the cluster.\n{result.stderr.strip()}")
     loading.load(dump, config.get("ClusterName", "").lower(), sacctmgr)
+    if logged:  # What slurmdbd says of our doings is not about the site.
+        host.run(["truncate", f"--size={logged.size}", "--", log], user="root", cwd="/")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from atf._backends.sandbox import linux, network, slurm_files
 from atf._backends.sandbox.mounts import View
-from atf._backends.sandbox.standby.plan import TELL
 from atf._backends.sandbox.users import SLURM_USER, TEST_USER, USERS
 from atf._errors import UsageError
 from atf._runtimes import Runtime
@@ -31,12 +30,8 @@ umask 022
 call={calls}/$(/bin/date +%s%N).$$
 {{ printf '%s\\0' $# "$@"; /bin/cat /proc/$$/environ; }} >"$call.part" && /bin/mv "$call"{{.part,}}
 """
-_EFFECTS = {
-    "boot": f'exec {TELL} boot "$1"\n',
-    "halt": f'exec {TELL} halt "$1"\n',
-    "reboot": f'exec {TELL} reboot "${{SLURM_NODE_NAME:-$(</proc/sys/kernel/hostname)}}"\n',
-    "": "",
-}
+#: The nodes that a recorder acts on: its last argument, or for a reboot the one that it runs on.
+_NODES = {"boot": "${!#}", "halt": "${!#}", "reboot": "${SLURM_NODE_NAME:-$HOSTNAME}"}
 
 
 def twin_of(site: SiteFolder, runtime: Runtime) -> Twin:
@@ -91,7 +86,8 @@ def install(view: View, twin: Twin, runtime: Runtime, needed: Collection[Path]) 
             view.show(Path(os.devnull), device)
     for key, effect in twin.recorders.items():
         view.directory(Path(CALLS, key), 0o777)
-        script = _RECORDER.format(calls=shlex.quote(f"{CALLS}/{key}")) + _EFFECTS[effect]
+        script = _RECORDER.format(calls=shlex.quote(f"{CALLS}/{key}"))
+        script += f'exec {slurm_files.TELL} {effect} <<<"{_NODES[effect]}"\n' if effect else ""
         view.file(Path(RECORDERS, key), script.encode(), 0o755)
 
 

@@ -102,7 +102,8 @@ class Roster:
         if nodes is not None:
             if program not in (None, "slurmd"):
                 raise UsageError(f"{program} has no nodes. Pass them only with 'slurmd'.")
-            return slurmds_of(names_of(nodes))
+            self._backend.wake(names := names_of(nodes))
+            return slurmds_of(names)
         if program not in (None, "slurmd"):
             return [Daemon(str(program))]
         config = self._store.read()

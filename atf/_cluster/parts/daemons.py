@@ -121,13 +121,17 @@ class Daemons:
         """
         self._upgrades.install(self._upgrades.builds.get(slurm))
 
-    def upgrade(self, program: str | None = None, *, to: str) -> None:
+    def upgrade(
+        self, program: str | None = None, nodes: NodeSet | None = None, *, to: str | None = None
+    ) -> None:
         """Restart daemons on a newer Slurm, with their state and under any running jobs.
 
         ``program`` may also be ``"clients"``. ``None`` is each in the order that Slurm demands:
-        slurmdbd, slurmctld, slurmd, clients. The end of the scope goes back as ``install`` would.
+        slurmdbd, slurmctld, slurmd, clients. With ``nodes``, the other slurmds stay as they are.
+        ``to`` is named as for ``--atf-slurm``, and is by default the build under test. The end of
+        the scope goes back as ``install`` would.
         """
-        self._upgrades.upgrade(program, to)
+        self._upgrades.upgrade(program, to, None if nodes is None else names_of(nodes))
 
     def pids(self, program: str, nodes: NodeSet | None = None) -> list[int]:
         """The ids of the daemons' main processes, each on its own host, whoever started them."""

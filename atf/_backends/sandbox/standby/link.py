@@ -30,11 +30,11 @@ async def receive(connection: socket.socket) -> bytes:
     return await _exactly(connection, int.from_bytes(await _exactly(connection, 4), "big"))
 
 
-async def exchange(port: int, data: bytes) -> wire.Message:
+async def exchange(address: tuple[str, int], data: bytes) -> wire.Message:
     loop = asyncio.get_running_loop()
     with socket.socket() as connection:
         connection.setblocking(False)
-        await loop.sock_connect(connection, ("127.0.0.1", port))
+        await loop.sock_connect(connection, address)
         await loop.sock_sendall(connection, data)
         return wire.Message.parse(await receive(connection))
 

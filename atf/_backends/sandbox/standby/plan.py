@@ -12,14 +12,12 @@ DIRECTORY = Path("/run/atf/standby")
 AWAKE = DIRECTORY / "awake"
 #: Likewise for each node that is powered down.
 OFF = DIRECTORY / "off"
-#: ``tell VERB HOSTLIST`` returns once each server has acted, and prints what went wrong.
-TELL = DIRECTORY / "tell"
 #: Each server takes orders at a port from here on.
 FIRST_CONTROL_PORT = 6700
 
 
 class Node(NamedTuple):
-    port: int
+    address: tuple[str, int]
     #: Empty if it keeps the sandbox's.
     host_name: str
     #: Nodes with the same number send the same registration, but for their names.

@@ -54,7 +54,7 @@ class Registrar:
                 body = model.body_for(name, node.host_name or "localhost")
                 message = wire.compose(model.message.version, wire.REGISTRATION, credential, body)
                 try:
-                    await exchange(self._plan.controller_ports[0], message)
+                    await exchange(("127.0.0.1", self._plan.controller_ports[0]), message)
                 except OSError as error:
                     done.discard(name)
                     raise DaemonError(

@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from atf._backends.sandbox import linux
-from atf._backends.sandbox.slurm_files import HOST_NAME
+from atf._backends.sandbox.slurm_files import HOST_NAME, TELL
 from atf._backends.sandbox.standby import wire
 from atf._backends.sandbox.standby.link import Credentials, exchange, receive
 from atf._backends.sandbox.standby.plan import (
     AWAKE,
     FIRST_CONTROL_PORT,
     OFF,
-    TELL,
     Node,
     Plan,
     slurmd_command,
@@ -40,8 +39,9 @@ _GLANCE = 0.02
 _PATIENCE = 60
 _TELL_SCRIPT = """\
 #!/bin/bash
+read -r nodes
 for port in {ports}; do
-    exec 3<>/dev/tcp/{host}/$port && echo "$1 $2" >&3 && cat <&3 || exit
+    exec 3<>/dev/tcp/{host}/$port && echo "$1 $nodes" >&3 && cat <&3 || exit
 done
 """
 
@@ -76,7 +76,7 @@ class Server:
         self._listeners: dict[str, socket.socket] = {}
         for name in filter(self._resting.__contains__, nodes):
             with suppress(OSError):  # It shares its port, and the other node answers for both.
-                self._listeners[name] = _listen(nodes[name].port)
+                self._listeners[name] = _listen(nodes[name].address[1])
         self._waking: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -102,6 +102,8 @@ class Server:
         try:
             if verb == "register":
                 await self._registrar.register(list(self._resting))
+            elif verb == "wake":
+                await self._wake(own, is_urgent=False)
             elif verb == "release":
                 await asyncio.gather(*(self._waking[n] for n in own if n in self._waking))
                 for name in own:
@@ -145,7 +147,7 @@ class Server:
             if other in self._waking:
                 return wire.Answer(other)
             with suppress(OSError, KeyError, asyncio.TimeoutError):
-                asking = exchange(self._plan.nodes[other].port, message.for_one_node())
+                asking = exchange(self._plan.nodes[other].address, message.for_one_node())
                 reply = await asyncio.wait_for(asking, self._plan.message_timeout)
                 return wire.Answer(other, reply.kind, reply.body)
             return wire.Answer.missing(other)
@@ -165,7 +167,7 @@ class Server:
                     await self._loop.sock_sendall(target, chunk)
                 target.shutdown(socket.SHUT_WR)
 
-        with socket.create_connection(("127.0.0.1", self._nodes[node].port)) as slurmd:
+        with socket.create_connection(self._nodes[node].address) as slurmd:
             slurmd.setblocking(False)
             await self._loop.sock_sendall(slurmd, data)
             await asyncio.gather(copy(caller, slurmd), copy(slurmd, caller))
@@ -211,7 +213,7 @@ class Server:
             while slurmd.poll() is None:
                 await asyncio.sleep(_GLANCE)
         for _ in range(int(_PATIENCE / _GLANCE)):
-            if _is_listening(node.port):
+            if _is_listening(node.address[1]):
                 break
             await asyncio.sleep(_GLANCE)
 

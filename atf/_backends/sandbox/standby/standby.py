@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from atf._backends.sandbox import network
-from atf._backends.sandbox.standby.plan import AWAKE, DIRECTORY, OFF, TELL, Node, Plan
+from atf._backends.sandbox.network import HOME_ADDRESS
+from atf._backends.sandbox.slurm_files import TELL
+from atf._backends.sandbox.standby.plan import AWAKE, DIRECTORY, OFF, Node, Plan
 from atf._errors import DaemonError, EnvironmentFailure, FormatError
 from atf._formats import config_places, hostlist
 from atf._formats.config import ConfigDraft, ConfigFile
@@ -62,10 +63,13 @@ class Standby:
         self._resting: set[str] = set()
 
     def enable(self, most_started: int) -> None:
-        self._most_started = most_started
+        if self._most_started is None:
+            self._most_started = most_started
 
     def absent(self) -> Collection[str]:
         """The nodes that rest or are powered down."""
+        if self._plan is None and self._most_started is not None:
+            self.follow(self._read("slurm.conf"))
         if self._plan is None:
             return ()
         return self._resting.difference(self._names_in(AWAKE)).union(self._names_in(OFF))
@@ -87,6 +91,10 @@ class Standby:
         if self._plan and nodes:
             self._tell("release", hostlist.compress(nodes))
 
+    def wake(self, nodes: Collection[str]) -> None:
+        if resting := self.resting(nodes):
+            self._tell("wake", hostlist.compress(resting))
+
     def register(self) -> None:
         """Return once the controller knows each resting node."""
         if self._resting and (problem := self._tell("register")):
@@ -95,6 +103,9 @@ class Standby:
     def _restart(self, plan: Plan, most_started: int) -> None:
         if self._plan:
             self._tell("quit")
+            gone = self._plan.nodes.keys() - plan.nodes.keys()
+            stale = [f"{d}/{name}" for d in (AWAKE, OFF) for name in gone & {*self._names_in(d)}]
+            self._login.run(["rm", "-f", "--", *stale], user="root", cwd="/").check()
         static = [name for name, node in plan.nodes.items() if not node.is_dormant]
         # One always runs, so that whatever is done to all slurmds has one to be done to.
         started = static[:1] if len(plan.nodes) > most_started else static
@@ -110,20 +121,21 @@ class Standby:
         self._plan = plan
 
     def _tell(self, verb: str, nodes: str = "") -> str:
-        result = self._login.run([str(TELL), verb, nodes], cwd="/", timeout=_TIMEOUT)
+        result = self._login.run([str(TELL), verb], cwd="/", input=nodes.encode(), timeout=_TIMEOUT)
         if not result.ok:
             raise EnvironmentFailure(f"The server for resting nodes is gone. See {_LOG}. {result}")
         return result.stdout.strip()
 
     def _names_in(self, directory: Path) -> list[str]:
-        return os.listdir(self._login.proc.parent / directory.relative_to("/"))
+        return os.listdir(self._login.seen_from_here(directory))
+
+    def _read(self, name: str) -> ConfigDraft:
+        path, version = self._builds.own.config_dir / name, self._builds.current.version
+        return ConfigDraft(str(path), self._login.read, missing_ok=True, version=version)
 
     def _plan_for(self, config: ConfigFile) -> Plan:
         own = self._builds.own
-        main, gres = (
-            ConfigDraft(str(own.config_dir / name), self._login.read, missing_ok=True)
-            for name in ("slurm.conf", "gres.conf")
-        )
+        main, gres = self._read("slurm.conf"), self._read("gres.conf")
         described = defaultdict(list)
         for names, fields in gres.records("NodeName"):
             for name in hostlist.expand(names):
@@ -138,7 +150,8 @@ class Standby:
                 number = shapes.setdefault(shape, len(shapes))
                 is_dormant = fields.get("state", "").upper() in _DORMANT
                 host = host_name(name, fields)
-                nodes[name] = Node(int(fields["port"]), host, number, command, is_dormant)
+                place = (fields.get("nodeaddr", "127.0.0.1"), int(fields["port"]))
+                nodes[name] = Node(place, host, number, command, is_dormant)
         timeout = config.get("MessageTimeout", "")
         return Plan(
             nodes,
@@ -155,5 +168,5 @@ class Standby:
 
 def host_name(node: str, fields: Mapping[str, str]) -> str:
     """That which a node's slurmd is given. Empty if it keeps the sandbox's."""
-    is_placed_by_twin = fields.get("nodeaddr") == network.HOME_ADDRESS
+    is_placed_by_twin = fields.get("nodeaddr") == HOME_ADDRESS
     return fields.get("nodehostname", node) if is_placed_by_twin else ""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
-from atf._cluster.control.roster import Mark, Roster
+from atf._cluster.control.roster import Mark, Roster, nodes_of, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.config_store import DBD_CONF, ConfigStore
@@ -157,6 +157,7 @@ class Transition:
         cycled += [SLURMCTLD, *slurmds] if restart else []
         added = {d for each in olds if each.values for d in new.daemons if d not in each.daemons}
         added -= roster.marked(Mark.STOPPED)
+        added -= {*slurmds_of(self._session.backend.resting_nodes(nodes_of(added)))}
         launcher.note_interruption(cycled)
         launcher.halt([*gone, *cycled])
         if restart:

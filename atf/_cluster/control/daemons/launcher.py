@@ -144,7 +144,7 @@ class Launcher:
                 for daemon in group if extent == "ready" else ():
                     roster[daemon].proven = None
         if SLURMCTLD in down and until == "ready":
-            self._backend.update_backup(config)
+            self._backend.follow_controller(config)
 
     def halt(self, daemons: Sequence[Daemon], name: str | None = None) -> None:
         """End the daemons, with a signal if one is named, and with KILL if they linger."""
@@ -238,7 +238,7 @@ class Launcher:
             reached = [daemon for daemon in slurmds if daemon.node not in unreached]
             self.readiness.await_registration(reached, before, (), mark)
         self._roster.unmark(reached, Mark.OUTDATED)
-        self._backend.update_backup(config)
+        self._backend.follow_controller(config)
 
     def keep_jobs_off(self, nodes: Iterable[str]) -> None:
         """Tell a shared controller that nodes will not respond, which their next answer clears.

@@ -9,6 +9,7 @@ from atf._backends.base import Consent
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
+from atf._cluster.features.accounting.loader import DumpLoader
 from atf._cluster.features.accounting.progress import Progress
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import EntityAdded
@@ -21,6 +22,7 @@ from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
 from atf._formats.array_tasks import TaskIds
 from atf._formats.job_state import ENDED, PURGED
+from atf._hosts.base import StrPath
 from atf._wait import DEFAULT_TIMEOUT, wait_until
 
 _LIVE = ("PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING")
@@ -52,6 +54,7 @@ class Accounting:
         registry: JobRegistry,
         config: Config,
         setup: AccountingSetup,
+        loader: DumpLoader,
     ) -> None:
         self._session = session
         self._queries = queries
@@ -59,6 +62,16 @@ class Accounting:
         self._registry = registry
         self._config = config
         self._setup = setup
+        self._loader = loader
+
+    def load(self, path: StrPath) -> None:
+        """Add the records of a ``sacctmgr dump``, or replace the database with a mysqldump.
+
+        The file may be gzipped, and is left as it is. A dump of one cluster becomes this cluster's,
+        whatever its name. If it cannot be loaded whole, nothing changes. It takes a sandbox or
+        ``consent: disposable``.
+        """
+        self._loader.load(path)
 
     def add_account(self, name: str, /, **settings: Value) -> str:
         """Add an account to this cluster, and return its name as Slurm spells it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import fspath
@@ -12,6 +13,7 @@ from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.read.config_store import DBD_CONF, ConfigStore
 from atf._errors import EnvironmentFailure
+from atf._formats.config_places import state_dir
 from atf._hosts.base import Host, StrPath
 
 #: Real seconds for a dump or a reload.
@@ -53,7 +55,9 @@ class Database:
 
     def execute(self, script: str, *options: str) -> str:
         """Run SQL, and return its rows."""
-        return self._run(["mysql", *self._options, "--skip-column-names", *options], script)
+        return self._run(
+            ["mysql", *self._options, "--skip-column-names", *options], script.encode()
+        )
 
     def dump(self, file: StrPath) -> None:
         """Write a gzipped dump, whole or not at all, unless there is no database."""
@@ -63,21 +67,29 @@ class Database:
 
     def restore(self, file: StrPath) -> None:
         """Drop the database. If the dump exists, reload that."""
-        self._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
-        name = "`{}`".format(self.name.replace("`", "``"))
         if saved := self._host.stat(file):  # A damaged dump must not cost the database.
             self._run(["gzip", "--test", "--", fspath(file)])
-        self.execute(f"DROP DATABASE IF EXISTS {name}")
+        self._clear(recreate=bool(saved))
         if saved:
-            self.execute(f"CREATE DATABASE {name}")
             load = ["mysql", *self._options, f"--database={self.name}"]
             self._run(["bash", "-c", _LOAD, "load", fspath(file), *load])
 
-    def _run(self, command: Sequence[str], input: str = "") -> str:
+    def replace(self, statements: bytes) -> None:
+        """Drop the database, and build it from SQL, in which the client obeys no command."""
+        self._clear(recreate=True)
+        load = ["mysql", *self._options, "--binary-mode", f"--database={self.name}"]
+        self._run(load, statements, timeout=None)
+
+    def _clear(self, *, recreate: bool) -> None:
+        self._session.permit(Consent.DISPOSABLE, "Resetting the accounting database")
+        name = "`{}`".format(self.name.replace("`", "``"))
+        self.execute(f"DROP DATABASE IF EXISTS {name}" + f"; CREATE DATABASE {name}" * recreate)
+
+    def _run(
+        self, command: Sequence[str], input: bytes = b"", timeout: float | None = SQL_TIMEOUT
+    ) -> str:
         secret = {"MYSQL_PWD": self._password} if self._password else {}
-        result = self._host.run(
-            command, cwd="/", env=secret, input=input.encode(), timeout=SQL_TIMEOUT
-        )
+        result = self._host.run(command, cwd="/", env=secret, input=input, timeout=timeout)
         if not result.ok:
             cause = "it timed out" if result.timed_out else result.stderr.strip()
             raise EnvironmentFailure(
@@ -115,7 +127,7 @@ class DatabaseDumps:
         session.permit(Consent.DISPOSABLE, "Changing the accounting database at will")
         if not session.undo.all_of(DatabaseSaved, session.undo.current):
             host = session.backend.host_of(SLURMDBD)
-            file = str(session.backend.scratch_dir / "accounting.sql.gz")
+            file = str(session.backend.scratch_dir / f"accounting-{secrets.token_hex(4)}.sql.gz")
             Database(session, self._store, host).dump(file)
             session.undo.record(DatabaseSaved(file if host.stat(file) else None))
 
@@ -127,5 +139,12 @@ class DatabaseDumps:
         with self._launcher.halted([SLURMDBD, SLURMCTLD]):
             database = Database(self._session, self._store, host)
             database.restore(file or backend.scratch_dir / "no-dump")
+            self.forget_controllers_copy()
             if file:
                 host.remove(file)
+
+    def forget_controllers_copy(self) -> None:
+        """It has saved its id and its usage under the numbers of the database that is gone."""
+        host, directory = self._session.backend.host_of(SLURMCTLD), state_dir(self._store.read())
+        script = 'cd "$0" && rm -f clustername assoc_mgr_state* assoc_usage* qos_usage* last_tres*'
+        host.run(["sh", "-c", script, directory], user=host.admin, cwd="/")

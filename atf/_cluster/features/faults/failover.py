@@ -54,7 +54,7 @@ class Failovers(FaultKind[FailedOver]):
         if not self._roster.controller_answers():
             raise DaemonError("Cannot fail over: the primary slurmctld is not running.")
         self._hosts.provide_backup()
-        self._backend.update_backup(self._store.read())
+        self._backend.follow_controller(self._store.read())
         self._require_backup()
         with self._causing(FailedOver()) as fault:
             self._supervisor.stop([SLURMCTLD])

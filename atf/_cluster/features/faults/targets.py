@@ -65,6 +65,7 @@ class Targets:
         """Raise ``Unavailable`` unless the owner allows harm to the jobs on these nodes."""
         self._session.permit(Consent.MODIFY, action)
         self._guard.check_outage(action, nodes)
+        self._session.backend.wake(nodes)
 
     def host_at(self, place: str) -> Host:
         if place == ACCOUNTING:

@@ -9,6 +9,7 @@ from atf._cluster.control.config.editor import Editor
 from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.requirements.nodes import CreatedNodes
+from atf._cluster.read.settings import dormant_nodes
 from atf._errors import Unavailable, UsageError
 from atf._formats.config import ConfigFile
 
@@ -26,7 +27,9 @@ class FurtherHosts:
     def separate_nodes(self) -> None:
         """Where the backend makes hosts, give each node one with its own name, network and /dev."""
         before, undo = self._editor.read().nodes(), self._session.undo
-        addresses = self._backend.make_hosts(list(before))
+        hostless = {*self._backend.absent_nodes(), *dormant_nodes(before)}
+        names = [name for name in before if not (self._backend.twin and name in hostless)]
+        addresses = self._backend.make_hosts(names)
         if moving := [
             name for name in addresses if before[name].get("nodeaddr") != addresses[name]
         ]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any, TypedDict
 
 from atf._backends.base import Build
@@ -34,6 +35,8 @@ class Requirements(TypedDict, total=False):
     backup_controller: bool | None
     #: Whether the test advances ``slurm.clock``. Only the mark can ask for it.
     clock: bool | None
+    #: A site's folder, whose twin the sandbox is to be. Other clusters pass over it.
+    site: str | PathLike[str] | None
 
 
 _SIGNATURE = (
@@ -74,6 +77,9 @@ def _problem(key: str, value: object) -> str | None:
         return f"There is no requirement {key!r}." + "".join(f" Try {x!r}." for x in close)
     if value is None:
         return None
+    if key == "site":
+        fits = isinstance(value, str | PathLike) and value != ""
+        return None if fits else f"site must be the path of a folder, not {value!r}."
     if key in _SWITCHES:
         return None if isinstance(value, bool) else f"{key} must be True or False, not {value!r}."
     if key in _COUNTS:

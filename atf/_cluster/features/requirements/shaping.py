@@ -16,11 +16,14 @@ from atf._cluster.read.queries import Queries
 from atf._cluster.read.settings import dormant_nodes
 from atf._errors import ConfigRejected, Unavailable
 from atf._formats import hostlist
+from atf._site.nodes import PATIENT_TIMEOUT, SLOW_TO_START
 from atf._wait import DEFAULT_TIMEOUT
 
 MAX_NODES = 10_000
 MAX_GPUS = 1024
 
+#: With more nodes than this, each slurmd starts when its node gets work.
+_MOST_STARTED = 256
 _CPUS = 4
 #: Megabytes for a job's CPU. With no default, the first job on a node would take all its memory.
 _MEMORY_PER_CPU = 100
@@ -58,6 +61,13 @@ class NodeShaper:
                 f"Needs {wanted}, but a sandbox has at most {MAX_NODES:,} nodes "
                 f"of {MAX_GPUS:,} GPUs."
             )
+        if wanted.count > _MOST_STARTED:
+            self._backend.start_on_demand(_MOST_STARTED)
+        self._reshape(wanted)
+        if wanted.count > _MOST_STARTED:  # If no daemon ran, the change has not got that far.
+            self._backend.provide_hosts(self._config.read())
+
+    def _reshape(self, wanted: Wanted) -> None:
         nodes, made = self._config.read().nodes(), self._created
         untouched = list(nodes) == ["node0"] and set(nodes["node0"]) <= {"nodehostname", "port"}
         if wanted == Wanted() and not (untouched and not self._roster.running([SLURMCTLD])):
@@ -122,6 +132,8 @@ class NodeShaper:
         with config.edit() as main:
             if not any(map(main.get, ("DefMemPerCPU", "DefMemPerNode", "DefMemPerGPU"))):
                 main.set("DefMemPerCPU", _MEMORY_PER_CPU)
+            if wanted.count > SLOW_TO_START and not main.get("MessageTimeout"):
+                main.set("MessageTimeout", PATIENT_TIMEOUT)
             for item in wanted.resources:
                 main.add("GresTypes", item.name)
         lines = self._gres_lines(wanted, nodes)

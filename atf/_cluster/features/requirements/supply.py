@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from atf._backends.base import SLURMCTLD, Consent
@@ -15,7 +16,7 @@ from atf._cluster.features.requirements.nodes import Wanted
 from atf._cluster.features.requirements.requirements import check_build
 from atf._cluster.features.requirements.shaping import NodeShaper
 from atf._cluster.read.queries import Queries
-from atf._errors import EnvironmentFailure, Unavailable
+from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._formats import hostlist
 from atf._formats.node_state import parse_node_state
 
@@ -49,6 +50,10 @@ class Supplier:
 
     def check_build(self, requirements: Mapping[str, Any]) -> None:
         check_build(self._backend.build, requirements, ignore_version=self._ignore_version)
+        if requirements.get("site") and self._backend.kind == "sandbox" and not self._backend.twin:
+            raise UsageError(
+                "A sandbox is a twin from its start. Give site= to the mark or open()."
+            )
 
     def meet(self, requirements: Mapping[str, Any]) -> list[str]:
         """Bring the cluster up with what is required, and return the nodes that qualify."""
@@ -56,7 +61,7 @@ class Supplier:
         wanted, undo = Wanted.of(requirements), self._session.undo
         if requirements.get("accounting"):
             self._accounting.provide()
-        if not self._backend.elastic:
+        if self._backend.twin or not self._backend.elastic:  # A site has the nodes that it has.
             self._bring_up()
             self._add_hosts(wanted)
             return self._find(wanted)
@@ -67,6 +72,8 @@ class Supplier:
         return self._shaper.qualifying(wanted)
 
     def _add_hosts(self, wanted: Wanted) -> None:
+        if self._backend.twin and wanted.separate_hosts:  # Only a node that is awake gets a host.
+            self._backend.wake(self._find(replace(wanted, separate_hosts=False))[: wanted.count])
         if wanted.backup_controller:
             self._hosts.provide_backup()
         elif wanted.separate_hosts:
@@ -92,7 +99,8 @@ class Supplier:
                 )
 
     def _find(self, wanted: Wanted) -> list[str]:
-        usable, unusable, absent = list[str](), list[str](), self._backend.absent_nodes()
+        usable, unusable, absent = list[str](), list[str](), set(self._backend.absent_nodes())
+        absent.difference_update(self._backend.resting_nodes(absent))
         try:
             records = self._queries.show("node")
         except Unavailable:  # The site hides them, which matters only to a test that asks for some.
