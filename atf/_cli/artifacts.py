@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import argparse
+import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from io import TextIOWrapper
 from pathlib import Path
 
 from atf._errors import UsageError
 from atf._report import html, renderings, storage
 from atf._report.record import Run, Verdict
 from atf._report.redaction import redact
+
+#: By the tone of the verdict.
+STATUS = {"good": 0, "bad": 1, "doubtful": 3}
 
 
 class Artifacts:
@@ -53,11 +61,14 @@ class Artifacts:
         except OSError:
             return None
 
-    def withdraw(self, reason: str, baselines: Sequence[Path]) -> None:
-        """Make an earlier verdict inconclusive. Its record stays in its subfolder."""
+    def withdraw(self, reason: str, inputs: Sequence[Path]) -> None:
+        """Make an earlier verdict inconclusive. Its record stays in its subfolder.
+
+        A record that is one of the command's ``inputs`` is left as it is.
+        """
         run = Run([], verdict=Verdict("inconclusive", "doubtful", [redact(reason)]))
         record = self.directory / storage.RECORD
-        spared = {path.resolve() for path in baselines} & {
+        spared = {path.resolve() for path in inputs} & {
             self.directory.resolve(),
             record.resolve(),
         }
@@ -101,3 +112,32 @@ class Artifacts:
                 f"Cannot write {error.filename or self.directory}: {error.strerror}. "
                 "Give another place with --atf-artifacts or --junitxml."
             ) from None
+
+
+def command_line(options: argparse.Namespace) -> str:
+    return redact(shlex.join(["atf", *options.words]))
+
+
+def announce(run: Run, directory: Path, folder: str, style: str, advice: Mapping[str, str]) -> int:
+    """Print the verdict, and the ``advice`` for its tone. Returns the exit status."""
+    assert run.verdict
+    if style == "text":
+        step = advice.get(run.verdict.tone, "The report is {report}.")
+        if run.interrupted:
+            step = "Start it again for a verdict. The report is {report}."
+        record = directory / folder / storage.RECORD
+        step = step.format(record=record, report=directory / storage.REPORT)
+        _show(f"\n{renderings.text(run, directory)}{step}\n", encoding=None)
+    else:
+        _show(renderings.FILES[style][1](run), encoding="utf-8")
+    return STATUS[run.verdict.tone]
+
+
+def _show(text: str, encoding: str | None) -> None:
+    """Neither the locale nor a reader that has left, such as ``head``, may cost the verdict."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:  # Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -48,7 +48,7 @@ With slurm-atf {version} or later installed, run it from any folder:
     sh run.sh --bad BUILD --good BUILD
 
 A build is a version such as 24.11, or the prefix of your own. The exit status is 0 if the test
-shows the bug on the bad build and passes on the good one, 1 if not, and 3 if that is unclear.
+shows the bug on each bad build and passes on each good one, 1 if not, and 3 if that is unclear.
 
 | Path | Holds |
 |---|---|
@@ -67,7 +67,7 @@ def check(options: argparse.Namespace) -> None:
             raise UsageError("--bundle-add needs --bundle PATH.")
         return
     if options.bisect:
-        raise UsageError("A bundle compares two builds. Use --bundle without --bisect.")
+        raise UsageError("A bundle is for a ticket's verdict. Use --bundle without --bisect.")
     if os.path.lexists(target) and not (target.is_dir() and not any(target.iterdir())):
         raise UsageError(f"{target} exists, and is never overwritten. Give --bundle a new name.")
     if options.atf_artifacts.resolve().is_relative_to(target.resolve()):
@@ -185,9 +185,10 @@ def _write_script(suite: _Suite, options: argparse.Namespace, script: Path) -> N
         else:
             words.append(word)
     for key in ("bad", "good", "atf_slurm", "atf_cluster", "expect", "repeat"):
-        if (value := getattr(options, key)) not in (None, 1):
+        if (value := getattr(options, key)) not in (None, 1, []):
             flag = f"--{key.replace('_', '-')}"
-            values[flag] = shlex.quote(f"{flag}={value}")
+            given = value if isinstance(value, list) else [value]
+            values[flag] = shlex.join(f"{flag}={each}" for each in given)
     text = _SCRIPT.format(
         environment=suite.environment(),
         defaults="".join(f'is_given {flag} || set -- {v} "$@"\n' for flag, v in values.items()),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,8 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         commands,
         "gate",
         "say whether one or more builds may ship",
-        "%(prog)s PATH... [--policy FILE] [options] [pytest options]",
+        "%(prog)s PATH... [--policy FILE] [options] [pytest options]\n"
+        "       %(prog)s --merge DIR... [--policy FILE] [options]",
         "Exits 0 for pass, 1 for fail, 2 for wrong usage and 3 for inconclusive.",
     )
     parser.add_argument(
@@ -43,17 +45,29 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         metavar="N",
         help="run failed tests again on a fresh cluster, up to N times (default: 0)",
     )
+    parser.add_argument(
+        "--merge",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="DIR",
+        help="run nothing, and judge the --atf-artifacts of each --atf-shard as one suite",
+    )
     parser.set_defaults(handler=_gate)
 
 
 def _gate(options: argparse.Namespace) -> int:
     from atf._cli.builds import Chooser
+    from atf._cli.merge import merge
     from atf._cli.series import Series
     from atf._report import gate, policy
 
     rules = policy.load(options.policy) if options.policy else policy.Policy()
-    baseline = _baseline(options.baseline or rules.baseline, options.atf_artifacts)
     reruns = rules.reruns if options.reruns is None else options.reruns
+    rules = replace(rules, baseline=options.baseline or rules.baseline, reruns=reruns)
+    baseline = _baseline(rules.baseline, options.atf_artifacts)
+    if options.merge:
+        return merge(options, rules, baseline, _NEXT)
     choices = Chooser(options.pytest_arguments).matrix(options.atf_slurm, options.atf_cluster)
     series = Series("gate", options, choices, lambda run: gate.judge(run, rules, baseline))
     with series.running():

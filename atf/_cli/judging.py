@@ -11,8 +11,6 @@ from pathlib import Path
 from atf._errors import AtfError, UsageError
 
 FORMATS = ("text", "json", "junit", "markdown")
-#: By the tone of the verdict.
-STATUS = {"good": 0, "bad": 1, "doubtful": 3}
 
 _ARTIFACTS, _JUNIT = ("--atf-artifacts",), ("--junitxml", "--junit-xml")
 _DEFAULT_ARTIFACTS = Path("atf-artifacts")
@@ -64,11 +62,12 @@ def add_command(
 
 def judge(arguments: Sequence[str], command: Callable[[], int]) -> int:
     """Run a whole command line. However that ends, no earlier verdict is left to stand for it."""
-    from atf._cli.artifacts import Artifacts
+    from atf._cli.artifacts import STATUS, Artifacts
 
     places = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flags in (_ARTIFACTS, _JUNIT, ("--baseline",)):
         places.add_argument(*flags, type=Path, nargs="?", action="append", default=[])
+    places.add_argument("--merge", type=Path, nargs="*", action="extend", default=[])
     found = vars(places.parse_known_args(arguments)[0])
     given = {key: [path for path in paths if path] for key, paths in found.items()}
     folders = [
@@ -77,12 +76,13 @@ def judge(arguments: Sequence[str], command: Callable[[], int]) -> int:
         for junit in given["junitxml"] or [None]
     ]
     earlier = [folder.stamp() for folder in folders]
-    reason, baselines = "The command was refused, or ended before it ran a test.", given["baseline"]
+    reason = "The command was refused, or ended before it ran a test."
+    inputs = [*given["baseline"], *given["merge"]]
     try:
         return command()
     except AtfError as error:
         reason = f"Nothing ran. {error}"
-        baselines += [error.path] if isinstance(error, BaselineInTheWay) else []
+        inputs += [error.path] if isinstance(error, BaselineInTheWay) else []
         raise
     except Exception:  # Python would exit 1, which here is a verdict on Slurm.
         sys.excepthook(*sys.exc_info())
@@ -90,7 +90,7 @@ def judge(arguments: Sequence[str], command: Callable[[], int]) -> int:
     finally:
         for folder, stamp in zip(folders, earlier, strict=True):
             if folder.stamp() == stamp and not {"-h", "--help"}.intersection(arguments):
-                folder.withdraw(reason, baselines)
+                folder.withdraw(reason, inputs)
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ _MOST_REPEATS = 1000
 _UNGUARDED = ("--atf-ignore-version", "--runxfail")
 _NEXT = {
     "good": "Attach {report} to the ticket, or add --bundle FILE.tar.gz for one that runs again.",
-    "bad": "Check the test and the two builds against {report}. For a race, add --repeat N.",
+    "bad": "Check the test and the builds against {report}. For a race, add --repeat N.",
     "doubtful": "Mend what is listed above, or narrow the tests with -k. The report is {report}.",
 }
 
@@ -29,17 +30,19 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
     parser = judging.add_command(
         commands,
         "repro",
-        "say whether a test shows a bug on one build and not on another",
-        "%(prog)s PATH... (--bad BUILD --good BUILD | --bisect) [options] [pytest options]",
+        "say on which builds a test shows a bug",
+        "%(prog)s PATH... --bad BUILD [--good BUILD] [options] [pytest options]\n"
+        "       %(prog)s PATH... --atf-slurm SPEC [--bisect] [options] [pytest options]",
         "Exits 0 for reproduced, 1 for not reproduced or not fixed, 2 for wrong usage and 3 for "
         "inconclusive. With --bisect: 0 for bug absent, 1 for present and 125 for untestable.",
     )
     add = parser.add_argument
-    add("--bad", metavar="BUILD", help="has the bug: a SPEC, or the name of a cluster")
-    add("--good", metavar="BUILD", help="has the fix")
+    several = partial(add, action="append", default=[])
+    several("--bad", metavar="BUILD", help="has the bug: a SPEC or a cluster's name; repeat it")
+    several("--good", metavar="BUILD", help="has the fix; repeat it, or leave it out")
+    several("--atf-slurm", metavar="SPEC", help="a build of which nothing is expected; repeat it")
+    several("--atf-cluster", metavar="NAME", help="where each SPEC runs (default: sandbox)")
     add("--bisect", action="store_true", help="test one build, for `git bisect run`")
-    add("--atf-slurm", metavar="SPEC", help="the build for --bisect")
-    add("--atf-cluster", metavar="NAME", help="where each SPEC runs (default: sandbox)")
     add("--expect", type=_expression, metavar="REGEX", help="the symptom; replaces the mark's")
     add(
         "--repeat",
@@ -80,10 +83,9 @@ def _repro(options: argparse.Namespace) -> int:
     from atf._cli.series import Series
     from atf._report import ticket, validity
 
-    choices = _choices(options)
+    choices, roles = _choices(options)
     bundle.check(options)
-    judge = ticket.examine if options.bisect else ticket.compare
-    roles = () if options.bisect else ("bad build", "good build")
+    judge = ticket.examine if options.bisect else partial(ticket.compare, roles=roles)
     series = Series(
         "repro", options, choices, lambda run: judge(run, options.expect, options.repeat), roles
     )
@@ -100,18 +102,29 @@ def _repro(options: argparse.Namespace) -> int:
     return 128 + series.cancelled_by if options.bisect and series.cancelled_by else status
 
 
-def _choices(options: argparse.Namespace) -> list[Choice]:
+def _choices(options: argparse.Namespace) -> tuple[list[Choice], list[str]]:
+    """The builds, and what is expected of each: ``bad`` or ``good``, or nothing of any."""
     from atf._cli.builds import Chooser
 
     chooser = Chooser(options.pytest_arguments)
-    slurm, cluster, pair = options.atf_slurm, options.atf_cluster, (options.bad, options.good)
-    if options.bisect and pair == (None, None):
-        return chooser.matrix(*([] if word is None else [word] for word in (slurm, cluster)))
+    slurms, clusters = options.atf_slurm, options.atf_cluster
+    if not (options.bad or options.good):
+        choices = chooser.matrix(slurms, clusters)
+        if options.bisect and choices[1:]:
+            raise UsageError("--bisect tests one build. Give one --atf-slurm and --atf-cluster.")
+        if not (options.bisect or slurms or clusters):
+            raise UsageError("Give --bad BUILD, or --atf-slurm SPEC for each build to try.")
+        return choices, []
     if options.bisect:
         raise UsageError("--bisect tests one build. Give it as --atf-slurm, not --bad or --good.")
-    if None in pair:
-        raise UsageError("Give both --bad BUILD and --good BUILD, or --bisect for one build.")
-    choices = [chooser.one(word, slurm, cluster) for word in pair]
-    if cluster is not None and all(choice.cluster != cluster for choice in choices):
-        raise UsageError(f"Both builds are clusters already. Leave out --atf-cluster {cluster}.")
-    return choices
+    if not options.bad:
+        raise UsageError("A pass on a good build proves nothing by itself. Give --bad BUILD too.")
+    for flag, values in (("--atf-slurm", slurms), ("--atf-cluster", clusters)):
+        if len(set(values)) > 1:
+            raise UsageError(f"Beside --bad, {flag} takes one value. Repeat --bad or --good.")
+    slurm, cluster = next(iter(slurms), None), next(iter(clusters), None)
+    words = [(role, word) for role in ("bad", "good") for word in vars(options)[role]]
+    builds = dict.fromkeys((role, chooser.one(word, slurm, cluster)) for role, word in words)
+    if cluster is not None and all(choice.cluster != cluster for _, choice in builds):
+        raise UsageError(f"The builds are clusters already. Leave out --atf-cluster {cluster}.")
+    return [choice for _, choice in builds], [role for role, _ in builds]

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
-import shlex
 import signal
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
-from io import TextIOWrapper
 from pathlib import Path
 from time import monotonic
 
-from atf._cli.artifacts import Artifacts
+from atf._cli.artifacts import Artifacts, announce, command_line
 from atf._cli.builds import Choice
 from atf._cli.children import Children
-from atf._cli.judging import STATUS
 from atf._errors import UsageError
-from atf._report import renderings, storage, validity
+from atf._report import storage, validity
 from atf._report.record import Build, Run
-from atf._report.redaction import redact
 from atf._report.selection import Selection
 
 #: Progress only: the verdict does the summing up.
@@ -56,10 +51,10 @@ class Series:
         #: What the first pytest to say so was asked to run.
         self.selection = Selection()
         names = [choice.name for choice in choices]
-        names = [f"{role} {name}" for role, name in zip(roles, names, strict=False)] or names
+        names = [f"{role} build {name}" for role, name in zip(roles, names, strict=False)] or names
         self.run = Run(
             [Build(name) for name in names],
-            command=redact(shlex.join(["atf", *options.words])),
+            command=command_line(options),
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             interrupted=True,
         )
@@ -107,18 +102,8 @@ class Series:
 
     def announce(self, advice: Mapping[str, str]) -> int:
         """Print the verdict, and the ``advice`` for its tone. Returns the exit status."""
-        run, directory = self.run, self._artifacts.directory
-        assert run.verdict
-        if self._options.format == "text":
-            step = advice.get(run.verdict.tone, "The report is {report}.")
-            if run.interrupted:
-                step = "Start it again for a verdict. The report is {report}."
-            record = directory / self.folder / storage.RECORD
-            step = step.format(record=record, report=directory / storage.REPORT)
-            _show(f"\n{renderings.text(run, directory)}{step}\n", encoding=None)
-        else:
-            _show(renderings.FILES[self._options.format][1](run), encoding="utf-8")
-        return STATUS[run.verdict.tone]
+        directory, style = self._artifacts.directory, self._options.format
+        return announce(self.run, directory, self.folder, style, advice)
 
     def _attempt(
         self, choice: Choice, options: Sequence[str], folder: str, only: Sequence[str]
@@ -156,13 +141,3 @@ class Series:
                 build.problems.append(f"pytest failed after its last test, with status {status}.")
         build.exit_status = status if status >= 0 else None
         return build
-
-
-def _show(text: str, encoding: str | None) -> None:
-    """Neither the locale nor a reader that has left, such as ``head``, may cost the verdict."""
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
-    try:
-        print(text, end="", flush=True)
-    except BrokenPipeError:  # Python would try again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

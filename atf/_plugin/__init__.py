@@ -56,10 +56,12 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Summary(config), "atf-summary")
     config.pluginmanager.register(parallel.Controller(config), "atf-parallel")
-    if file := config.getoption("atf_selection"):
+    file, shard = config.getoption("atf_selection"), options.Settings(config).shard
+    if file or shard:
         from atf._plugin.selection import Selector
 
-        config.pluginmanager.register(Selector(config, Path(file)), "atf-selection")
+        selector = Selector(config, Path(file) if file else None, shard)
+        config.pluginmanager.register(selector, "atf-selection")
 
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)
@@ -104,8 +106,6 @@ def pytest_collection_modifyitems(
     run = config.pluginmanager.getplugin("atf-run")
     detection.warn_of_idle_marks(item for item in items if not (run and item.path in run.modules))
     yield
-    if shard := options.Settings(config).shard:
-        parallel.keep_shard(config, items, *shard)
 
 
 def _engage(config: pytest.Config) -> Engaged:

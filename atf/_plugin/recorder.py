@@ -27,6 +27,7 @@ from atf._report.redaction import redact
 
 if TYPE_CHECKING:
     from atf._plugin.run import Run as PluginRun
+    from atf._plugin.selection import Selector
 
 #: In pytest's temporary directory, of which it keeps the last three.
 _DEFAULT_FOLDER = "atf-artifacts"
@@ -225,6 +226,9 @@ class Recorder:
         if runtime and not build.version:
             build.version, build.origin = str(runtime.version), runtime.origin
             build.backend = "sandbox"
+        selector: Selector | None = self._config.pluginmanager.getplugin("atf-selection")
+        if selector and selector.shard:
+            build.shard, build.deselected = selector.shard, selector.deselected
         with suppress(pytest.UsageError):
             build.warp = self._settings.warp
         name = build.version or self._settings.slurm or "Slurm"

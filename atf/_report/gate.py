@@ -14,6 +14,7 @@ from atf._formats.version import Version
 from atf._report.blame import Blame, blame, is_excused, may_be_symptom
 from atf._report.policy import Policy, Rule, naming
 from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Judgement, Run, Tone, Verdict
+from atf._report.terms import terms_of
 from atf._report.validity import CANCELLED, GRAVITY, body_passed, listing, tally, troubles
 
 PASSED, NOW_PASSES, FLAKY = "passed", "now passing", "flaky"
@@ -43,6 +44,7 @@ def judge(run: Run, policy: Policy, baseline: Run | None = None) -> Run:
     if run.interrupted or not run.builds:
         tone = "doubtful"
     run.verdict = Verdict(_RESULTS[tone], tone, [*reasons, *_remarks(run, policy)])
+    run.terms = terms_of(run, policy)
     return run
 
 
@@ -80,8 +82,8 @@ class _Court:
         self._required = self._in_force(policy.required, in_doubt=True)
         self._known = self._in_force(policy.known_failures)
         self._allowed = self._in_force(policy.allowed_skips or ())
-        earlier = counterpart(build, baseline).tests if baseline else []
-        self._before = {case.id: case.outcome for case in earlier}
+        self._earlier = counterpart(build, baseline) if baseline else None
+        self._before = {c.id: c.outcome for c in self._earlier.tests} if self._earlier else {}
 
     def sit(self, interrupted: bool) -> list[str]:
         """Give each test its judgement, add those that are missing, and return other problems."""
@@ -91,6 +93,11 @@ class _Court:
         problems = list(build.problems) if interrupted else troubles(build)
         if build.tests or not (problems or interrupted):
             build.tests += list(self._missing())
+        earlier = self._earlier
+        build.baseline = f"{earlier.name} (Slurm {earlier.version})" if earlier else None
+        for case in build.cases:
+            case.required = bool(naming(self._required, case.id))
+            case.baseline = self._before.get(case.id)
         return problems if problems or interrupted else list(_unproven(build))
 
     def weigh(self, case: Case, attempt: Attempt) -> Judgement:

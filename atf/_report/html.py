@@ -37,6 +37,7 @@ def render(run: Run, directory: Path) -> str:
         run=run,
         verdict=run.verdict or matrix.headline(run),
         rows=rows,
+        notes=matrix.notes_of(run, rows),
         cells=cells,
         entries=entries,
         tally=matrix.tally,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
-from atf._report.record import NOT_RUN, Attempt, Build, Case, Run, Ticket, Tone, Verdict
+from atf._report.blame import Blame, blame
+from atf._report.record import NOT_RUN, Attempt, Build, Case, Failure, Run, Ticket, Tone, Verdict
 
 #: Most urgent first. A skip is not a pass, but nor is it a problem unless a verdict says so.
 _TONES = ("bad", "doubtful", "quiet", "good")
@@ -17,6 +19,16 @@ _TONE_OF = {
     **dict.fromkeys(("skipped", "xfailed"), "quiet"),
     "passed": "good",
 }
+_WHOSE = {
+    Blame.SLURM: "Slurm",
+    Blame.ENVIRONMENT: "environment",
+    Blame.TEST: "the test",
+    Blame.TIMEOUT: "time-out",
+    Blame.UNCLEAR: "unclear",
+}
+#: How the health check names a test, or a module and the tests that began what it carried.
+_HEALED = re.compile(r"(?P<kind>healed |not healed |)after (?P<rest>.*)", re.DOTALL)
+_CARRIED = re.compile(r"(?P<module>.*?) carried state from test to test: ")
 
 
 @dataclass
@@ -43,6 +55,8 @@ class Cell:
     label: str
     tone: str
     entries: list[Entry] = field(default_factory=list)
+    #: What the health check found after it: ``healed``, ``carried`` or the like, and the note.
+    traces: list[tuple[str, str]] = field(default_factory=list)
 
     @classmethod
     def of(cls, case: Case) -> Cell:
@@ -53,12 +67,23 @@ class Cell:
         return cls(case, label, "quiet" if tone == "good" and case.outcome != "passed" else tone)
 
     @property
+    def cause(self) -> tuple[str, Failure] | None:
+        """Whose fault its first failure is, and that failure. One that a mark expects has none."""
+        failure = next((f for entry in self.entries for f in entry.attempt.failures), None)
+        return (_WHOSE[blame(failure)], failure) if failure else None
+
+    @property
     def reason(self) -> str:
+        """What there is to say beside the ``cause``."""
         if self.case.judgement and self.case.judgement.reason:
-            return self.case.judgement.reason
+            reason = self.case.judgement.reason
+            if self.cause and (told := self.cause[1].text) in reason:
+                lead = reason.partition(told)[0]
+                return lead.partition(f"{self.cause[1].location}: ")[0].strip()
+            return reason
         if self.case.attempts and self.case.attempts[-1].reason:
             return self.case.attempts[-1].reason
-        return self.entries[-1].gist if self.entries else ""
+        return ""
 
 
 @dataclass
@@ -70,6 +95,10 @@ class Row:
     @property
     def differs(self) -> bool:
         return len({cell and cell.label for cell in self.cells}) > 1
+
+    @property
+    def is_required(self) -> bool:
+        return any(cell.case.required for cell in self.cells if cell)
 
     @property
     def tickets(self) -> list[Ticket]:
@@ -94,6 +123,42 @@ def rows_of(run: Run) -> list[Row]:
                     if attempt.is_bad or attempt.evidence
                 ]
     return rows
+
+
+@dataclass
+class Note:
+    text: str
+    #: The position and the id of each test that it tells of.
+    tests: list[tuple[int, str]]
+
+
+def notes_of(run: Run, rows: list[Row]) -> list[list[Note]]:
+    """Those of each build, less the one that its heading repeats. Marks the tests' cells too."""
+    notes: list[list[Note]] = [[] for _ in run.builds]
+    for column, build in enumerate(run.builds):
+        cells = [(n, cell) for n, row in enumerate(rows) if (cell := row.cells[column])]
+        for text in build.notes:
+            if text.startswith(f"Slurm {build.version} ({build.origin}) on cluster "):
+                continue
+            kind, named = _subjects(text, cells)
+            for _, cell in named:
+                cell.traces.append((kind, text))
+            notes[column].append(Note(text, [(n, cell.case.id) for n, cell in named]))
+    return notes
+
+
+def _subjects(note: str, cells: list[tuple[int, Cell]]) -> tuple[str, list[tuple[int, Cell]]]:
+    if match := _CARRIED.match(note):
+        inside = [pair for pair in cells if pair[1].case.id.startswith(f"{match['module']}::")]
+        names = ((pair, pair[1].case.id.rpartition("::")[2]) for pair in inside)
+        return "carried", [pair for pair, name in names if f"(since {name})" in note]
+    if match := _HEALED.match(note):
+        rest, kind = match["rest"], match["kind"].strip() or "noted"
+        own = [p for p in cells if rest.startswith((f"{p[1].case.id}: ", f"{p[1].case.id}, "))]
+        # What is found as a module ends leads to that module.
+        module = re.split("[:,] ", rest)[0]
+        return kind, own or [p for p in cells if p[1].case.id.startswith(f"{module}::")][:1]
+    return "", []
 
 
 def tally(cells: Iterable[Cell | None]) -> list[tuple[str, str, int]]:

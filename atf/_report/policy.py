@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -59,6 +59,7 @@ class Policy:
     reruns: int = 0
     #: What a test that passed only on a rerun means for the verdict.
     flaky: Tone = "good"
+    file: Path | None = field(default=None, compare=False)
 
 
 def load(file: Path) -> Policy:
@@ -72,6 +73,7 @@ def load(file: Path) -> Policy:
         baseline=file.parent / os.path.expanduser(baseline.text("a path")) if baseline else None,
         reruns=reruns.number(0, MOST_RERUNS) if reruns else 0,
         flaky=_FLAKY[flaky.choice(_FLAKY)] if flaky else "good",
+        file=file,
     )
 
 

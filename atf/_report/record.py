@@ -109,11 +109,29 @@ class Case:
     attempts: list[Attempt] = field(default_factory=list)
     tickets: list[Ticket] = field(default_factory=list)
     judgement: Judgement | None = None
+    #: Whether a gate's policy required it, and its outcome in the baseline if it was there.
+    required: bool = field(default=False, compare=False)
+    baseline: str | None = field(default=None, compare=False)
 
     @property
     def outcome(self) -> str:
         """That of the last attempt."""
         return self.attempts[-1].outcome if self.attempts else NOT_RUN
+
+
+@dataclass
+class Shard:
+    """Which part of a suite ``--atf-shard`` chose."""
+
+    index: int
+    count: int
+    #: A checksum of all shards' tests and of their modules. Empty if they were never collected.
+    suite: str = ""
+    #: How many tests all shards have.
+    tests: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
 
 
 @dataclass
@@ -134,7 +152,7 @@ class Build:
     tests: list[Case] = field(default_factory=list)
     #: Modules and classes that failed or skipped while they were collected, each with one attempt.
     uncollected: list[Case] = field(default_factory=list)
-    #: Tests, classes, modules and folders that were not chosen. Only a verdict's record has them.
+    #: Tests, classes, modules and folders that were not chosen. For a verdict or a shard only.
     deselected: list[str] = field(default_factory=list)
     #: What ended the run early or kept it from starting, other than an interruption.
     problems: list[str] = field(default_factory=list)
@@ -142,6 +160,11 @@ class Build:
     notes: list[str] = field(default_factory=list)
     #: pytest's. ``None`` if it did not live to give one.
     exit_status: int | None = None
+    shard: Shard | None = None
+    #: What ``atf repro`` makes of it as a whole.
+    judgement: Judgement | None = None
+    #: The build of a gate's baseline that it was compared with.
+    baseline: str | None = field(default=None, compare=False)
 
     @property
     def cases(self) -> list[Case]:
@@ -175,6 +198,35 @@ class Verdict:
 
 
 @dataclass
+class Term:
+    """One entry of a gate's policy."""
+
+    #: The policy's key, such as ``required``.
+    kind: str
+    test: str
+    versions: str = ""
+    ticket: str = ""
+    #: A known failure's symptom, or an allowed skip's reason.
+    text: str = ""
+    #: Its ``file:line``.
+    place: str = ""
+    #: How many tests it applied to, on any build.
+    tests: int = 0
+
+
+@dataclass
+class Terms:
+    """What a gate judged by."""
+
+    #: The paths, as they were given. Empty for none.
+    policy: str = ""
+    baseline: str = ""
+    entries: list[Term] = field(default_factory=list)
+    reruns: int = 0
+    flaky: Tone = "good"
+
+
+@dataclass
 class Run:
     builds: list[Build]
     #: The command line, as shell text.
@@ -186,3 +238,4 @@ class Run:
     #: Ended by Ctrl-C or a signal. A record also says so for as long as its run goes on.
     interrupted: bool = False
     verdict: Verdict | None = None
+    terms: Terms | None = None

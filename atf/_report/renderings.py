@@ -48,6 +48,9 @@ def text(run: Run, directory: Path) -> str:
             lines.append(f"  and {len(findings) - _TEXT_TESTS} more")
         notes = [note for note in build.notes if not _VERSION_NOTE.match(note)]
         lines += [f"  {line}" for line in _excerpt("\n".join(notes), _TEXT_TESTS)]
+    if rows := _sightings(run):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
     verdict = _verdict(run)
     lines += ["", f"Verdict: {verdict.result.upper()}"]
     lines += ["  " + "\n      ".join(_excerpt(reason, _TEXT_LINES)) for reason in verdict.reasons]
@@ -68,11 +71,15 @@ def as_json(run: Run) -> str:
                 "version": build.version,
                 "other_versions": build.other_versions,
                 "cluster": build.cluster,
+                "bug": build.judgement and build.judgement.label,
+                "baseline": build.baseline,
                 "counts": tally(build.cases),
                 "tests": [
                     {
                         "id": case.id,
                         **vars(judgement),
+                        "required": case.required,
+                        "baseline": case.baseline,
                         "attempts": [attempt.outcome for attempt in case.attempts],
                         "slurm": _versions(case),
                         "evidence": _evidence(case),
@@ -113,6 +120,10 @@ def markdown(run: Run) -> str:
     blocks = [f"<!-- {SIGNATURE} -->", f"# Verdict: {verdict.result}"]
     if verdict.reasons:
         blocks.append(_fenced("\n".join(verdict.reasons)))
+    if rows := _sightings(run):
+        cells = ([_code(cell).replace("|", "\\|") if cell else "" for cell in r] for r in rows[1:])
+        table = [rows[0], ["---"] * len(rows[0]), *cells]
+        blocks.append("\n".join(f"| {' | '.join(row)} |" for row in table))
     for build in run.builds:
         blocks += [f"## {_code(_title(build))}", f"{listing(tally(build.cases)) or 'No tests'}."]
         findings = _findings(build)
@@ -141,6 +152,18 @@ def files_in(directory: Path) -> list[Path]:
 
 def is_ours(file: Path) -> bool:
     return file.is_file() and not storage.stranger_in(file.parent, {file.name: SIGNATURE})
+
+
+def _sightings(run: Run) -> list[tuple[str, ...]]:
+    """Where a ticket's bug shows: a heading, and a row for each build. Empty for a gate."""
+    rows: list[tuple[str, ...]] = []
+    for build in run.builds:
+        if found := build.judgement:
+            tests = [case.id for case, judgement in _judged(build) if judgement.tone == "bad"]
+            first = "".join(tests[:1]) + (f" and {len(tests) - 1} more" if tests[1:] else "")
+            bug = f"{found.label} {found.reason}".strip()
+            rows.append((build.name, build.version or "-", bug, first))
+    return [("BUILD", "SLURM", "BUG", "SHOWN BY"), *rows] if rows else []
 
 
 def _add_suite(root: ElementTree.Element, build: Build, properties: dict[str, str]) -> None:

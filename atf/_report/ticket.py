@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from itertools import combinations, product
 from math import comb
 
 from atf._report.blame import blame, fits, may_be_symptom
@@ -13,26 +14,37 @@ from atf._report.validity import CANCELLED, body_passed, troubles
 BUG, PASSED, UNCLEAR = "showed the bug", "passed", "unclear"
 
 
-def compare(run: Run, expect: str | None = None, repeat: int = 1) -> Run:
-    """A judged copy of a record whose builds are the bad one and the good one.
+def compare(
+    run: Run, expect: str | None = None, repeat: int = 1, roles: Sequence[str] = ("bad", "good")
+) -> Run:
+    """A judged copy of a record. ``roles`` says of each build whether it should have the bug.
 
-    ``expect`` replaces the symptoms of the ``ticket`` marks.
+    With no roles, the bug is reproduced if any build shows it. ``expect`` replaces the symptoms
+    of the ``ticket`` marks.
     """
     run = deepcopy(run)
-    bad = _Hearing(run.builds[0], expect, repeat)
-    good = _Hearing(run.builds[1], expect, repeat, after=bad)
-    facts = [*bad.facts(), *good.facts()]
+    builds = list(zip(roles or ["bad"] * len(run.builds), run.builds, strict=True))
+    bad = [_Hearing(build, expect, repeat) for role, build in builds if role == "bad"]
+    good = [_Hearing(build, expect, repeat, after=bad) for role, build in builds if role == "good"]
+    facts = [fact for hearing in (*bad, *good) for fact in hearing.facts()]
+    doubts = [doubt for hearing in (*bad, *good) for doubt in hearing.doubts()]
+    pairs = product(bad, good) if roles else combinations(bad, 2)
+    mismatches = dict.fromkeys(mismatch for pair in pairs for mismatch in _mismatches(*pair))
+    shown = [len(hearing.sightings) for hearing in bad]
+    persists = any(hearing.sightings for hearing in good)
     if run.interrupted:
         run.verdict = Verdict("inconclusive", "doubtful", [CANCELLED])
-    elif doubts := [*bad.doubts(), *good.doubts()] or list(_mismatches(bad, good)):
-        run.verdict = Verdict("inconclusive", "doubtful", doubts + facts)
-    elif not bad.sightings:
-        swapped = ["Only the good build failed. Are the two swapped?"] if good.sightings else []
+    elif doubts or mismatches:
+        run.verdict = Verdict("inconclusive", "doubtful", [*(doubts or mismatches), *facts])
+    elif not (all(shown) if roles else any(shown)):
+        swapped = ["Only a good build failed. Are they swapped?"] * (persists and not any(shown))
         run.verdict = Verdict("not reproduced", "bad", facts + swapped)
-    elif good.sightings:
+    elif persists:
         run.verdict = Verdict("not fixed", "bad", facts)
     else:
-        run.verdict = Verdict("reproduced", "good", [*facts, *_luck(len(bad.sightings), repeat)])
+        is_compared = good or not all(shown)
+        luck = _luck(min(filter(None, shown)), repeat) if is_compared else ()
+        run.verdict = Verdict("reproduced", "good", [*facts, *luck])
     return run
 
 
@@ -53,10 +65,10 @@ def examine(run: Run, expect: str | None = None, repeat: int = 1) -> Run:
 
 
 class _Hearing:
-    """Judges each test of one build. The good build's hearing comes ``after`` the bad one's."""
+    """Judges each test of one build. A good build's hearing comes ``after`` the bad ones'."""
 
     def __init__(
-        self, build: Build, expect: str | None, repeat: int, after: _Hearing | None = None
+        self, build: Build, expect: str | None, repeat: int, after: Sequence[_Hearing] = ()
     ) -> None:
         self.build = build
         self._expect = expect
@@ -69,9 +81,10 @@ class _Hearing:
         self._moments: set[tuple[str, int]] = set()
         #: Each test and exception of a teardown that failed after the bug, in the same module.
         self.aftermath: set[tuple[str, str]] = set()
-        self._shared_aftermath = after.aftermath if after else set()
+        self._shared_aftermath = {failure for other in after for failure in other.aftermath}
         for case in build.cases:
             case.judgement = self._judge(case)
+        build.judgement = self._sum_up()
 
     def doubts(self) -> Iterator[str]:
         build = self.build
@@ -92,6 +105,12 @@ class _Hearing:
             yield f"{name} showed the bug{rate}."
         elif not any(self.doubts()):
             yield f"{name} passed{f', with the bug in 0 of {runs} runs' if runs > 1 else ''}."
+
+    def _sum_up(self) -> Judgement:
+        if self.sightings:
+            rate = f"in {len(self.sightings)} of {self._repeat} runs" if self._repeat > 1 else ""
+            return Judgement("yes", "bad", rate)
+        return Judgement(UNCLEAR, "doubtful") if any(self.doubts()) else Judgement("no", "good")
 
     def _judge(self, case: Case) -> Judgement:
         doubts, bugs = [], []

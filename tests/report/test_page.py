@@ -50,6 +50,20 @@ def test_the_verdict_comes_first_and_then_what_needs_attention(tmp_path):
     assert sum("data-differs" in attributes for _, attributes in page.elements) == 2
 
 
+def test_a_healed_or_carried_change_links_to_its_test(tmp_path):
+    ids = ["a.py::test_x", "a.py::test_x[1, 2]", "b.py::Test::test_kill", "c.py::test_kill"]
+    notes = [
+        "healed after a.py::test_x[1, 2]: node2 is IDLE+DRAIN",
+        "b.py carried state from test to test: slurmd on node1 is down (since test_kill)",
+        "not healed after c.py, as it is an administrator's: node1 is DOWN",
+        "the sandbox has no shared directory",
+    ]
+    build = Build("b", tests=[Case(test, [Attempt("passed")]) for test in ids], notes=notes)
+    page = Page(render(Run([build]), tmp_path))
+    links = [attributes["href"] for tag, attributes in page.elements if tag == "a"]
+    assert [page.text_of(link) for link in links] == ids[1:]
+
+
 @pytest.mark.parametrize(
     ("outcomes", "headline"),
     [

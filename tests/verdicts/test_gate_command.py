@@ -120,7 +120,8 @@ def test_wrong_usage_loses_no_baseline(project):
         ["gate", "--policy=none.yaml"],
         ["gate", "--reruns=many"],
         ["gate", "--atf-slurm=newest"],
-        ["repro", "--bad=22.05"],
+        ["gate", "--merge", "one", "-k", "two"],
+        ["repro", "--good=22.05"],
     ],
     ids=str,
 )

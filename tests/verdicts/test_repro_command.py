@@ -40,6 +40,22 @@ def test_the_guides_example_and_its_bundle_elsewhere(project, tmp_path_factory, 
     assert json.loads(again)["builds"][1]["name"] == "good build 26.05"
 
 
+def test_a_table_says_which_of_several_builds_have_the_bug(project, capfd):
+    project.write({"test_a.py": EXAMPLE})
+    assert main(["repro", *(f"--atf-slurm={slurm}" for slurm in ("22.05", "24.11", "26.05"))]) == 0
+    rows = re.findall(r"^(2\d\.\d\d) +\1\.\d+ +(\w+) *(\S*)$", capfd.readouterr().out, re.MULTILINE)
+    test = "test_a.py::test_epilog_gets_the_node_list"
+    assert rows == [("22.05", "yes", test), ("24.11", "no", ""), ("26.05", "no", "")]
+    assert f"| `yes` | `{test}` |" in (project.artifacts / "verdict.md").read_text()
+
+
+def test_an_open_ticket_has_bad_builds_only_and_its_bundle_keeps_them_all(project):
+    project.write({"test_a.py": "def test_a(slurm): assert not slurm.version"})
+    assert main(["repro", "--bad=22.05", "--bad=24.11", "--bundle=b"]) == 0
+    assert project.record().verdict.result == "reproduced"
+    assert "set -- --bad=22.05 --bad=24.11 " in (project.path / "b/run.sh").read_text()
+
+
 def test_a_bundle_in_the_project_is_not_collected_with_it(project):
     project.write({"test_a.py": "def test_a(slurm): pass"})
     assert main(["repro", *BUILDS, "-k", "test_a", "--bundle=ticket", "--", "test_a.py"]) == 1
@@ -82,10 +98,11 @@ def test_git_is_never_told_bad_by_mistake(project, option):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["--bad=22.05"], "Give both"),
+        ([], "Give --bad BUILD, or --atf-slurm"),
+        (["--good=24.11"], "Give --bad BUILD too"),
         (["--bad=22.05", "--good=locl"], "Did you mean 'local'"),
         ([*BUILDS, "--atf-slurm=26.05"], "Leave out --atf-slurm"),
-        ([*BUILDS, "--bad=26.05"], "--bad takes one value"),
+        (["--bad=sandbox", "--atf-slurm=22.05", "--atf-slurm=26.05"], "takes one value"),
         (["--bad=local", "--good=sandbox", "--atf-cluster=lab"], "Leave out --atf-cluster"),
         ([*BUILDS, "--expect=("], "not a regular expression"),
         ([*BUILDS, "--expect="], "would match every failure"),

@@ -69,7 +69,7 @@ def run(cases):
         return Build(version, version, tests=[case], exit_status=0)
 
     def run(*builds):
-        versions = zip(("22.05.8", "24.11.5"), builds, strict=False)
+        versions = zip(("22.05.8", "24.11.5", "26.05.5"), builds, strict=False)
         return Run([reduce(joined, [one(v, n) for n in names.split()]) for v, names in versions])
 
     return run
@@ -173,3 +173,24 @@ def test_a_race_has_a_rate(run):
     assert "50% of the time" in verdict.reasons[-1]
     assert ticket.compare(run("bug bug", "passes bug"), repeat=2).verdict.result == "not fixed"
     assert ticket.compare(run("bug bug", "passes"), repeat=2).verdict.result == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("roles", "builds", "expected", "column"),
+    [
+        ("bad", "bug", "reproduced", "yes"),
+        ("bad", "passes", "not reproduced", "no"),
+        ("bad", "skips", "inconclusive", "unclear"),
+        ("bad bad good", "bug bug passes", "reproduced", "yes yes no"),
+        ("bad bad good", "bug passes passes", "not reproduced", "yes no no"),
+        ("bad good good", "bug passes bug", "not fixed", "yes no yes"),
+        ("bad good good", "bug passes typo", "inconclusive", "yes no unclear"),
+        ("", "passes bug passes", "reproduced", "no yes no"),
+        ("", "passes passes", "not reproduced", "no no"),
+        ("", "bug unplugged passes", "inconclusive", "yes unclear no"),
+    ],
+)
+def test_any_number_of_builds(run, roles, builds, expected, column):
+    judged = ticket.compare(run(*builds.split()), roles=roles.split())
+    assert judged.verdict.result == expected
+    assert [build.judgement.label for build in judged.builds] == column.split()

@@ -165,7 +165,8 @@ def start_loopback(*further: str) -> None:
         configure(b"lo", _SIOCSIFNETMASK, "255.255.255.255")
         for number, address in enumerate(("127.0.0.2", *further)):
             configure(b"lo:%d" % number, _SIOCSIFADDR, address)
-            configure(b"lo:%d" % number, _SIOCSIFNETMASK, "255.255.255.255")
+            mask = "255.255.255.255" if number else "255.0.0.0"
+            configure(b"lo:%d" % number, _SIOCSIFNETMASK, mask)
         configure(b"lo:last", _SIOCSIFADDR, "127.0.0.1")
 
 

@@ -37,6 +37,10 @@ function filter() {
 function reveal(hash) {
   build(document.getElementById(hash.match(/failure-\d+/)?.[0]));
   const target = document.getElementById(hash.slice(1));
+  if (target?.hidden) {
+    form.reset();
+    filter();
+  }
   for (let fold = target?.closest("details"); fold; fold = fold.parentElement.closest("details")) {
     fold.open = true;
   }
