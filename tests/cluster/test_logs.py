@@ -316,6 +316,18 @@ def test_the_cost_is_in_the_bytes_after_the_mark(slurm_logs, log, fetched):
     assert sum(fetched) < 10_000
 
 
+def test_a_search_far_into_a_large_log_leaves_the_bulk_on_its_host(log, mark, fetched):
+    bulk = "sched: Allocate JobId=1234 NodeList=node[1-2]\n" * 400_000
+    for number in (1, 2):
+        log.write(f"{bulk * number}JobId={number} done\n")
+    log.rename()
+    log.write(f"{bulk}JobId=x done\nJobId=3 done\n{bulk}")
+
+    assert mark.findall(r"^JobId=(\d+) done$") == ["1", "2", "3"]
+    assert sum(fetched) < 2.5 * len(bulk)
+    mark.assert_absent("^Allocate|cancelled")
+
+
 def test_a_long_wait_reads_each_byte_once_in_bounded_memory(log, mark, fetched):
     os.truncate(log.path, 96 * MIB)
     threading.Timer(1, log.write, ["needle\n"]).start()

@@ -9,6 +9,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from atf._errors import UsageError, WaitError
+from atf._formats.line_filter import line_filter
 from atf._formats.text import brief
 from atf._wait import DEFAULT_TIMEOUT, hold, wait_until
 
@@ -68,7 +69,7 @@ class Bookmark:
     def findall(self, pattern: Pattern) -> list[Any]:
         """Every match so far, in the form that ``re.findall`` gives."""
         regex, scan, found, size = compiled(pattern), _Scan(self._kept), [], 0
-        for lines in scan.batches():
+        for lines in scan.batches(regex):
             for matches in filter(None, map(regex.findall, lines)):
                 found += matches
                 size += len(str(matches)) + len(matches) * _MATCH_OVERHEAD * max(regex.groups, 1)
@@ -123,6 +124,10 @@ class _Kept:
         self.rest = follower
         self._room = MAX_TEXT
 
+    @property
+    def is_full(self) -> bool:
+        return self._room < 0
+
     def add(self, block: bytes, follower: Follower) -> None:
         self._room -= len(block)
         if self._room >= 0:
@@ -134,21 +139,27 @@ class _Scan:
     """One pass over the lines after a bookmark. Each call goes on where the last one ended."""
 
     def __init__(self, kept: _Kept) -> None:
-        self._keep = kept.add
-        self._kept = iter(tuple(kept.blocks))
+        self._kept = kept
+        self._first = iter(tuple(kept.blocks))
         self._follower = copy(kept.rest)
         self._last: deque[str] = deque(maxlen=_QUOTED_LINES)
         self.require_complete = self._follower.require_complete
 
-    def blocks(self) -> Iterator[bytes]:
-        yield from self._kept
-        for block in self._follower.read():
-            self._keep(block, self._follower)
+    def blocks(self, wanted: re.Pattern[str] | None = None) -> Iterator[bytes]:
+        """Far into a large log, it passes over stretches in which ``wanted`` cannot match."""
+        yield from self._first
+        next_try = 1
+        for count, block in enumerate(self._follower.read(), 1):
+            self._kept.add(block, self._follower)
             yield block
-        self._keep(b"", self._follower)
+            if wanted and self._kept.is_full and count >= next_try:
+                pattern = line_filter(wanted)
+                # Where the filter lets lines through all the time, it is tried ever less often.
+                next_try = count + 1 if pattern and self._follower.skip(pattern) else 2 * count
+        self._kept.add(b"", self._follower)
 
-    def batches(self) -> Iterator[list[str]]:
-        for block in self.blocks():
+    def batches(self, wanted: re.Pattern[str]) -> Iterator[list[str]]:
+        for block in self.blocks(wanted):
             start = 0
             while start < len(block):
                 end = block.index(b"\n", min(start + _BATCH, len(block) - 1))
@@ -158,7 +169,7 @@ class _Scan:
                 start = end + 1
 
     def search(self, regex: re.Pattern[str]) -> re.Match[str] | None:
-        for lines in self.batches():
+        for lines in self.batches(regex):
             if match := next(filter(None, map(regex.search, lines)), None):
                 return match
         return None

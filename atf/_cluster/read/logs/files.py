@@ -30,6 +30,14 @@ printf '%s\\0' "$log"
 exec find . -ignore_readdir_race -mindepth 1 -maxdepth 1 \\( "$@" \\) -printf '%y %i %s %T@ %f\\0'
 """
 
+# Arguments: a file, an offset and a pattern. Prints how far on the first line that fits begins.
+# grep holds a whole line in memory, and a damaged log may have no line break for gigabytes.
+_FIND = """
+ulimit -v 262144; export LC_ALL=C
+{ dd iflag=skip_bytes skip="$2" count=0 || exit; grep -abE -m 1 -e "$3"; echo "exit $?"; } \\
+    2>/dev/null <"$1" | head -c 30
+"""
+
 
 class Span(NamedTuple):
     """Some bytes of a file in the log's directory."""
@@ -89,6 +97,17 @@ class LogFiles:
             self._path = PurePosixPath(target)
             return self.look(spans, inodes)
         return pieces, self._parse(entries, inodes)
+
+    def find(self, rest: Span, pattern: str) -> int:
+        """The offset up to which no line of the span fits a pattern for ``grep -E``.
+
+        The span must begin with a line. The search runs on the host, so nothing is transferred.
+        """
+        path = str(self._path.with_name(rest.name))
+        said = run_script(self._host, f"search {self}", _FIND, path, str(rest.offset), pattern)
+        if found := re.match(rb"(\d+):", said):
+            return rest.offset + min(int(found[1]), rest.length)
+        return rest.offset + (rest.length if said == b"exit 1\n" else 0)
 
     def _parse(self, entries: Iterable[str], inodes: set[int]) -> Listing:
         listing = {}

@@ -21,6 +21,8 @@ MAX_LINE = 1 << 20
 #: Bytes per round trip. Several copies of them are in memory at once.
 _CHUNK = 2 << 20
 _FINGERPRINT = 1024
+#: Skipping stops about this many bytes short, at the start of a line.
+_RUN_UP = 1 << 16
 #: Looks in a row that may find the files rearranged before we give up.
 _ATTEMPTS = 50
 
@@ -94,6 +96,30 @@ class Follower:
                 yield lines
             if not more:
                 return
+
+    def skip(self, pattern: str) -> bool:
+        """Pass over the next lines, if there are many that do not fit a pattern for ``grep -E``."""
+        cursor = next(filter(self._is_due, self._cursors), None)
+        file = cursor and self._listing.get(cursor.file.name)
+        if not (cursor and file and self._located == _layout(self._listing)):
+            return False
+        start = cursor.offset - len(cursor.partial)
+        if file.size - start < 2 * _CHUNK:
+            return False
+        near = self._files.find(Span(file.name, start, file.size - start), pattern) - _RUN_UP
+        if near - start < _CHUNK:
+            return False
+        run_up = Span(file.name, near - _FINGERPRINT, _FINGERPRINT + _RUN_UP)
+        pieces = self._look([run_up, *cursor.fingerprint(file.name)])
+        # What grep read was our file only if that is still in its place.
+        if pieces is None or not cursor.fits(*pieces[1:]):
+            return False
+        end = pieces[0].find(b"\n", _FINGERPRINT) + 1
+        if end:
+            anchor = pieces[0][end - _FINGERPRINT : end]
+            moved = _Cursor(cursor.file, run_up.offset + end, pieces[1], anchor)
+            self._cursors = tuple(moved if each is cursor else each for each in self._cursors)
+        return bool(end)
 
     def require_complete(self) -> None:
         """Raise ``EnvironmentFailure`` unless all that was logged could be read."""
