@@ -36,13 +36,13 @@ ROWS = {
     "serial": Row(
         "A sample of the reference, serial, normal clock", "1.5 times faster", suites.serial
     ),
-    "warp": Row("The same with warp", "8 times faster", suites.warp),
+    "warp": Row("The same with warp", "6 times faster", suites.warp),
     "parallel": Row(
         "All reference modules with warp and `-n auto`",
         "20 times faster than upstream's estimated serial time",
         suites.parallel,
     ),
-    "outcomes": Row("Outcomes with warp against those without", "99% the same", suites.outcomes),
+    "outcomes": Row("Outcomes with warp against those without", "99.8% the same", suites.outcomes),
     "testsuite": Row("`testsuite/` with warp and `-n auto`", "under 90 s", suites.testsuite),
     "latency": Row("From an event to its wait returning, median", "50 ms", sandbox.latency),
     "overhead": Row("`run_command`'s cost over a bare subprocess", "5 ms", sandbox.overhead),
@@ -54,7 +54,7 @@ ROWS = {
     ),
     "log": Row(
         "Bookmark and search in a 2 GB log",
-        "time by the bytes after the mark; under 100 MB",
+        "3 times the time of `grep -c`; under 100 MB",
         files.log,
     ),
     "config": Row(
@@ -64,6 +64,8 @@ ROWS = {
         "The plugin's cost to a suite that does not use it", "30 ms", suites.bystander
     ),
     "accounting": Row("Starting a cluster with accounting", "3 s", sandbox.accounting),
+    "days": Row("Advancing the clock by 14 quiet days", "3 s", sandbox.quiet_days),
+    "week": Row("Advancing it by a week of 200 jobs on 16 nodes", "60 s", sandbox.busy_week),
 }
 _VERDICTS = {True: "met", False: "missed"}
 

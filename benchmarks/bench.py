@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import resource
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from time import perf_counter
+from xml.etree import ElementTree
 
 from atf._errors import EnvironmentFailure, UsageError
 from atf._runtimes import Runtime
@@ -52,6 +55,15 @@ class Timed:
     @property
     def passes(self) -> int:
         return sum(outcome.passed for outcome in self.outcomes.values())
+
+    @property
+    def longest_module(self) -> tuple[str, float]:
+        """Its name, and the seconds of its tests."""
+        seconds: Counter[str] = Counter()
+        for case in ElementTree.parse(self.junit).iter("testcase"):
+            for module in re.findall(r"\btest_\w+", case.attrib["classname"])[:1]:
+                seconds[module] += float(case.attrib["time"])
+        return seconds.most_common(1)[0]
 
     def check(self) -> Timed:
         """Raise unless every test passed."""

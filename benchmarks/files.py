@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import subprocess
 import tempfile
 from functools import partial
 from multiprocessing import get_context
@@ -26,11 +27,11 @@ _NODE_LINES = 50_000
 
 def log(bench: Bench) -> Figure:
     with get_context("spawn").Pool(1) as pool:  # A new process, whose peak is this row's alone.
-        before, after, peak = pool.apply(_search, [bench.directory])
+        before, after, grep, peak = pool.apply(_search, [bench.directory])
     return Figure(
-        f"{before * 1000:.0f} ms with the 2 GB before the mark, {after:.1f} s with them after it; "
-        f"{peak:.0f} MB",
-        before < after / 10 and peak < 100,
+        f"{before * 1000:.0f} ms with the 2 GB before the mark; {after:.2f} s with them after it, "
+        f"which is {after / grep:.1f} times grep's {grep:.2f} s; {peak:.0f} MB",
+        before < after / 10 and after <= 3 * grep and peak < 100,
     )
 
 
@@ -41,10 +42,10 @@ def config(bench: Bench) -> Figure:
     return Figure(f"{whole:.2f} s, {growth:.1f} times that of a quarter", whole <= 1 and growth < 6)
 
 
-def _search(directory: Path) -> tuple[float, float, float]:
-    """The seconds to find a line with the bulk before the mark and after it, and the peak MB."""
+def _search(directory: Path) -> tuple[float, float, float, float]:
+    """The seconds to find a line with the bulk before the mark, after it, and by grep; peak MB."""
     with tempfile.NamedTemporaryFile(dir=directory, suffix=".log", buffering=0) as file:
-        early = _bookmark(file.name)
+        early = [_bookmark(file.name) for _ in range(4)]
         block = _LOG_LINE * 10_000
         for _ in range(_LOG_BYTES // len(block)):
             file.write(block)
@@ -52,11 +53,11 @@ def _search(directory: Path) -> tuple[float, float, float]:
         late = _bookmark(file.name)
         file.write(b"needle\n")
         late.wait_for("needle")
-        middle = perf_counter()
-        early.wait_for("needle")
-        end = perf_counter()
+        before = perf_counter() - start
+        count = partial(subprocess.run, ["grep", "-c", "needle", file.name], capture_output=True)
+        after, grep = medians([lambda: early.pop().wait_for("needle"), count], rounds=3)
     (peak,) = re.findall(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return middle - start, end - middle, int(peak) / 1024
+    return before, after, grep, int(peak) / 1024
 
 
 def _bookmark(path: str) -> Bookmark:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import re
 import subprocess
@@ -19,6 +20,7 @@ from benchmarks.timing import medians
 Record = Callable[[str, object], None]
 
 _EVENTS = 9
+_HOUR, _WEEK = 3600, 7 * 86400
 
 
 def test_latency(slurm: atf.Cluster, record_property: Record) -> None:
@@ -85,3 +87,33 @@ def test_accounting(record_property: Record) -> None:
     atf.require_slurm_running()
     assert "normal" in atf.get_qos()
     record_property("seconds", perf_counter() - start)
+
+
+def _real_seconds() -> float:
+    """In a module that advances the clock, ``time`` follows it."""
+    return os.times().elapsed
+
+
+@pytest.mark.slurm(nodes=2, accounting=True, clock=True)
+def test_quiet_days(slurm: atf.Cluster, record_property: Record) -> None:
+    job = slurm.jobs.submit("sleep infinity", time="14-0").wait_for("RUNNING")
+    start = _real_seconds()
+    slurm.clock.advance(days=14, minutes=1)
+    job.wait_for("TIMEOUT")
+    record_property("seconds", _real_seconds() - start)
+
+
+@pytest.mark.slurm(nodes=16, accounting=True, clock=True)
+def test_busy_week(slurm: atf.Cluster, record_property: Record) -> None:
+    chance = random.Random(0)
+    lengths = [chance.randrange(_HOUR, 12 * _HOUR) for _ in range(200)]
+    jobs = [
+        slurm.jobs.submit(f"sleep {n}", nodes=chance.randint(1, 3), exclusive=True, time=n // 50)
+        for n in lengths
+    ]
+    start = _real_seconds()
+    slurm.clock.advance(seconds=_WEEK)
+    record_property("seconds", _real_seconds() - start)
+    assert [job.state for job in jobs] == ["COMPLETED"] * len(jobs)
+    took = (int(slurm.accounting.records(job, "ElapsedRaw")[0]["ElapsedRaw"]) for job in jobs)
+    record_property("error", max(abs(a - b) for a, b in zip(took, lengths, strict=True)))

@@ -40,6 +40,19 @@ def accounting(bench: Bench) -> Figure:
     return Figure(f"{seconds:.1f} s", seconds <= 3)
 
 
+def quiet_days(bench: Bench) -> Figure:
+    seconds = median(_probe(bench, "test_quiet_days")["seconds"] for _ in range(3))
+    return Figure(f"{seconds:.1f} s", seconds < 3)
+
+
+def busy_week(bench: Bench) -> Figure:
+    found = _probe(bench, "test_busy_week")
+    measured = (
+        f"{found['seconds']:.0f} s; each job's time in sacct is within {found['error']:.0f} s"
+    )
+    return Figure(measured, found["seconds"] < 60 and found["error"] <= 120)
+
+
 def _probe(bench: Bench, test: str) -> dict[str, float]:
     command = [*PYTEST, f"benchmarks/probes.py::{test}", "-o", "junit_family=xunit1"]
     report = ElementTree.parse(bench.pytest(test, command).check().junit)

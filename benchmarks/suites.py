@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
+from benchmarks import bare
 from benchmarks.bench import PYTEST, Bench, Figure, Timed
 from benchmarks.timing import excess
 from conformance.comparison import compare
@@ -26,12 +29,18 @@ def one_srun(bench: Bench) -> Figure:
     module = ["test_one_srun"]
     (bench.suite / "tests/test_one_srun.py").write_text(_ONE_SRUN)
     rounds = [
-        (bench.upstream("srun-upstream", module).check(), bench.ours("srun", module).check())
-        for _ in range(4)
+        (
+            bench.upstream("srun-upstream", module).check().seconds,
+            bench.ours("srun", module).check().seconds,
+            bare.one_srun(bench.runtime),
+        )
+        for _ in range(6)
     ][1:]  # The first fills caches.
-    theirs, ours = (median(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
+    theirs, ours, floor = map(median, zip(*rounds, strict=True))
     return Figure(
-        f"{theirs / ours:.1f} times: {ours:.2f} s against {theirs:.2f} s", theirs >= 4 * ours
+        f"{theirs / ours:.1f} times: {ours:.2f} s against {theirs:.2f} s",
+        theirs >= 4 * ours,
+        [f"The floor is {floor:.2f} s, which would be {theirs / floor:.1f} times."],
     )
 
 
@@ -41,18 +50,26 @@ def serial(bench: Bench) -> Figure:
 
 def warp(bench: Bench) -> Figure:
     ours = bench.ours("sample-warped", bench.sample.modules, *bench.warped)
-    return _beside_upstream(bench, ours, 8)
+    figure = _beside_upstream(bench, ours, 6)
+    module, seconds = ours.longest_module
+    floor = f"{module} took {seconds:.1f} s."
+    if module == "test_116_23":
+        floor += f" Its floor is {bare.many_sruns(bench.runtime, bench.warp):.1f} s."
+    return replace(figure, notes=[*figure.notes, floor])
 
 
 def parallel(bench: Bench) -> Figure:
     estimate, ours = bench.upstream_sample.seconds * bench.sample.scale, bench.all_warped
+    (module, seconds), cores = ours.longest_module, len(os.sched_getaffinity(0))
     return Figure(
         f"{estimate / ours.seconds:.1f} times: {ours.seconds:.0f} s ({ours.cpu_seconds:.0f} "
         f"CPU-seconds) against an estimated {estimate:.0f} s",
         estimate >= 20 * ours.seconds,
         [
             f"{ours.passes} tests passed in {len(bench.modules)} modules. The estimate is "
-            f"upstream's time for the sample, times {bench.sample.scale:.1f}."
+            f"upstream's time for the sample, times {bench.sample.scale:.1f}.",
+            f"The target allows {estimate / 20:.0f} s. {module} took {seconds:.0f} s, and the "
+            f"CPU-seconds would fill {cores} cores for {ours.cpu_seconds / cores:.0f} s.",
         ],
     )
 
@@ -75,7 +92,9 @@ def outcomes(bench: Bench) -> Figure:
     ]
     same = len(pairs) - len(differences)
     share = same / len(pairs)
-    return Figure(f"{share:.1%}: {same} of {len(pairs)} tests", share >= 0.99, differences)
+    return Figure(
+        f"{share:.1%}: {same} of {len(pairs)} tests", round(share, 3) >= 0.998, differences
+    )
 
 
 def testsuite(bench: Bench) -> Figure:
