@@ -11,6 +11,7 @@ nav:
       - how-to/gate.md
       - how-to/ticket.md
       - how-to/upgrade.md
+      - how-to/clock.md
       - how-to/speed.md
       - how-to/migrate.md
   - Reference:
@@ -26,6 +27,7 @@ nav:
       - reference/hooks.md
       - reference/faults.md
       - reference/accounting.md
+      - reference/clock.md
       - reference/errors.md
       - reference/config-files.md
       - reference/builds.md

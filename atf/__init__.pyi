@@ -4,6 +4,7 @@ from typing import Any
 
 from atf._cluster.features.accounting.accounting import Accounting as Accounting
 from atf._cluster.cluster import Cluster as Cluster
+from atf._cluster.features.clock.clock import ClusterClock as ClusterClock
 from atf._cluster.parts.config import Config as Config
 from atf._cluster.parts.daemons import Daemons as Daemons
 from atf._cluster.features.faults.fault import Fault as Fault

@@ -12,6 +12,7 @@ from atf._providers import PROVIDERS
 _CLASSES = {
     "_cluster.features.accounting.accounting": "Accounting",
     "_cluster.cluster": "Cluster",
+    "_cluster.features.clock.clock": "ClusterClock",
     "_cluster.parts.config": "Config",
     "_cluster.parts.daemons": "Daemons",
     "_cluster.features.faults.fault": "Fault",

@@ -14,7 +14,7 @@ from atf._errors import EnvironmentFailure, Unavailable
 
 if TYPE_CHECKING:
     from atf._backends.owner import Owner
-    from atf._clock import Clock
+    from atf._clock import Clock, Jumping
     from atf._formats.config import ConfigFile
     from atf._formats.version import Version
     from atf._hosts.base import Host, HostUnreachable, Result
@@ -182,6 +182,10 @@ class Backend(ABC):
         for host, numbers in targets.items():
             if numbers:  # The status is of no use: a process may have ended in the meantime.
                 host.run(["sh", "-c", 'kill -s "$0" "$@"', name, *numbers], user=host.admin)
+
+    def jumps(self) -> Jumping:
+        """What moves the cluster's clock forward. Raises ``Unavailable`` where nothing can."""
+        raise Unavailable("Needs a clock that can be advanced, which only a test's sandbox has.")
 
     def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027
         """Make a place for new nodes, before a daemon looks for them."""

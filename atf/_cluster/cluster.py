@@ -12,6 +12,7 @@ from atf._backends.choice import open_backend
 from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine
 from atf._cluster.features.accounting.accounting import Accounting
+from atf._cluster.features.clock.clock import ClusterClock
 from atf._cluster.features.faults.faults import Faults
 from atf._cluster.features.hooks.hooks import Hooks
 from atf._cluster.features.requirements.requirements import Requirements
@@ -57,6 +58,8 @@ class Cluster:
         self.accounting: Accounting = engine.accounting
         #: The site whose twin this is.
         self.site: Site = engine.site
+        #: The cluster's time.
+        self.clock: ClusterClock = engine.cluster_clock
 
     @classmethod
     def open(

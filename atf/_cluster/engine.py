@@ -30,6 +30,7 @@ from atf._cluster.features.accounting.database import DatabaseDumps, DatabaseSav
 from atf._cluster.features.accounting.loader import DumpLoader
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import Additions, EntityAdded
+from atf._cluster.features.clock.clock import ClusterClock
 from atf._cluster.features.faults.daemons import DaemonFaults, DaemonKilled, DaemonPaused
 from atf._cluster.features.faults.devices import DeviceChanged, DeviceFaults
 from atf._cluster.features.faults.failover import FailedOver, Failovers
@@ -119,6 +120,7 @@ class Engine:
         loader = DumpLoader(session, self.store, editor, self.launcher, setup, self.dumps)
         self.accounting = Accounting(session, queries, roster, registry, config, setup, loader)
         self.site = Site(backend)
+        self.cluster_clock = ClusterClock(session, queries, roster)
         created = CreatedNodes()
         self.hosts = FurtherHosts(session, roster, editor, created)
         shaper = NodeShaper(backend, queries, roster, self.launcher, registry, config, created)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from atf._plugin.engaged import Engaged
 
 _MARKS = (
-    "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=, accounting=): "
+    "slurm(nodes=, gres=, cpus=, memory=, features=, version=, plugins=, accounting=, clock=): "
     "what the test needs",
     "ticket(id, fixed_in=None, symptom=None): expect this symptom on builds without the fix",
     "realtime: run this module at normal speed whatever --atf-warp says",

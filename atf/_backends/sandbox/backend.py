@@ -24,7 +24,8 @@ from atf._backends.sandbox.node_hosts import NodeHosts
 from atf._backends.sandbox.standby.plan import slurmd_command
 from atf._backends.sandbox.standby.standby import Standby, host_name
 from atf._backends.sandbox.users import TEST_USER, USERS
-from atf._errors import EnvironmentFailure, Unavailable
+from atf._clock import Jumping
+from atf._errors import EnvironmentFailure, Unavailable, UsageError
 from atf._hosts.processes import live_processes
 
 if TYPE_CHECKING:
@@ -97,6 +98,14 @@ class SandboxBackend(Backend):
 
     def close(self) -> None:
         self._on_close()
+
+    def jumps(self) -> Jumping:
+        if isinstance(self.clock, SandboxClock) and not self.clock.jumps:
+            raise UsageError(
+                "This sandbox's clock cannot be advanced. "
+                "Mark the test or its module with @pytest.mark.slurm(clock=True)."
+            )
+        return self.clock.jumps or super().jumps()
 
     def host_of(self, daemon: Daemon) -> Host:
         return self.login

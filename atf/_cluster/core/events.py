@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from atf._clock import Clock
     from atf._hosts.base import Result
 
-Kind = Literal["command", "config", "daemon", "job", "node", "hook", "fault"]
+Kind = Literal["command", "config", "daemon", "job", "node", "hook", "fault", "clock"]
 
 #: The newest are kept. Commands are counted apart, so that polling cannot push out the rest.
 MOST_EVENTS = 5000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -85,6 +86,31 @@ class JobRecord:
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
+class JobMemory:
+    """What was seen of all jobs while the clock was advanced, and no ``Job`` could look."""
+
+    def __init__(self) -> None:
+        self._records: dict[int, JobRecord] = {}
+        #: The records under the id of an array or a heterogeneous job, or under their own.
+        self._members: defaultdict[int, set[int]] = defaultdict(set)
+
+    def add(self, records: Iterable[JobRecord]) -> None:
+        for record in records:
+            before = self._records.get(record.id)
+            known = [before] if before and _is_same_job(before, record) else []
+            (self._records[record.id],) = merge(known, [record])
+            for key in ("JobId", "ArrayJobId", "HetJobId"):
+                self._members[int(record.value(key) or record.id)].add(record.id)
+
+    def complete(self, job_id: int, current: list[JobRecord]) -> list[JobRecord]:
+        """Add to what the controller shows under an id what it has purged."""
+        known = [self._records[member] for member in self._members.get(job_id, ())]
+        by_id = {record.id: record for record in known}
+        if all(_is_same_job(by_id.get(record.id, record), record) for record in current):
+            return merge(known, current) if known else current
+        return current
+
+
 def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
     """The current records, filled in with what Slurm has dropped since the earlier ones."""
     known = {record.id: record for record in earlier}
@@ -100,12 +126,13 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
 
 def _remember(before: JobRecord, now: JobRecord) -> JobRecord:
     """``now``, with what was seen of the runs that a requeue has wiped from it."""
-    bare, first_sight, past = JobRecord(now.fields, now.shares), before.first_sight, before.past
+    bare = JobRecord(now.fields, now.shares)
+    first_sight, past = {**now.first_sight, **before.first_sight}, {**before.past, **now.past}
     run = replace(now, first_sight=first_sight).run
     if run not in first_sight or (now.nodes and not first_sight[run].nodes):
         first_sight = {**first_sight, run: bare}
     if run != before.run:
-        past = {**past, before.run: JobRecord(before.fields, before.shares)}
+        past = {**before.past, before.run: JobRecord(before.fields, before.shares), **now.past}
     return replace(now, first_sight=first_sight, past=past)
 
 

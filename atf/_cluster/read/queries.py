@@ -12,7 +12,7 @@ from typing import Literal
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import ConfigStore, read_if_there
-from atf._cluster.read.job_records import JobRecord
+from atf._cluster.read.job_records import JobMemory, JobRecord
 from atf._cluster.read.node import Node, NodeSet, full_state, name_of, names_of, node_from, unknown
 from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
 from atf._cluster.read.settings import has_accounting
@@ -50,6 +50,7 @@ _MOST_IDS = 1000
 _NOT_FOUND = re.compile(
     r"Invalid job id|^(Job|Node|Partition|Reservation) .*not found", re.MULTILINE
 )
+_EPOCH = re.compile(r"@(?<=T\d\d:\d\d:\d\d@)\d+")
 _DENIED = "Access/permission denied"
 
 
@@ -63,6 +64,7 @@ class Queries:
         self._session = session
         self._backend = session.backend
         self._store = store
+        self._memory = JobMemory()
         self._found = {name: os.environ.get(name, "") for name in (*_PINNED, "PATH")}
 
     def ask(
@@ -106,15 +108,20 @@ class Queries:
         token = self._changed_since().get("SLURM_JWT")
         return {"SLURM_JWT": token} if token else {}
 
-    def show(self, kind: Kind, name: object = None) -> list[dict[str, str]]:
+    def show(self, kind: Kind, name: object = None, *, epoch: bool = False) -> list[dict[str, str]]:
         """The fields of each record of ``scontrol show``. An unknown name has none."""
-        return [parse_record(text) for text in self.texts(kind, name)]
+        return [parse_record(text) for text in self.texts(kind, name, epoch=epoch)]
 
-    def texts(self, kind: Kind, name: object = None) -> list[str]:
-        """As ``show``, but each record's text. ``Unavailable`` if the site hides them from us."""
+    def texts(self, kind: Kind, name: object = None, *, epoch: bool = False) -> list[str]:
+        """As ``show``, but each record's text. ``Unavailable`` if the site hides them from us.
+
+        With ``epoch``, each time is followed by ``@`` and its seconds since the epoch.
+        """
         options = {"job": ["--details"], "node": ["--future"]}.get(kind, [])
         which = [] if name is None else [str(name)]
-        result = despite_hidden_nodes(self.ask("scontrol", "-a", *options, "show", kind, *which))
+        env = {"SLURM_TIME_FORMAT": "%FT%T@%s"} if epoch else None
+        result = self.ask("scontrol", "-a", *options, "show", kind, *which, env=env)
+        result = despite_hidden_nodes(result)
         texts = split_records(result.stdout, _FIRST_KEYS[kind])
         said = result.stdout + result.stderr
         if result.ok or (which and not result.timed_out and _NOT_FOUND.search(said)):
@@ -136,9 +143,20 @@ class Queries:
         return [row for row in rows if row.is_active or not active]
 
     def job_records(self, job_id: int) -> list[JobRecord]:
-        """The records under one id, which are none if the controller does not know it."""
+        """The records under one id. Of a purged job, there are those that ``all_jobs`` saw."""
         texts = self.texts("job", job_id)
-        records = [JobRecord(parse_record(text), parse_job_allocations(text)) for text in texts]
+        return self._memory.complete(job_id, self._records(map(parse_record, texts), texts))
+
+    def all_jobs(self) -> list[dict[str, str]]:
+        """The fields of every job, with ``epoch``. ``job_records`` will remember them."""
+        texts = self.texts("job", epoch=True)
+        timed = list(map(parse_record, texts))
+        plain = ({k: _EPOCH.sub("", v) if "@" in v else v for k, v in job.items()} for job in timed)
+        self._memory.add(self._records(plain, texts))
+        return timed
+
+    def _records(self, fields: Iterable[Mapping[str, str]], texts: list[str]) -> list[JobRecord]:
+        records = list(map(JobRecord, fields, map(parse_job_allocations, texts)))
         for record in records:
             self._session.events.saw("job", record.id, record.state, record.reason)
         return records

@@ -22,7 +22,7 @@ static struct board {
 	ns_t deadline[THREAD_IDS];
 } *board;
 
-/* What a thread waits for. Slurm's condition waits and epolls are idle loops, and are not posted. */
+/* What a thread waits for. Slurm's condition waits and event loops are not posted. */
 enum { NOTHING, USER_WAIT, SLURM_SLEEP, SLURM_ANSWER };
 
 static enum { USER, SLURM, DATABASE } program;

@@ -243,6 +243,9 @@ static ns_t deaf_slice(ns_t deadline)
 	post(NOTHING, 0); \
 	status; })
 #define UNTIL(...) POSTED_UNTIL(program == USER ? USER_WAIT : SLURM_ANSWER, __VA_ARGS__)
+/* For Slurm's event loops, which do nothing when they expire. eio.c's is known by its time-out. */
+#define UNTIL_IDLY(...) POSTED_UNTIL(NOTHING, __VA_ARGS__)
+#define EIO_IDLE_MS 60000
 
 /* One slice of a sleep. Returns 0 or EINTR. */
 static int doze(ns_t deadline)
@@ -291,6 +294,9 @@ int poll(struct pollfd *fds, nfds_t count, int timeout)
 {
 	if (timeout <= 0)
 		return REAL(poll)(fds, count, timeout);
+	if (program == SLURM && timeout == EIO_IDLE_MS)
+		return UNTIL_IDLY(after(timeout * MILLISECOND),
+				  REAL(poll)(fds, count, IN_MS(slice(deadline))), !status);
 	return UNTIL(after(timeout * MILLISECOND), REAL(poll)(fds, count, SLICE_MS), !status);
 }
 
@@ -312,9 +318,9 @@ int epoll_pwait(int fd, struct epoll_event *events, int count, int timeout, cons
 	if (timeout <= 0)
 		return REAL(epoll_pwait)(fd, events, count, timeout, mask);
 	if (program == SLURM)
-		return POSTED_UNTIL(NOTHING, after(timeout * MILLISECOND),
-				    REAL(epoll_pwait)(fd, events, count, IN_MS(slice(deadline)), mask),
-				    !status);
+		return UNTIL_IDLY(after(timeout * MILLISECOND),
+				  REAL(epoll_pwait)(fd, events, count, IN_MS(slice(deadline)), mask),
+				  !status);
 	return UNTIL(after(timeout * MILLISECOND),
 		     REAL(epoll_pwait)(fd, events, count, SLICE_MS, mask), !status);
 }

@@ -41,7 +41,8 @@ class Requirements(TypedDict, total=False):
 
 _SIGNATURE = (
     'slurm(nodes=2, gres="gpu:2", cpus=4, memory=1024, features=["fast"], version=">=24.11", '
-    'plugins=["switch/lua"], accounting=True, separate_hosts=True, backup_controller=True)'
+    'plugins=["switch/lua"], accounting=True, separate_hosts=True, backup_controller=True, '
+    "clock=True)"
 )
 _COUNTS = ("nodes", "cpus", "memory")
 _LISTS = ("features", "plugins")

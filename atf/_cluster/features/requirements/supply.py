@@ -54,6 +54,8 @@ class Supplier:
             raise UsageError(
                 "A sandbox is a twin from its start. Give site= to the mark or open()."
             )
+        if requirements.get("clock"):
+            self._backend.jumps()
 
     def meet(self, requirements: Mapping[str, Any]) -> list[str]:
         """Bring the cluster up with what is required, and return the nodes that qualify."""

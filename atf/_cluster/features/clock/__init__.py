@@ -1,0 +1,1 @@
+"""``slurm.clock``: reading the cluster's time, and moving it forward."""

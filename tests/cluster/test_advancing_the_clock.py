@@ -1,0 +1,131 @@
+"""``slurm.clock``. testsuite/ has limits, reservations, decay, budgets and power saving."""
+
+import re
+import time
+from datetime import timedelta
+from itertools import pairwise
+
+import pytest
+
+from atf import UsageError
+
+pytestmark = pytest.mark.slurm(nodes=2, cpus=4, accounting=True, clock=True)
+
+HOUR, DAY = 3600, 86400
+LATE = 120
+
+
+def stamps(job):
+    """The seconds from the first time that a job printed to each later one."""
+    first, *later = map(int, re.findall(r"^\d{10}$", job.output, re.MULTILINE))
+    return [each - first for each in later]
+
+
+def test_everything_reads_the_advanced_time(slurm):
+    before = slurm.clock.now()
+    slurm.clock.advance(timedelta(days=3))
+    after = slurm.clock.now()
+
+    assert after.tzinfo and timedelta(days=3) <= after - before < timedelta(days=3, minutes=2)
+    readings = [time.time(), slurm.run("date +%s").stdout, slurm.jobs.run("date +%s").stdout]
+    assert [float(each) for each in readings] == [pytest.approx(after.timestamp(), abs=LATE)] * 3
+
+
+def test_weeks_pass_without_a_complaint(slurm):
+    job = slurm.jobs.submit("srun sleep infinity", nodes=2).wait_for("RUNNING")
+    job.wait_for_step(0)
+    slurm.clock.advance(minutes=1)  # A first state file is complained of until it is saved.
+    marks = [slurm.logs.bookmark(daemon) for daemon in ("slurmctld", "slurmdbd")]
+    marks += [slurm.logs.bookmark("slurmd", node=node) for node in slurm.nodes.names]
+
+    slurm.clock.advance(weeks=3)
+
+    assert job.run("hostname", overlap=True).ok
+    assert [mark.findall(".*error.*") for mark in marks] == [[]] * len(marks)
+    assert not [node for node in slurm.nodes if node.state == "DOWN" or node.flags]
+
+
+def test_each_way_to_wait_ends_on_time(slurm):
+    ways = [
+        "sleep 1h",
+        "timeout 1h sleep infinity",
+        "read -t 3600 <> <(:)",
+        "perl -e 'alarm 3600; 1 while sleep'",
+        "for _ in {1..10}; do sleep 360; done",
+        "srun --time=60 sleep infinity",
+    ]
+    jobs = [slurm.jobs.submit(f"date +%s; {way}; date +%s") for way in ways]
+
+    slurm.clock.advance(days=1)
+
+    assert [stamps(job) for job in jobs] == [[pytest.approx(HOUR, abs=LATE)]] * len(ways)
+
+
+def test_a_queue_drains_in_order_and_each_job_knows_its_end(slurm):
+    slurm.config.set("MinJobAge", 2)
+    script = "date +%s; sleep 5h; exit $SLURM_ARRAY_TASK_ID"
+    array = slurm.jobs.submit(script, array="0-2", nodes=2, exclusive=True, time="6:00:00")
+    last = slurm.jobs.submit("date +%s", dependency=f"afterany:{array.id}")
+    doomed = slurm.jobs.submit("true", nodes=2, exclusive=True, time=600, deadline="now+11hours")
+
+    slurm.clock.advance(days=2)
+
+    assert slurm.run("squeue -h -t all", user="root").stdout == ""
+    assert [task.exit_code for task in array.tasks] == [0, 1, 2]
+    assert (last.state, doomed.state) == ("COMPLETED", "DEADLINE")
+    starts = [int(job.output) for job in (*array.tasks, last)]
+    gaps = [later - earlier for earlier, later in pairwise(starts)]
+    assert gaps == [pytest.approx(5 * HOUR, abs=LATE)] * 3
+
+
+def test_a_job_that_ignores_its_end_is_killed_after_killwait(slurm):
+    stubborn = slurm.jobs.submit("trap '' TERM; date +%s; sleep infinity", time=60, nodes=2)
+    stubborn.wait_for("RUNNING")
+    follower = slurm.jobs.submit("date +%s", nodes=2, exclusive=True)
+
+    slurm.clock.advance(days=1)
+
+    assert stubborn.state == "TIMEOUT"
+    waited = int(follower.output) - int(stubborn.output.split()[0])
+    assert waited == pytest.approx(HOUR + 30, abs=LATE)
+
+
+def test_a_dead_node_goes_down_when_it_would_have(slurm):
+    node = slurm.nodes.names[0]
+    slurm.daemons.stop("slurmd", nodes=node)
+    stopped = slurm.clock.now().timestamp()
+
+    slurm.clock.advance(days=1)
+
+    down = slurm.run(f"SLURM_TIME_FORMAT=%s sinfo -h -n {node} -t down -O TimeStamp:20").stdout
+    assert 0 < int(down) - stopped < 300 + 2 * 100 + LATE  # SlurmdTimeout, and two pings.
+
+
+def test_time_passes_while_the_controller_is_down(slurm):
+    job = slurm.jobs.submit("date +%s; sleep 2h; date +%s").wait_for("RUNNING")
+    job.wait_for_output(r"\d+")
+    slurm.daemons.stop("slurmctld")
+    slurm.clock.advance(hours=1)
+    slurm.daemons.start("slurmctld")
+    slurm.clock.advance(hours=2)
+
+    assert job.state == "COMPLETED"
+    assert stamps(job) == [pytest.approx(2 * HOUR, abs=LATE)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "message"),
+    [
+        ((), {}, "Give a timedelta"),
+        ((60,), {}, "Give a timedelta"),
+        ((timedelta(1),), {"days": 1}, "Give a timedelta"),
+        ((), {"months": 1}, "months=1"),
+        ((), {"days": "1"}, "days='1'"),
+        ((), {"days": float("nan")}, "days=nan"),
+        ((), {"hours": -1}, "cannot go back"),
+        ((), {"days": 40_000}, "times end in"),
+    ],
+)
+def test_mistakes(slurm, arguments, keywords, message):
+    with pytest.raises(UsageError, match=message):
+        slurm.clock.advance(*arguments, **keywords)
