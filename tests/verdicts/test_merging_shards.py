@@ -181,6 +181,6 @@ def test_the_report_shows_the_policy_the_baseline_the_cause_and_what_was_healed(
         assert words in rows["test_b.py::test_known"]
     assert "healed" in rows["test_a.py::test_drains"]
     (link,) = (a["href"] for _, a in page.elements if a.get("href", "").startswith("#test-"))
-    assert page.text_of(link) == "test_a.py::test_drains"
+    assert page.text_of(link).strip() == "test_a.py::test_drains"
     tests = json.loads((project.artifacts / "verdict.json").read_text())["builds"][0]["tests"]
     assert (tests[1]["required"], tests[1]["baseline"]) == (True, "passed")
