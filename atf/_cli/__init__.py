@@ -83,14 +83,23 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 def parser_of_commands() -> argparse.ArgumentParser:
     """The whole command line, from which the manual's reference is made too."""
-    from atf._cli import doctor, gate, new, recovery, repro, shell, slurm  # Not for `atf run`.
+    from atf._cli import (  # Not for `atf run`.
+        doctor,
+        gate,
+        new,
+        recovery,
+        repro,
+        shell,
+        site,
+        slurm,
+    )
 
     parser: argparse.ArgumentParser = Parser(
         prog="atf", description="Integration tests of Slurm clusters."
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (run, gate, repro, new, shell, slurm, doctor, recovery):
+    for module in (run, gate, repro, site, new, shell, slurm, doctor, recovery):
         module.register(commands)
     return parser
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from atf._formats.text import span, visible
 from atf._report import matrix, picture, storage
@@ -21,19 +21,10 @@ def write(run: Run, directory: Path) -> None:
 
 def render(run: Run, directory: Path) -> str:
     """The page for a record whose evidence is under ``directory``. Missing evidence is noted."""
-    environment = Environment(
-        loader=PackageLoader("atf._report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_visible,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"span": span, "url": lambda path: quote(path, errors="replace")}
     rows = matrix.rows_of(run)
     cells = [cell for row in rows for cell in row.cells if cell]
     entries = [entry for cell in cells for entry in cell.entries]
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         run=run,
         verdict=run.verdict or matrix.headline(run),
         rows=rows,
@@ -44,6 +35,19 @@ def render(run: Run, directory: Path) -> str:
         excerpts=Excerpts(directory, sum(bool(entry.attempt.evidence) for entry in entries)),
         picture=picture,
     )
+
+
+def template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("atf._report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"span": span, "url": lambda path: quote(path, errors="replace")}
+    return environment.get_template(name)
 
 
 def _visible(value: object) -> object:

@@ -59,6 +59,9 @@ def drop_missing(twin: Twin, conf: Editor, target: Target) -> None:
             if (plugin := f"{kind}/{item.rpartition('/')[2]}") not in target.plugins:
                 why = f"{build} has no plugin {plugin}, so its rules do not apply in the twin."
                 conf.drop_items(key, item.lower().__eq__, why, is_refused=True)
+            elif plugin.endswith("/lua") and f"{CONFIG_DIR}/{kind}.lua" not in twin.files:
+                why = f"{kind}.lua is missing from the folder, so its rules do not apply."
+                conf.drop_items(key, item.lower().__eq__, why, is_refused=True)
     if _is_something(mpi := conf.get("MpiDefault", "none")) and f"mpi/{mpi}" not in target.plugins:
         conf.set("MpiDefault", "none", f"{build} has no plugin mpi/{mpi}.")
     if "mpi/pmix" not in target.plugins:

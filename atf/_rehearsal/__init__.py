@@ -1,0 +1,1 @@
+"""What ``atf site`` does: capture a site, check it on a build, and compare two twins."""

@@ -1,0 +1,1 @@
+"""Writing the site folder of a live cluster."""
