@@ -38,6 +38,11 @@ class _Wait(NamedTuple):
     kind: int
     deadline: float
 
+    @property
+    def loop(self) -> tuple[int, int]:
+        """What stays the same when a thread waits again and again."""
+        return self.thread, self.kind
+
 
 class Jumps:
     """``now`` reads the sandbox's monotonic clock."""
@@ -53,8 +58,8 @@ class Jumps:
         self._library = ctypes.CDLL(str(LIBRARY))
         self._rest = Rest()
         self._waits: list[_Wait] = []
-        #: Since when each thread of Slurm's has been found waiting, at every look.
-        self._since: dict[int, float] = {}
+        #: Since when each loop of Slurm's has been found waiting, at every look.
+        self._since: dict[tuple[int, int], float] = {}
         self._frozen: set[_Wait] = set()
 
     def total_ns(self) -> int:
@@ -68,13 +73,13 @@ class Jumps:
             rested, now = rested or monotonic(), self._now()
             self._waits = waits = [wait for wait in self._read() if wait not in self._frozen]
             overdue = [wait for wait in waits if wait.deadline < now and self._can_wake(wait)]
-            asking = any(w.kind == _SLURM_ANSWER and w.thread not in self._since for w in waits)
+            asking = any(w.kind == _SLURM_ANSWER and w.loop not in self._since for w in waits)
             patience = _OVERSLEPT if overdue else _IN_FLIGHT if asking else 0
             if monotonic() - rested >= patience:
                 break
         self._frozen.update(overdue)
-        slurms = (wait.thread for wait in waits if wait.kind != _USER_WAIT)
-        self._since = {thread: self._since.get(thread, now) for thread in slurms}
+        slurms = (wait.loop for wait in waits if wait.kind != _USER_WAIT)
+        self._since = {loop: self._since.get(loop, now) for loop in slurms}
 
     def step(self, most: float) -> bool:
         """From a settled state, go forward by up to ``most`` seconds and settle again.
@@ -88,7 +93,7 @@ class Jumps:
         wakes = any(wait.kind == _USER_WAIT for wait in reached)
         if wakes and end - now > _LONG_JUMP:
             end, wakes = end - 1, False
-        retries = any(1 < now - self._since.get(w.thread, now) < _COUNTING for w in reached)
+        retries = any(1 < now - self._since.get(w.loop, now) < _COUNTING for w in reached)
         before = self._started[0], self._rest.processes
         self._library.atf_jump(ctypes.c_int64(max(int((end - self._now()) * 1e9), 0) + 1000))
         self.settle()
@@ -97,7 +102,7 @@ class Jumps:
     def _latest_stop(self, wait: _Wait, now: float) -> float:
         if wait.kind == _USER_WAIT:
             return wait.deadline
-        age = now - self._since[wait.thread]
+        age = now - self._since[wait.loop]
         if age > _ROUTINE:
             return float("inf")
         leeway = age if age > _COUNTING else min(age, 1)

@@ -9,6 +9,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -257,13 +259,26 @@ static int doze(ns_t deadline)
 	return listen_until(SPEC(host_time(CLOCK_MONOTONIC) + slice(deadline)), heard, 0);
 }
 
+/*
+ * In 22.05, slurmctld's main loop counts ten short sleeps to a second. So what a thread of
+ * Slurm's has overslept in a jump, up to a second, spares it as many more sleeps of that length.
+ */
+static __thread struct { ns_t length, left; } overslept __attribute__((tls_model("initial-exec")));
+
 int clock_nanosleep(clockid_t clock, int flags, const struct timespec *time, struct timespec *left)
 {
 	if (is_cpu_clock(clock) || time->tv_sec < 0 || time->tv_nsec < 0 || time->tv_nsec >= SECOND)
 		return REAL(clock_nanosleep)(clock, flags, time, left);
 	ns_t end = flags & TIMER_ABSTIME ? at(clock, time) : after(from_spec(time));
-	int error = POSTED_UNTIL(program == USER ? USER_WAIT : SLURM_SLEEP, end, doze(end), !status);
+	ns_t length = from_spec(time), jumped_before = jumped();
 
+	if (length && length == overslept.length && (overslept.left -= length) >= 0)
+		return 0;
+	int error = POSTED_UNTIL(program == USER ? USER_WAIT : SLURM_SLEEP, end, doze(end), !status);
+	ns_t late = program == SLURM && jumped() != jumped_before ? waiting_time() - end : 0;
+
+	overslept.length = length;
+	overslept.left = late < SECOND ? late : SECOND - 1;
 	if (error && left && !(flags & TIMER_ABSTIME))
 		*left = to_spec(left_until(end));
 	return error;
@@ -290,10 +305,21 @@ unsigned sleep(unsigned seconds)
 	return nanosleep(&time, &time) ? time.tv_sec : 0;
 }
 
+/* The rest of a message may wait for TCP's delayed acknowledgement, and each jump for that. */
+static void hurry_sender(int fd)
+{
+	int saved = errno;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int) { 1 }, sizeof(int));
+	errno = saved;
+}
+
 int poll(struct pollfd *fds, nfds_t count, int timeout)
 {
 	if (timeout <= 0)
 		return REAL(poll)(fds, count, timeout);
+	if (program == SLURM && count == 1)
+		hurry_sender(fds->fd);
 	if (program == SLURM && timeout == EIO_IDLE_MS)
 		return UNTIL_IDLY(after(timeout * MILLISECOND),
 				  REAL(poll)(fds, count, IN_MS(slice(deadline))), !status);

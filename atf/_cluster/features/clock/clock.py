@@ -72,11 +72,15 @@ class ClusterClock:
                 agenda, unseen = survey.take(), None
                 jumps.settle()
                 continue
-            if jumps.step(stop - now) or self._clock.time() >= due:
-                changed = self._clock.time()
-            elif not follow_ups:
-                continue
-            unseen = unseen or self._clock.time()
+            is_stirred, arrival = jumps.step(stop - now), self._clock.time()
+            if 0 < timers.ping_period < arrival - now:
+                # Unless the controller books the answers to this ping before the next one, which
+                # it does every two seconds, it takes the nodes for dead.
+                pings = [ping for ping in pings if ping > arrival] + [arrival + _FOLLOW_UPS[0]]
+            if is_stirred or arrival >= due:
+                changed = arrival
+            if changed == arrival or follow_ups:
+                unseen = unseen or arrival
         if unseen is not None and timers.job_age < _FOLLOW_UPS[-1]:
             self._queries.all_jobs()
 
