@@ -159,6 +159,6 @@ def _unreadable(site: SiteFolder, message: str) -> Complaint:
 
 
 def _in_order(complaints: Sequence[Complaint]) -> list[Complaint]:
-    """Each once, whichever daemon said it first."""
-    distinct = {(each.path, each.line, each.text): each for each in reversed(complaints)}
+    """Each once, whichever daemon said it, and of whichever node or job."""
+    distinct = {(c.path, c.line, re.sub(r"\w*\d\w*", "", c.text)): c for c in reversed(complaints)}
     return sorted(distinct.values(), key=lambda each: (not each.path, each.path, each.line))

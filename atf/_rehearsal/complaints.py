@@ -64,7 +64,9 @@ class Locator:
         """Each complaint in a log, or in what a client printed, once."""
         found: dict[str, bool] = {}
         for match in filter(None, map(_COMPLAINT.search, log.splitlines())):
-            text = re.sub(r"^(_\w+|[a-z]+(_[a-z]+)+): ", "", (match[2] or match[3] or "").strip())
+            text = re.sub(
+                r"^(_\w+|[a-z]+(_[a-z]+)+): (?=\S+ \S)", "", (match[2] or match[3] or "").strip()
+            )
             if text and not _NOISE.search(text):
                 found[text] = found.get(text, False) or match[1] == "fatal"
         complaints = [self.locate(source, text, is_fatal=fatal) for text, fatal in found.items()]

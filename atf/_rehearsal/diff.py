@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 from atf._errors import FormatError, SlurmError
 from atf._formats import hostlist
@@ -83,9 +84,9 @@ def compare(sides: Sequence[Side], jobs: Sequence[Script]) -> Comparison:
         started = [_start(stack, side) for side in sides]
         twins = [each for each in started if isinstance(each, RunningTwin)]
         if len(twins) < len(sides):
-            before, after = (f"no: {each}" if isinstance(each, str) else "yes" for each in started)
+            was, now = (f"no: {each}" if isinstance(each, str) else "yes" for each in started)
             if twins:
-                comparison.differences = [Difference("start", "Slurm", "starts", before, after)]
+                comparison.differences = [Difference("start", "Slurm", "starts", was, now)]
             comparison.doubts = [
                 f"{side} does not start, so nothing more was compared: {why} Run `atf site check`."
                 for side, why in zip(sides, started, strict=True)
@@ -98,7 +99,7 @@ def compare(sides: Sequence[Side], jobs: Sequence[Script]) -> Comparison:
         before, after = snapshots = list(pool.map(snapshot.take, twins))
         # Both sides get the same submissions, as a job's id may count toward its priority.
         users, _ = pool.map(lambda twin: [scripts.choose_user(twin, job) for job in jobs], twins)
-        list(pool.map(lambda *both: _add_jobs(*both, jobs, users), twins, snapshots))
+        list(pool.map(partial(_add_jobs, jobs, users), twins, snapshots))
     for script, user in zip(jobs, users, strict=True):
         outcomes = [each["jobs"][script.name].get("run", "refused") for each in snapshots]
         comparison.scripts[script.name] = f"as {user}: {outcomes[-1]}"
@@ -129,7 +130,7 @@ def _start(stack: ExitStack, side: Side) -> RunningTwin | str:
 
 
 def _add_jobs(
-    running: RunningTwin, state: Snapshot, jobs: Sequence[Script], users: Sequence[str]
+    jobs: Sequence[Script], users: Sequence[str], running: RunningTwin, state: Snapshot
 ) -> None:
     """None runs until all have their priority, and until the logs have been read."""
     pairs = list(zip(jobs, users, strict=True))

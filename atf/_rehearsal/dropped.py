@@ -17,15 +17,15 @@ _OPTION_LISTS = re.compile(
 )
 _PLUGIN = re.compile(r"[a-z_]+/\w+")
 _SET_ASIDE = re.compile(r"proctracktype|taskplugin|switchtype|job\w+type|acctgather\w+type")
-_TRY_LINES = """
-draft=$(mktemp); printf 'ClusterName=any\\nSlurmctldHost=localhost\\n' | cat - "$0" >"$draft"
+_TRY_LINE = """
+draft=$(mktemp); printf '%s\\n' ClusterName=any SlurmctldHost=localhost "$0" >"$draft"
 SLURM_CONF=$draft scontrol show hostnames any
 """
 
 
 def find(running: RunningTwin, locator: Locator) -> Iterator[Complaint]:
     build, code = f"Slurm {running.runtime.version}", _code_of(running.runtime)
-    folder = running.twin.folder
+    folder, twins_own = running.twin.folder, running.engine.store.read()
     changed = {(change.file, change.line) for change in running.twin.changes}
     for line, path, number in locator.statements():
         if not line.parses():
@@ -40,9 +40,8 @@ def find(running: RunningTwin, locator: Locator) -> Iterator[Complaint]:
             is_plugin = _SET_ASIDE.fullmatch(line.key) and _PLUGIN.fullmatch(item)
             if is_plugin and not item.endswith("/none") and item not in running.runtime.plugins:
                 yield Complaint(build, f"this build has no plugin {item}.", False, path, number)
-        is_gone = not running.engine.store.read().get(key)
-        if (folder.name_of(path), number) in changed and is_gone:
-            said = running.run(["sh", "-c", _TRY_LINES, "/dev/stdin"], input=f"{key}=1\n").stderr
+        if (folder.name_of(path), number) in changed and not twins_own.get(key):
+            said = running.run(["sh", "-c", _TRY_LINE, f"{key}=1"]).stderr
             if found := re.search(r"unrecognized key.*|The option.* defunct.*", said):
                 yield Complaint(build, found[0], "unrecognized" in found[0], path, number)
 

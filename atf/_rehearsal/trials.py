@@ -33,6 +33,7 @@ class Trial:
     #: Who may submit it, with what options, that has not been tried yet.
     ways: Iterator[tuple[str, list[str]]] = field(default_factory=lambda: iter(()))
     who: str = ""
+    nodes: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"{self.partition}: {self.outcome}: {self.detail}"
@@ -50,6 +51,7 @@ def run_everywhere(running: RunningTwin) -> list[Trial]:
     for partition in running.engine.queries.show("partition"):
         trials.append(trial := Trial(partition["PartitionName"]))
         names = hostlist.expand(partition["Nodes"].replace("(null)", ""))
+        trial.nodes = names
         usable = [nodes[name] for name in names if name in nodes and _takes_jobs(nodes[name])]
         if partition["State"] != "UP":
             trial.outcome, trial.detail = "not tried", f"it is {partition['State']}"
@@ -147,7 +149,7 @@ def _judge(running: RunningTwin, trial: Trial, job: Record, lost: Mapping[str, s
     state, reason = job.get("JobState", "COMPLETED"), job.get("Reason", "None")
     nodes = hostlist.expand(job.get("NodeList", "").replace("(null)", ""))
     is_requeued = state == "PENDING" and job.get("Restarts", "0") != "0"
-    if harmed := [name for name in lost if name in nodes or (is_requeued and not nodes)]:
+    if harmed := [name for name in lost if name in (trial.nodes if is_requeued else nodes)]:
         trial.outcome = "failed"
         trial.detail = f"its job took {harmed[0]} out of service: {lost[harmed[0]]}"
         running.run(["scancel", trial.job])

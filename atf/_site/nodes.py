@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from atf._formats import config_syntax as syntax
@@ -87,7 +87,6 @@ def describe_gpus(twin: Twin, file: Editor, nodes: Nodes) -> None:
             file, line, fields, any(drivers[n] != "off" for n in _nodes_of(fields, nodes))
         )
         twin.devices.update(_devices(fields))
-    _note_shortage(file, nodes, [n for n, driver in drivers.items() if driver == "off"], lines)
     additions = defaultdict(list)
     for node, driver in drivers.items():
         if driver != "off":
@@ -98,30 +97,6 @@ def describe_gpus(twin: Twin, file: Editor, nodes: Nodes) -> None:
         twin.devices.update(_devices({key.lower(): value for key, value in syntax.pairs(text)}))
         why = "It stands for what AutoDetect finds. Which cores are near each GPU is not known."
         twin.note(file.path, "File", None, statement, why)
-
-
-def _note_shortage(
-    file: Editor, nodes: Nodes, names: list[str], lines: list[tuple[Line, dict[str, str]]]
-) -> None:
-    """With config_overrides, Slurm overlooks what it would drain a node for."""
-    found: Counter[str] = Counter()
-    last = {}
-    for line, fields in lines:
-        if fields.get("name") == "gpu" and _devices(fields):
-            for node in _nodes_of(fields, nodes):
-                found[node] += 1 if "multiplefiles" in fields else len(_devices(fields))
-                last[node] = line
-    short = defaultdict(list)
-    for node in filter(found.get, names):
-        wanted = gres.counts(nodes[node].get("gres", "").replace(":no_consume", ""))["gpu"]
-        if found[node] < wanted:
-            short[last[node], found[node], wanted].append(node)
-    for (line, count, wanted), affected in short.items():
-        why = (
-            f"gres.conf has {count} of the {wanted} GPUs that slurm.conf gives "
-            f"{hostlist.fold(affected)}. Slurm would drain them, but does not in the twin."
-        )
-        file.note(line, "File", f"{count} GPUs", f"{wanted} GPUs", why, is_refused=True)
 
 
 def _stop_detecting(file: Editor, line: Line, fields: Mapping[str, str], detects: bool) -> None:
