@@ -12,6 +12,7 @@ nav:
       - how-to/ticket.md
       - how-to/upgrade.md
       - how-to/clock.md
+      - how-to/clients.md
       - how-to/speed.md
       - how-to/migrate.md
   - Reference:

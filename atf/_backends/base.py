@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path, PurePath
 from types import MappingProxyType
@@ -84,6 +84,20 @@ class StateDirectory:
     cluster: str
     #: The directory to use if /var/tmp, on which all runs agree, cannot be written.
     spare: str = "/tmp"
+
+
+@dataclass(frozen=True)
+class ClientRoute:
+    """How a child of this process runs one of the cluster's clients."""
+
+    #: Bash text that becomes the program which follows it.
+    launch: str = "exec"
+    #: This process's variables that tell of another cluster or job.
+    stale: Collection[str] = ()
+    #: Those that the clients need. ``PATH`` goes in front of this process's own.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    #: For temporary files, if the cluster cannot see this process's usual place.
+    temp_dir: Path | None = None
 
 
 #: Whether a run's leftovers may go, given its owner and whether it had pinned them.
@@ -185,7 +199,14 @@ class Backend(ABC):
 
     def jumps(self) -> Jumping:
         """What moves the cluster's clock forward. Raises ``Unavailable`` where nothing can."""
-        raise Unavailable("Needs a clock that can be advanced, which only a test's sandbox has.")
+        raise Unavailable("Needs a clock that can be advanced, which only a sandbox has.")
+
+    def client_route(self) -> ClientRoute:
+        """Raises ``Unavailable`` unless this process has the files that clients see."""
+        raise Unavailable(
+            f"Needs Slurm's clients on this machine, and those of cluster {self.name} are on "
+            f"{self.login.name}. Run there with --atf-cluster local, or use a sandbox."
+        )
 
     def provide_hosts(self, config: ConfigFile) -> None:  # noqa: B027
         """Make a place for new nodes, before a daemon looks for them."""

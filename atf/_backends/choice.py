@@ -25,6 +25,8 @@ def open_backend(
     directory: Path,
     writable: Sequence[StrPath] = (),
     site: StrPath | SiteFolder | None = None,
+    warp: float = 1,
+    can_jump: bool = False,
 ) -> Backend:
     """Create or attach to a cluster. ``directory`` is the project's.
 
@@ -43,7 +45,11 @@ def open_backend(
         folder = site if site is None or isinstance(site, SiteFolder) else SiteFolder.read(site)
         runtime = resolve(slurm)
         twin = twin_of(folder, runtime) if folder else None
-        return SandboxBackend.launch(Machine(runtime, [directory], writable=folders, twin=twin))
+        return SandboxBackend.launch(
+            Machine(runtime, [directory], warp=warp, writable=folders, can_jump=can_jump, twin=twin)
+        )
+    if warp != 1:
+        raise UsageError(f"Only a sandbox's clock can be warped, not that of cluster {name}.")
     if site is not None:
         raise UsageError(f"Only a sandbox can be a site's twin, not cluster {name}. Leave one out.")
 

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NoReturn
@@ -23,11 +24,11 @@ _PROMPT = r"[\u@sandbox \W]\$ "
 
 def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     cluster = Parser(add_help=False)
-    cluster.add_argument("--atf-slurm", "--slurm", metavar="SPEC", help="as for pytest")
-    cluster.add_argument("--atf-site", "--site", type=Path, metavar="DIR", help="as for pytest")
-    cluster.add_argument("--nodes", type=int, metavar="N", help="default: 1, or a site's own")
-    cluster.add_argument("--gres", help="for each node, such as gpu:2")
-    cluster.add_argument(
+    add = cluster.add_argument
+    add("--atf-slurm", "--slurm", metavar="SPEC", help="as for pytest")
+    add("--atf-warp", "--warp", type=float, default=1, metavar="N", help="as for pytest")
+    add("--atf-site", "--site", type=Path, dest="site", metavar="DIR", help="as for pytest")
+    add(
         "--atf-writable",
         type=Path,
         action="append",
@@ -35,15 +36,43 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
         metavar="DIR",
         help="as for pytest",
     )
-    cluster.add_argument(
-        "--enter", type=int, metavar="PID", help="use a sandbox that --atf-keep left"
-    )
+    add("--enter", type=int, metavar="PID", help="use a sandbox that --atf-keep left")
+    add = cluster.add_argument_group("requirements, as for the slurm mark").add_argument
+    add("--nodes", type=int, metavar="N", help="default: 1, or a site's own")
+    add("--cpus", type=int, metavar="N", help="for each node")
+    add("--memory", type=int, metavar="MB", help="for each node")
+    add("--gres", help="for each node, such as gpu:2")
+    add("--features", type=_names, action="extend", metavar="A,B", help="for each node")
+    add("--version", metavar="RANGE", help="such as '>=24.11'")
+    add("--plugins", type=_names, action="extend", metavar="A,B", help="such as mpi/pmix")
+    switch = partial(add, action="store_true", default=None)
+    switch("--accounting", help="start slurmdbd")
+    switch("--separate-hosts", help="give each node a host of its own")
+    switch("--backup-controller", help="start a second slurmctld")
+    switch("--clock", help="add a command that lets time pass: advance days=14 minutes=1")
 
-    single = commands.add_parser("exec", parents=[cluster], help="run one command on a new cluster")
-    single.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD")
+    single = commands.add_parser(
+        "exec",
+        parents=[cluster],
+        help="run one command on a new cluster",
+        usage="%(prog)s [options] -- CMD...",
+        description="Run one command inside a new sandbox.",
+        epilog=f"Exits with its status, or {_NO_CLUSTER} if the cluster could not be had.",
+    )
+    single.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     single.set_defaults(handler=_exec)
-    shell = commands.add_parser("shell", parents=[cluster], help="open a shell on a new cluster")
+    shell = commands.add_parser(
+        "shell",
+        parents=[cluster],
+        help="open a shell on a new cluster",
+        usage="%(prog)s [options]",
+        description="Open a shell inside a new sandbox, which ends with it.",
+    )
     shell.set_defaults(handler=_shell)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _exec(options: argparse.Namespace) -> int:
@@ -63,21 +92,30 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     from atf._backends.sandbox.machine import Machine
     from atf._backends.sandbox.namespaces import Sandbox
     from atf._backends.sandbox.twins import twin_of
+    from atf._cli import advance
     from atf._cluster.engine import Engine
     from atf._cluster.features.requirements import requirements
     from atf._runtimes import resolve
     from atf._site.folder import SiteFolder
 
+    asked = {key: vars(options)[key] for key in requirements.Requirements.__annotations__}
+    shape = {key: value for key, value in asked.items() if value is not None}
     if options.enter is not None:
-        if options.atf_writable or options.given.keys() - {"enter", "command"}:
+        if shape or options.atf_writable or options.given.keys() - {"enter", "command"}:
             raise UsageError("--enter uses a sandbox as it is. Leave out the other options.")
         _enter(options.enter, command)
-    shape = {"nodes": options.nodes, "gres": options.gres}
     requirements.validate(shape)
     writable = [path.resolve() for path in options.atf_writable]
     runtime = resolve(options.atf_slurm)
-    twin = twin_of(SiteFolder.read(options.atf_site), runtime) if options.atf_site else None
-    machine = Machine(runtime, [Path.cwd()], writable=writable, twin=twin)
+    twin = twin_of(SiteFolder.read(options.site), runtime) if options.site else None
+    machine = Machine(
+        runtime,
+        [Path.cwd()],
+        warp=options.atf_warp,
+        writable=writable,
+        can_jump=bool(options.clock),
+        twin=twin,
+    )
     for notice in notices.about(machine):
         print(f"atf: {notice}", file=sys.stderr)
 
@@ -91,10 +129,14 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
 
     def worker() -> int:
         try:
-            Engine(SandboxBackend.inside(machine, call_outside)).supplier.meet(shape)
+            engine = Engine(SandboxBackend.inside(machine, call_outside))
+            engine.supplier.meet(shape)
         except AtfError as error:
             print(f"atf: {error}", file=sys.stderr)
             return _NO_CLUSTER
+        inside.close()
+        if options.clock:
+            advance.provide(engine.cluster_clock)
         return _become(command)
 
     with inside:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from atf._backends.choice import open_backend
 from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine
+from atf._cluster.features import clients
 from atf._cluster.features.accounting.accounting import Accounting
 from atf._cluster.features.clock.clock import ClusterClock
 from atf._cluster.features.faults.faults import Faults
 from atf._cluster.features.hooks.hooks import Hooks
-from atf._cluster.features.requirements.requirements import Requirements
+from atf._cluster.features.requirements.requirements import Requirements, validate
 from atf._cluster.features.site import Site
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
@@ -67,24 +68,33 @@ class Cluster:
         name: str = "sandbox",
         *,
         slurm: str | None = None,
-        nodes: int | None = None,
-        gres: str | None = None,
-        site: StrPath | None = None,
+        warp: float = 1,
         writable: Sequence[StrPath] = (),
+        **requirements: Unpack[Requirements],
     ) -> Cluster:
         """A running cluster, to be closed or used in a ``with`` block.
 
-        ``name``, ``slurm``, ``site`` and ``writable`` are as for the options ``--atf-cluster``,
-        ``--atf-slurm``, ``--atf-site`` and ``--atf-writable``.
+        ``name``, ``slurm``, ``warp`` and ``writable`` are as for the options ``--atf-cluster``,
+        ``--atf-slurm``, ``--atf-warp`` and ``--atf-writable``. ``requirements`` are the keywords of
+        the ``slurm`` mark. Waits and ``clock`` follow the cluster's time, and this process's own
+        ``time`` does not.
         """
-        access = ClusterAccess(
-            open_backend(name, slurm=slurm, directory=Path.cwd(), writable=writable, site=site)
+        validate(requirements)
+        backend = open_backend(
+            name,
+            slurm=slurm,
+            directory=Path.cwd(),
+            writable=writable,
+            site=requirements.get("site"),
+            warp=warp,
+            can_jump=bool(requirements.get("clock")),
         )
+        access = ClusterAccess(backend)
         for note in access.begin("a script"):
             logging.getLogger("atf").warning("%s", note)
         cluster = cls(access.engine(), access.close)
         try:
-            cluster.require(nodes=nodes, gres=gres)
+            cluster.require(**requirements)
         except BaseException:
             cluster.close()
             raise
@@ -146,6 +156,16 @@ class Cluster:
             where=None if host is None else str(host),
         )
         return result.check() if check else result
+
+    @contextmanager
+    def on_path(self) -> Iterator[None]:
+        """In this ``with`` block, a plain ``sbatch`` in a subprocess reaches the cluster.
+
+        For a sandbox from ``open``, ``tempfile`` also makes its files where jobs see them. Such
+        commands are as raw as those of ``run``. Raises ``Unavailable`` over SSH and on containers.
+        """
+        with clients.on_path(self._engine.backend):
+            yield
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -74,7 +74,13 @@ def test_a_user_with_no_sudo_and_no_way_into_the_nodes_runs_jobs(project, site):
 
 
 def test_local_needs_no_file_no_sudo_and_no_ssh(site):
-    test = "def test_job(slurm):\n    assert slurm.jobs.run('id -un').stdout == 'guest\\n'\n"
+    test = (
+        "import subprocess\n"
+        "def test_job(slurm):\n"
+        "    assert slurm.jobs.run('id -un').stdout == 'guest\\n'\n"
+        "    with slurm.on_path():\n"
+        "        assert subprocess.getoutput('PATH=${PATH%%:*} sinfo -ho %D') == '2'\n"
+    )
     site.console("login", put("/tmp/plain/test_job.py", test))
     command = [sys.executable, "-m", "pytest", "--atf-cluster=local", "-pno:cacheprovider"]
     done = site.console("login", f"cd /tmp/plain; {shlex.join(command)}", user="guest", check=False)

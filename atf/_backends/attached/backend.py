@@ -22,7 +22,16 @@ from atf._backends.attached.fleet import (
 from atf._backends.attached.login import RemoteLogin, ThisMachine
 from atf._backends.attached.manifest import RunManifest, owner_of
 from atf._backends.attached.site import Site
-from atf._backends.base import Backend, Consent, Daemon, Exit, IsOver, Sharing, StateDirectory
+from atf._backends.base import (
+    Backend,
+    ClientRoute,
+    Consent,
+    Daemon,
+    Exit,
+    IsOver,
+    Sharing,
+    StateDirectory,
+)
 from atf._backends.devices import LINK_DEVICES
 from atf._backends.settings.model import Attached
 from atf._clock import Clock
@@ -83,6 +92,10 @@ class AttachedBackend(Backend):
             if self._sharing is None:
                 self._sharing = self._files.find_shared()
             return self._sharing
+
+    def client_route(self) -> ClientRoute:
+        login = self._fleet.login
+        return login.client_route() if isinstance(login, ThisMachine) else super().client_route()
 
     def host_of(self, daemon: Daemon) -> Host:
         host = self._site.host_of(daemon)

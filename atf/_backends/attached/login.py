@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import pwd
 import shutil
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 
-from atf._backends.base import Sharing
+from atf._backends.base import ClientRoute, Sharing
 from atf._errors import Unavailable
 from atf._hosts.base import Command, Host, Process, Result, StrPath
 from atf._hosts.environment import LOCATORS, TOKEN, without_slurm_variables
@@ -71,6 +72,15 @@ class ThisMachine(LocalHost):
             *setting,
             *_READ_TOKEN,
         ]
+
+    def client_route(self) -> ClientRoute:
+        if self._default_user not in (None, pwd.getpwuid(os.geteuid()).pw_name):
+            raise Unavailable(
+                f"Needs to run as the cluster's test_user, {self._default_user}, whose files "
+                "Slurm's clients must see."
+            )
+        stale = [name for name, value in self._inherited.items() if os.getenv(name) == value]
+        return ClientRoute(stale=stale, variables=self.environment)
 
     def _switch_to(self, user: str) -> list[str]:
         switch = super()._switch_to(user)

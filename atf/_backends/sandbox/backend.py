@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import re
+import tempfile
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Consent, Daemon, Exit
-from atf._backends.sandbox import backup, slurm_files, twin_accounts, twins
+from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, ClientRoute, Consent, Daemon, Exit
+from atf._backends.sandbox import backup, outside_clock, slurm_files, twin_accounts, twins
 from atf._backends.sandbox.builds import Builds
 from atf._backends.sandbox.cgroups import Cgroups
 from atf._backends.sandbox.clock import SandboxClock
@@ -89,8 +95,22 @@ class SandboxBackend(Backend):
     @classmethod
     def launch(cls, machine: Machine) -> SandboxBackend:
         """Create a sandbox, and drive it from outside."""
-        sandbox = Sandbox(machine)
-        return cls(machine, OutsideHost(machine, sandbox.pid), lambda call: call(), sandbox.close)
+        with ExitStack() as stack:
+            temp_dir = Path(tempfile.mkdtemp(prefix="atf-"))
+            # It is also called at exit, for a script that never closes its cluster.
+            stack.callback(weakref.finalize(cls, _remove_if_empty, temp_dir, os.getpid()))
+            machine = replace(machine, writable=[*machine.writable, temp_dir])
+            link, worker = None, None
+            if machine.can_jump:
+                link, far_end = map(stack.enter_context, Pipe())
+                worker = partial(outside_clock.serve, far_end)
+            sandbox = Sandbox(machine, worker)
+            stack.callback(sandbox.close)
+            if link:
+                far_end.close()
+            clock = outside_clock.OutsideClock(Path(f"/proc/{sandbox.pid}/root"), link)
+            host = OutsideHost(machine, sandbox.pid, clock, temp_dir)
+            return cls(machine, host, lambda call: call(), stack.pop_all().close)
 
     @property
     def build(self) -> Runtime:  # type: ignore[override]
@@ -100,12 +120,15 @@ class SandboxBackend(Backend):
         self._on_close()
 
     def jumps(self) -> Jumping:
-        if isinstance(self.clock, SandboxClock) and not self.clock.jumps:
+        if not self.clock.jumps:
             raise UsageError(
                 "This sandbox's clock cannot be advanced. "
-                "Mark the test or its module with @pytest.mark.slurm(clock=True)."
+                "Mark the test with @pytest.mark.slurm(clock=True), or give open() clock=True."
             )
-        return self.clock.jumps or super().jumps()
+        return self.clock.jumps
+
+    def client_route(self) -> ClientRoute:
+        return self.login.client_route()
 
     def host_of(self, daemon: Daemon) -> Host:
         return self.login
@@ -310,3 +333,10 @@ class SandboxBackend(Backend):
 
 def _host_name(node: str, fields: Mapping[str, str]) -> str:
     return fields.get("nodeaddr") or fields.get("nodehostname") or node
+
+
+def _remove_if_empty(folder: Path, owner: int) -> None:
+    """What a script has left there is the script's."""
+    if os.getpid() == owner:
+        with suppress(OSError):
+            folder.rmdir()

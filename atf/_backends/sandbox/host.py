@@ -5,15 +5,17 @@ from __future__ import annotations
 import grp
 import os
 import pwd
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from stat import S_IMODE, S_ISDIR
 
-from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine
+from atf._backends.base import ClientRoute
+from atf._backends.sandbox.machine import SETPRIV, SUDO, Machine, is_dead_end
 from atf._backends.sandbox.users import HOMES, TEST_USER, USERS
 from atf._clock import Clock
 from atf._hosts.base import FileInfo, Host, StrPath
-from atf._hosts.environment import LOCATORS
+from atf._hosts.environment import LOCATORS, without_slurm_variables
 from atf._hosts.local import LocalHost, Shortcut
 
 
@@ -44,6 +46,9 @@ class InsideHost(LocalHost):
             env = {**os.environ, **(env or {})}
         there = super().launcher(user=user or TEST_USER, cwd=cwd, env=env)
         return [*self._switch_to("root"), *self.entrance, *there]
+
+    def client_route(self) -> ClientRoute:
+        return ClientRoute()
 
     def seen_from_here(self, path: StrPath) -> Path:
         """Where this process finds one of the sandbox's files. No link may lead to it."""
@@ -94,11 +99,29 @@ class OutsideHost(InsideHost):
 
     _is_around_us = False
 
-    def __init__(self, machine: Machine, pid: int) -> None:
-        super().__init__(Clock())
+    def __init__(self, machine: Machine, pid: int, clock: Clock, temp_dir: Path) -> None:
+        super().__init__(clock)
         self.proc = Path(f"/proc/{pid}/root/proc")
         self._machine = machine
         self._pid = pid
+        self._temp_dir = temp_dir
+        harmless = without_slurm_variables(os.environ)
+        self._inherited = {name: os.environ[name] for name in os.environ.keys() - harmless}
+
+    def client_route(self) -> ClientRoute:
+        """A client keeps its caller's directory and variables, which a job would inherit."""
+        own = self._machine.environment()
+        entry = shlex.join([*entry_command(self._pid), *self._switch_to(TEST_USER)])
+        unset = shlex.join(f"--unset={name}" for name in os.environ if is_dead_end(name))
+        changed = (name for name in own if name != "PATH" and own[name] != os.getenv(name))
+        variables = shlex.join(f"{name}={own[name]}" for name in changed)
+        path = f'PATH={shlex.quote(self._machine.slurm_path)}:"$PATH"'
+        launch = (
+            f"[ -e {SETPRIV} ] || entry=({entry})\n"  # A job's script may have been given our path.
+            f'exec "${{entry[@]}}" env -C "$PWD" {unset} -- {variables} {path}'
+        )
+        stale = [name for name, value in self._inherited.items() if os.getenv(name) == value]
+        return ClientRoute(f"entry=()\n{launch}", stale, temp_dir=self._temp_dir)
 
     def launcher(
         self,

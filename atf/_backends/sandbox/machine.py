@@ -58,6 +58,7 @@ _MOST_TMP_ENTRIES = 200
 #: For the same reason, a home folder with more than this stays read-only.
 _MOST_ENTRIES = 2000
 _MOST_REMAINING_BYTES = 2 << 20
+_MOST_WARP = 100
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Machine:
     twin: Twin | None = None
 
     def __post_init__(self) -> None:
+        if type(self.warp) not in (int, float) or not 1 <= self.warp <= _MOST_WARP:
+            raise UsageError(f"The warp is a number from 1 to {_MOST_WARP}, not {self.warp!r}.")
         for path in self.writable:
             if not path.is_dir():
                 raise UsageError(f"{path} is to be writable in the sandbox, but is no folder.")
@@ -92,16 +95,19 @@ class Machine:
         return self.warp != 1 or self.can_jump
 
     @property
+    def slurm_path(self) -> str:
+        return f"{_TOOLS}:{self.runtime.bin_dir}:{self.runtime.sbin_dir}"
+
+    @property
     def search_path(self) -> str:
-        slurm = f"{self.runtime.bin_dir}:{self.runtime.sbin_dir}"
-        return f"{_TOOLS}:{slurm}:{os.environ.get('PATH', '')}:{_SYSTEM_PATH}".replace("::", ":")
+        return f"{self.slurm_path}:{os.environ.get('PATH', '')}:{_SYSTEM_PATH}".replace("::", ":")
 
     def environment(self) -> dict[str, str]:
         """The test user's variables: ours, less those that would mislead inside."""
         inherited = without_slurm_variables(os.environ).items()
         return {
             **_OPEN_MPI,
-            **{name: value for name, value in inherited if not _DEAD_ENDS.fullmatch(name)},
+            **{name: value for name, value in inherited if not is_dead_end(name)},
             "PATH": self.search_path,
             "HOME": str(HOMES / TEST_USER),
             "USER": TEST_USER,
@@ -238,6 +244,10 @@ class Machine:
                 links |= {_TOOLS / program.name: program for program in directory.iterdir()}
         for path, target in links.items():
             view.link(path, target)
+
+
+def is_dead_end(variable: str) -> bool:
+    return bool(_DEAD_ENDS.fullmatch(variable))
 
 
 def _interpreter_directories() -> list[Path]:

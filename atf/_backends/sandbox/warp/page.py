@@ -24,8 +24,8 @@ def initial_content(rate: float) -> bytes:
 class Page:
     """A view of the page. Only init may write."""
 
-    def __init__(self, *, writable: bool = False) -> None:
-        with PATH.open("r+b" if writable else "rb") as file:
+    def __init__(self, *, writable: bool = False, path: Path = PATH) -> None:
+        with path.open("r+b" if writable else "rb") as file:
             access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
             memory = memoryview(mmap.mmap(file.fileno(), 0, access=access))
         self.rate: float

@@ -33,7 +33,7 @@ class Requirements(TypedDict, total=False):
     separate_hosts: bool | None
     #: Whether a second slurmctld must stand by.
     backup_controller: bool | None
-    #: Whether the test advances ``slurm.clock``. Only the mark can ask for it.
+    #: Whether the test advances ``slurm.clock``. Only the mark and ``open`` can ask for it.
     clock: bool | None
     #: A site's folder, whose twin the sandbox is to be. Other clusters pass over it.
     site: str | PathLike[str] | None
