@@ -21,7 +21,7 @@ def test_a_job_runs_until_its_limit_and_no_longer(slurm):
 
 def test_a_job_is_warned_an_hour_before_its_limit(slurm):
     script = "date +%s; trap 'date +%s; exit 0' USR1; sleep infinity & wait"
-    job = slurm.jobs.submit(script, time="7-0", signal="B:USR1@3600")
+    job = slurm.jobs.submit(script, time="7-0", signal="B:USR1@3600", error="/dev/null")
     job.wait_for_output(r"\d+")
 
     slurm.clock.advance(days=8)
