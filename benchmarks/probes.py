@@ -106,7 +106,7 @@ def test_quiet_days(slurm: atf.Cluster, record_property: Record) -> None:
 @pytest.mark.slurm(nodes=16, accounting=True, clock=True)
 def test_busy_week(slurm: atf.Cluster, record_property: Record) -> None:
     chance = random.Random(0)
-    lengths = [chance.randrange(_HOUR, 12 * _HOUR) for _ in range(200)]
+    lengths = [chance.randrange(_HOUR, 10 * _HOUR) for _ in range(200)]
     jobs = [
         slurm.jobs.submit(f"sleep {n}", nodes=chance.randint(1, 3), exclusive=True, time=n // 50)
         for n in lengths

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from atf._formats import hostlist
-from atf._formats.allocations import NodeAllocation
+from atf._formats.allocations import NodeAllocation, parse_job_allocations
 from atf._formats.array_tasks import TaskIds
 from atf._formats.job_state import ENDED, PURGED, QUEUED
+from atf._formats.output import parse_record
 
 
 @dataclass(frozen=True)
@@ -86,29 +86,9 @@ class JobRecord:
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
-class JobMemory:
-    """What was seen of all jobs while the clock was advanced, and no ``Job`` could look."""
-
-    def __init__(self) -> None:
-        self._records: dict[int, JobRecord] = {}
-        #: The records under the id of an array or a heterogeneous job, or under their own.
-        self._members: defaultdict[int, set[int]] = defaultdict(set)
-
-    def add(self, records: Iterable[JobRecord]) -> None:
-        for record in records:
-            before = self._records.get(record.id)
-            known = [before] if before and _is_same_job(before, record) else []
-            (self._records[record.id],) = merge(known, [record])
-            for key in ("JobId", "ArrayJobId", "HetJobId"):
-                self._members[int(record.value(key) or record.id)].add(record.id)
-
-    def complete(self, job_id: int, current: list[JobRecord]) -> list[JobRecord]:
-        """Add to what the controller shows under an id what it has purged."""
-        known = [self._records[member] for member in self._members.get(job_id, ())]
-        by_id = {record.id: record for record in known}
-        if all(_is_same_job(by_id.get(record.id, record), record) for record in current):
-            return merge(known, current) if known else current
-        return current
+def read_record(text: str) -> JobRecord:
+    """From one job's part of ``scontrol --details show job``."""
+    return JobRecord(parse_record(text), parse_job_allocations(text))
 
 
 def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[JobRecord]:
@@ -119,7 +99,7 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
         before = known.get(record.id)
         if before is None:
             merged[record.id] = record if record.first_sight else _remember(record, record)
-        elif _is_same_job(before, record):
+        elif is_same_job(before, record):
             merged[record.id] = _remember(before, replace(record, shares=_shares(before, record)))
     return sorted(merged.values(), key=lambda record: (next(iter(record.task_ids), -1), record.id))
 
@@ -136,7 +116,7 @@ def _remember(before: JobRecord, now: JobRecord) -> JobRecord:
     return replace(now, first_sight=first_sight, past=past)
 
 
-def _is_same_job(before: JobRecord, now: JobRecord) -> bool:
+def is_same_job(before: JobRecord, now: JobRecord) -> bool:
     """Ids start again when the controller loses its saved state."""
     keys = ["UserId", "AllocNode:Sid", "Command"]
     if now.value("Restarts") == "0":  # A requeue counts as a new submission.

@@ -12,13 +12,13 @@ from typing import Literal
 from atf._backends.base import SLURMCTLD, Daemon
 from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import ConfigStore, read_if_there
-from atf._cluster.read.job_records import JobMemory, JobRecord
+from atf._cluster.read.job_memory import JobMemory
+from atf._cluster.read.job_records import JobRecord, read_record
 from atf._cluster.read.node import Node, NodeSet, full_state, name_of, names_of, node_from, unknown
 from atf._cluster.read.queue import FORMAT, QueueRow, parse_queue
 from atf._cluster.read.settings import has_accounting
 from atf._errors import Unavailable
 from atf._formats import hostlist
-from atf._formats.allocations import parse_job_allocations
 from atf._formats.output import parse_record, split_records
 from atf._hosts.base import CommandError, Host, Result, StrPath, command_line
 from atf._hosts.local import LocalHost
@@ -50,7 +50,6 @@ _MOST_IDS = 1000
 _NOT_FOUND = re.compile(
     r"Invalid job id|^(Job|Node|Partition|Reservation) .*not found", re.MULTILINE
 )
-_EPOCH = re.compile(r"@(?<=T\d\d:\d\d:\d\d@)\d+")
 _DENIED = "Access/permission denied"
 
 
@@ -144,19 +143,15 @@ class Queries:
 
     def job_records(self, job_id: int) -> list[JobRecord]:
         """The records under one id. Of a purged job, there are those that ``all_jobs`` saw."""
-        texts = self.texts("job", job_id)
-        return self._memory.complete(job_id, self._records(map(parse_record, texts), texts))
+        records = [read_record(text) for text in self.texts("job", job_id)]
+        return self._memory.complete(job_id, self._noted(records))
 
-    def all_jobs(self) -> list[dict[str, str]]:
+    def all_jobs(self) -> list[Mapping[str, str]]:
         """The fields of every job, with ``epoch``. ``job_records`` will remember them."""
-        texts = self.texts("job", epoch=True)
-        timed = list(map(parse_record, texts))
-        plain = ({k: _EPOCH.sub("", v) if "@" in v else v for k, v in job.items()} for job in timed)
-        self._memory.add(self._records(plain, texts))
-        return timed
+        self._noted(self._memory.update(self.texts("job", epoch=True)))
+        return self._memory.present
 
-    def _records(self, fields: Iterable[Mapping[str, str]], texts: list[str]) -> list[JobRecord]:
-        records = list(map(JobRecord, fields, map(parse_job_allocations, texts)))
+    def _noted(self, records: list[JobRecord]) -> list[JobRecord]:
         for record in records:
             self._session.events.saw("job", record.id, record.state, record.reason)
         return records

@@ -68,7 +68,7 @@ class ClusterClock:
             follow_ups = [changed + delay for delay in _FOLLOW_UPS if changed + delay > now]
             due = agenda.next_after(now)
             stop = min(end, due, now + agenda.stride, *follow_ups, *(p for p in pings if p > now))
-            if unseen is not None and stop - unseen > min(_FOLLOW_UPS[-1] + 1, timers.job_age):
+            if unseen is not None and (not follow_ups or stop - unseen > timers.job_age):
                 agenda, unseen = survey.take(), None
                 jumps.settle()
                 continue
@@ -81,7 +81,7 @@ class ClusterClock:
                 changed = arrival
             if changed == arrival or follow_ups:
                 unseen = unseen or arrival
-        if unseen is not None and timers.job_age < _FOLLOW_UPS[-1]:
+        if unseen is not None:
             self._queries.all_jobs()
 
 
