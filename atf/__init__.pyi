@@ -21,6 +21,12 @@ from atf._cluster.parts.nodes import Nodes as Nodes
 from atf._cluster.read.node import Node as Node, NodeSet as NodeSet
 from atf._cluster.features.requirements.requirements import Requirements as Requirements
 from atf._cluster.parts.jobs.commands import OptionValue as OptionValue
+from atf._cluster.parts.partitions import Partition as Partition, Partitions as Partitions
+from atf._cluster.parts.licenses import License as License, Licenses as Licenses
+from atf._cluster.parts.machine import Machine as Machine
+from atf._cluster.features.users import Users as Users
+from atf._cluster.features.rest.rest import Rest as Rest
+from atf._cluster.features.rest.http import Response as Response
 from atf._cluster.parts.reservations import Reservations as Reservations
 from atf._cluster.features.site import Site as Site, SiteCall as SiteCall
 from atf._site.twin import SiteChange as SiteChange

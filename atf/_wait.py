@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from time import monotonic, sleep
 from typing import TypeVar
@@ -100,6 +101,13 @@ def hold(
         if not good(value):
             headline = f"Expected {wanted} for {seconds:g} s, but that ended after {elapsed:.1f} s."
             raise history.error(headline, context)
+
+
+def describe_function(function: object) -> str:
+    """Such as ``the condition at test_x.py:12``."""
+    if code := getattr(function, "__code__", None):
+        return f"the condition at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+    return f"the condition {function!r}"
 
 
 class _History:

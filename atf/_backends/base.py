@@ -249,6 +249,9 @@ class Backend(ABC):
     def seen_from_here(self, path: str) -> Path:
         """Where this process finds a file of a cluster that is ``at_hand``."""
         return Path(path)
+    def power_switch(self, nodes: Sequence[str], config: ConfigFile) -> str | None:
+        """A program of ours that takes ``halt``, ``boot`` or ``reboot``, and a list of nodes."""
+        return None
 
     def caller_of(self, host: Host) -> str:
         """The address from which we are logged in to a host, if that takes the network."""

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from atf._backends.choice import open_backend
+from atf._cluster.core.deferred import Deferred
 from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine
 from atf._cluster.features import clients
@@ -18,19 +19,28 @@ from atf._cluster.features.faults.faults import Faults
 from atf._cluster.features.hooks.hooks import Hooks
 from atf._cluster.features.requirements.requirements import Requirements, validate
 from atf._cluster.features.site import Site
+from atf._cluster.features.rest.rest import Rest
+from atf._cluster.features.users import Users
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
 from atf._cluster.parts.jobs.jobs import Jobs
+from atf._cluster.parts.licenses import Licenses
 from atf._cluster.parts.logs.logs import Logs
+from atf._cluster.parts.machine import Machine
 from atf._cluster.parts.nodes import Nodes
+from atf._cluster.parts.partitions import Partitions
 from atf._cluster.parts.reservations import Reservations
 from atf._cluster.read.node import Node
 from atf._cluster.recovery.access import ClusterAccess
+from atf._errors import UsageError
 from atf._formats.version import Version
 from atf._hosts.base import Command, Result, StrPath
+from atf._wait import DEFAULT_TIMEOUT, describe_function, wait_until
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+T = TypeVar("T")
 
 
 class Cluster:
@@ -39,28 +49,36 @@ class Cluster:
     def __init__(self, engine: Engine, release: Callable[[], None] | None = None) -> None:
         self._engine = engine
         self._release = release or engine.backend.close
-        #: The config files.
         self.config: Config = engine.config
-        #: slurmctld, slurmdbd and the slurmds.
+        """The config files."""
         self.daemons: Daemons = engine.daemons
-        #: Submitting jobs.
+        """slurmctld, slurmdbd and the slurmds."""
         self.jobs: Jobs = engine.jobs
-        #: The nodes and their states.
+        """Submitting jobs."""
         self.nodes: Nodes = engine.nodes
-        #: The reservations.
+        """The nodes and their states."""
         self.reservations: Reservations = engine.reservations
-        #: The daemons' logs.
+        """The reservations."""
+        self.partitions: Partitions = engine.partitions
+        """The partitions."""
+        self.licenses: Licenses = engine.licenses
+        """The licences."""
+        self.users: Users = engine.users
+        """A sandbox's Unix users."""
+        self.rest: Rest = engine.rest
+        """The REST API."""
         self.logs: Logs = engine.logs
-        #: Scripts that Slurm runs.
+        """The daemons' logs."""
         self.hooks: Hooks = engine.hooks
-        #: Things that go wrong.
+        """Scripts that Slurm runs."""
         self.faults: Faults = engine.faults
-        #: The accounting database.
+        """Things that go wrong."""
         self.accounting: Accounting = engine.accounting
-        #: The site whose twin this is.
+        """The accounting database."""
         self.site: Site = engine.site
-        #: The cluster's time.
+        """The site whose twin this is."""
         self.clock: ClusterClock = engine.cluster_clock
+        """The cluster's time."""
 
     @classmethod
     def open(
@@ -145,17 +163,33 @@ class Cluster:
         killed with all that it started. A failure raises ``CommandError`` unless ``check`` is off.
         Whatever the command changes is not undone.
         """
-        result = self._engine.session.run(
-            command,
-            host=self._engine.queries.host(host),
-            user=user,
-            cwd=cwd,
-            env=env,
-            input=input,
-            timeout=timeout,
-            where=None if host is None else str(host),
+        return self.host(host).run(
+            command, user=user, cwd=cwd, env=env, input=input, timeout=timeout, check=check
         )
-        return result.check() if check else result
+
+    def host(self, name: str | Node | None = None) -> Machine:
+        """The machine of a node, of ``"controller"``, or without a name the login host."""
+        e = self._engine
+        return Machine(e.session, e.store, e.queries, e.guard, e.host_files, name)
+
+    def wait_until(self, probe: Callable[[], T], *, timeout: float = DEFAULT_TIMEOUT) -> T:
+        """Call ``probe`` until it returns something true, and return that.
+
+        After ``timeout`` seconds on the cluster's clock, ``WaitError`` says what it returned when.
+        """
+        if not callable(probe):
+            raise UsageError(f"wait_until() takes a function, such as a lambda, not {probe!r}.")
+        wanted = describe_function(probe)
+        return wait_until(self._engine.clock, probe, wanted=wanted, timeout=timeout, describe=repr)
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        """Call a function when the scope ends: after its jobs have, and before its other undo.
+
+        The latest is called first. No journal can hold it, so a run that is killed calls none.
+        """
+        if not callable(callback):
+            raise UsageError(f"defer() takes a function, such as a lambda, not {callback!r}.")
+        self._engine.undo.record(Deferred([callback]))
 
     @contextmanager
     def on_path(self) -> Iterator[None]:
@@ -180,8 +214,7 @@ class Cluster:
     def close(self) -> None:
         """Destroy a throw-away cluster, or undo what was changed on any other."""
         try:
-            if not self._engine.backend.throwaway:
-                self._engine.undo.undo(self._engine.undo.outermost)
+            self._engine.finish(is_thrown_away=self._engine.backend.throwaway)
         finally:
             self._release()
 

@@ -17,17 +17,27 @@ from atf._cluster.control.daemons.launcher import Launcher
 from atf._cluster.control.daemons.services import Services, ServiceStarted
 from atf._cluster.control.daemons.supervisor import Supervisor
 from atf._cluster.control.guard import Guard
-from atf._cluster.control.job_registry import JobRegistry, OurJob
+from atf._cluster.control.host_files import FileWritten, FolderMade, HostFiles, ModeChanged
+from atf._cluster.control.job_registry import JobRegistry, JobSuspended, OurJob
+from atf._cluster.control.live_changes import LiveChanges
 from atf._cluster.control.node_states import NodeStates, NodeWas
-from atf._cluster.control.overrides import LiveSettings, Overrides, SettingsOverridden
+from atf._cluster.control.overrides import (
+    LiveSettings,
+    Overrides,
+    SettingsChanged,
+    SettingsOverridden,
+)
+from atf._cluster.control.power import NodesSwitched, Power
 from atf._cluster.control.records.catalog import Catalog
 from atf._cluster.control.roster import Roster
 from atf._cluster.control.upgrades import ProgramsReplaced, Upgrades
+from atf._cluster.core import deferred
 from atf._cluster.core.session import Session
-from atf._cluster.core.undo import Change, Handler, Journal, UndoStack
+from atf._cluster.core.undo import Change, Handler, Journal, Scope, UndoStack
 from atf._cluster.features.accounting.accounting import Accounting
 from atf._cluster.features.accounting.database import DatabaseDumps, DatabaseSaved
 from atf._cluster.features.accounting.loader import DumpLoader
+from atf._cluster.features.accounting.modify import Modifications, RecordsModified
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import Additions, EntityAdded
 from atf._cluster.features.clock.clock import ClusterClock
@@ -41,19 +51,26 @@ from atf._cluster.features.faults.servers import ServerFaults, ServerStopped
 from atf._cluster.features.faults.targets import NodesUpset, Targets
 from atf._cluster.features.hooks.files import HookFiles, HookFilesAdded, HookMayDrain
 from atf._cluster.features.hooks.hooks import Hooks
+from atf._cluster.features.hooks.plugins import Plugins
+from atf._cluster.features.hooks.programs import Programs
 from atf._cluster.features.requirements.hosts import FurtherHosts
 from atf._cluster.features.requirements.nodes import CreatedNodes
 from atf._cluster.features.requirements.shaping import NodeShaper
 from atf._cluster.features.requirements.supply import Supplier
 from atf._cluster.features.site import Site
+from atf._cluster.features.rest.rest import Rest
+from atf._cluster.features.rest.server import RestServer
+from atf._cluster.features.users import UserAdded, UserFiles, Users
 from atf._cluster.parts import reservations
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
 from atf._cluster.parts.jobs.jobs import Jobs
 from atf._cluster.parts.jobs.tracker import JobTracker
+from atf._cluster.parts.licenses import Licenses
 from atf._cluster.parts.logs import rotation
 from atf._cluster.parts.logs.logs import Logs
 from atf._cluster.parts.nodes import Nodes
+from atf._cluster.parts.partitions import Partitions
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.queries import Queries
@@ -83,6 +100,13 @@ class Engine:
     def version(self) -> Version:
         return self.session.version
 
+    def finish(self, *, is_thrown_away: bool) -> None:
+        """End the outermost scope. Of a cluster that goes, only the tests' own clean-up is run."""
+        scope = self.undo.outermost
+        if is_thrown_away:
+            scope = Scope([*self.undo.all_of(deferred.Deferred, scope)])
+        self.undo.undo(scope)
+
     def _build_control(self) -> None:
         session, store, queries, logs = self.session, self.store, self.queries, self.log_reader
         self.registry = registry = JobRegistry(session, queries)
@@ -98,7 +122,13 @@ class Engine:
         self.supervisor = Supervisor(
             session, queries, roster, launcher, guard, overrides, self.node_states
         )
-        self.applier = Applier(session, store, queries, roster, launcher, crashes, guard, overrides)
+        self.live_changes = LiveChanges(
+            session, store, queries, registry, guard, overrides, self.supervisor
+        )
+        self.host_files = HostFiles(session, queries)
+        self.applier = Applier(
+            session, store, queries, roster, launcher, crashes, guard, overrides, self.host_files
+        )
         self.editor = Editor(self.undo, store, self.applier)
         self.upgrades = Upgrades(session, store, queries, roster, launcher, registry, self.catalog)
 
@@ -107,18 +137,31 @@ class Engine:
         roster, registry, editor = self.roster, self.registry, self.editor
         self.config = config = Config(backend, queries, editor)
         self.daemons = Daemons(backend, roster, self.supervisor, self.crashes, self.upgrades)
-        self.nodes = Nodes(self.clock, queries, self.node_states)
         self.reservations = reservations.Reservations(session, queries, registry)
         self.logs = Logs(session, logs)
-        self.hook_files = HookFiles(session, self.store, queries, self.node_states)
-        self.hooks = Hooks(session, queries, logs, roster, registry, editor, self.hook_files)
+        self.hook_files = files = HookFiles(session, self.store, queries, self.node_states)
+        programs = Programs(session, queries, roster, registry, editor, files)
+        self.hooks = Hooks(
+            backend, queries, logs, files, programs, Plugins(session, editor, files, programs)
+        )
+        self.power = Power(session, self.store, queries, self.launcher, programs.provide_power)
+        self.nodes = Nodes(self.clock, queries, self.node_states, self.live_changes, self.power)
+        self.partitions = Partitions(self.clock, queries, self.live_changes)
+        self.licenses = Licenses(queries)
+        self.user_files = UserFiles(session)
+        self.users = Users(session, roster, self.supervisor, self.user_files)
+        self.rest_server = RestServer(session, self.store, queries, self.services)
+        self.rest = Rest(session, editor, registry, self.services, self.rest_server)
         #: Evidence takes from these the output of jobs that Slurm has forgotten.
         self.recent_jobs: deque[JobTracker] = deque(maxlen=100)
         self.jobs = Jobs(session, queries, logs, registry, self.recent_jobs, self.hook_files.admit)
         self.accounting_setup = setup = AccountingSetup(session, editor)
+        self.modifications = Modifications(
+            session, queries, roster, registry, self.catalog.accounting
+        )
         self.dumps = DatabaseDumps(session, self.store, self.launcher)
         loader = DumpLoader(session, self.store, editor, self.launcher, setup, self.dumps)
-        self.accounting = Accounting(session, queries, roster, registry, config, setup, loader)
+        self.accounting = Accounting(session, queries, roster, registry, config, setup, loader, self.modifications)
         self.site = Site(backend)
         self.cluster_clock = ClusterClock(session, queries, roster)
         created = CreatedNodes()
@@ -170,6 +213,15 @@ HANDLERS: Mapping[type[Change], Callable[[Engine], Handler]] = {
     ServiceStarted: lambda e: e.services.undo,
     ProgramsReplaced: lambda e: e.upgrades.undo,
     OurJob: lambda e: e.registry.undo,
+    JobSuspended: lambda e: e.registry.undo_suspensions,
+    SettingsChanged: lambda e: e.live_changes.undo,
+    NodesSwitched: lambda e: e.power.undo,
+    FileWritten: lambda e: e.host_files.undo_writes,
+    ModeChanged: lambda e: e.host_files.undo_modes,
+    FolderMade: lambda e: e.host_files.undo_folders,
+    deferred.Deferred: lambda e: deferred.undo,
+    UserAdded: lambda e: e.user_files.undo,
+    RecordsModified: lambda e: e.modifications.undo,
     NodeWas: lambda e: e.node_states.undo,
     reservations.ReservationCreated: lambda e: partial(
         reservations.undo, e.session, e.queries, e.registry

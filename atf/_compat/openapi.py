@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from atf._cluster.features.rest.server import TOKEN_HEADER
 from atf._compat import context, state
 from atf._compat.outcomes import flat
-from atf._compat.rest import TOKEN_HEADER, request_slurmrestd
+from atf._compat.rest import request_slurmrestd
 from atf._errors import EnvironmentFailure, SlurmError, Unavailable, UsageError
 from atf._hosts.local import LocalHost
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from atf._cluster.read.settings import has_accounting
 from atf._compat import context, state
 from atf._compat.commands import default_command_timeout
 from atf._compat.logger import NOTE, log
@@ -23,11 +21,8 @@ if TYPE_CHECKING:
 
     from atf._cluster.engine import Engine
 
-TOKEN_HEADER = "X-SLURM-USER-TOKEN"
 
 _URL_VARIABLE = "SLURM_TESTSUITE_SLURMRESTD_URL"
-#: Cluster seconds. A token must outlast its module, where the site's limit allows that.
-_LIFESPANS = (6 * 3600, 600)
 
 
 @flat
@@ -56,33 +51,18 @@ def start_slurmrestd() -> None:
                 f"slurmrestd can be started only where pytest runs. For a remote one, set "
                 f"{_URL_VARIABLE} and use --local-config."
             )
-        engine.services.require("slurmrestd")
-        engine.services.stop("slurmrestd")
-        setup_slurmrestd_headers()
-        port = _free_port(properties.get("slurmrestd_port", 0))
-        properties.update(slurmrestd_port=port, slurmrestd_url=f"http://localhost:{port}/")
-        options = {
-            "-a": "jwt",
-            "-s": properties.get("openapi_plugins") or _usable_plugins(engine),
-            "-d": properties.get("data_parsers"),
-        }
-        arguments = [word for flag, value in options.items() if value for word in (flag, value)]
-        engine.services.start(
-            "slurmrestd",
-            [*arguments, f"localhost:{port}"],
-            user=engine.backend.test_user,
-            env={"SLURM_JWT": "daemon"},
-            ready=lambda: _status() == "200",
-        )
+        engine.rest_server.start(properties.get("openapi_plugins"), properties.get("data_parsers"))
+    properties.update(
+        slurmrestd_port=engine.rest_server.port, slurmrestd_url=engine.rest_server.url
+    )
+    setup_slurmrestd_headers()
 
 
 @flat
 def setup_slurmrestd_headers() -> None:
     """Put the test user's name and a new token in ``properties["slurmrestd-headers"]``."""
     current = state.current()
-    current.properties["slurmrestd-headers"] = _headers(
-        current.engine, current.engine.backend.test_user
-    )
+    current.properties["slurmrestd-headers"] = current.engine.rest_server.headers()
 
 
 @flat
@@ -114,7 +94,7 @@ def request_slurmctld(request: str, user: str | None = None) -> requests.Respons
         raise UsageError("Call require_slurm_running() before request_slurmctld().")
     log.log(NOTE, "Asking slurmctld for %s", request)
     server = "http://{slurmctld_host}:{slurmctld_port}/".format_map(current.properties)
-    return _get(server, request, _headers(current.engine, user) if user else {})
+    return _get(server, request, current.engine.rest_server.headers(user) if user else {})
 
 
 def start_if_required() -> None:
@@ -131,9 +111,7 @@ def _attach() -> None:
     current = state.current()
     current.properties["slurmrestd_url"] = f"{url.rstrip('/')}/"
     try:
-        current.properties["slurmrestd-headers"] = _headers(
-            current.engine, current.engine.backend.test_user
-        )
+        current.properties["slurmrestd-headers"] = current.engine.rest_server.headers()
     except SlurmError as error:
         raise Unavailable(str(error)) from None
     if (status := _status()) != "200":
@@ -153,38 +131,6 @@ def _require_plugins(engine: Engine, lists: Mapping[str, str | None]) -> None:
         raise Unavailable(
             f"Needs {', '.join(lacking)}, which this build of Slurm {engine.version} lacks."
         )
-
-
-def _usable_plugins(engine: Engine) -> str | None:
-    """slurmrestd loads them all by default, and dies of the database's if there is none."""
-    if has_accounting(engine.config.read()):
-        return None
-    return ",".join(
-        sorted(
-            n for n in engine.backend.build.plugins if n.startswith("openapi/") and "db" not in n
-        )
-    )
-
-
-def _free_port(preferred: int) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("localhost", preferred))
-        except OSError:
-            probe.bind(("localhost", 0))
-        return int(probe.getsockname()[1])
-
-
-def _headers(engine: Engine, user: str) -> dict[str, str]:
-    """Credentials for a user. They are kept out of the log."""
-    own = user == engine.backend.test_user
-    for lifespan in _LIFESPANS:
-        command = ["scontrol", "token", f"lifespan={lifespan}", *[f"username={user}"] * (not own)]
-        result = engine.session.run(command, user=None if own else engine.store.slurm_user)
-        if token := re.search(r"^SLURM_JWT=(\S+)", result.stdout, re.MULTILINE):
-            return {"X-SLURM-USER-NAME": user, TOKEN_HEADER: token[1]}
-    raise SlurmError(f"No token for {user}, which takes AuthAltTypes=auth/jwt. {result}")
 
 
 def _status() -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import reprlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from atf._compat.outcomes import flat, unexpected
 from atf._errors import WaitError
 from atf._hosts.base import StrPath
 from atf._hosts.local import LocalHost
-from atf._wait import polls, wait_until
+from atf._wait import describe_function, polls, wait_until
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -121,7 +120,7 @@ def repeat_until(
     ``fatal`` fails the test if it does not, or with ``xfail`` if it does.
     """
     options = WaitOptions(timeout=timeout, poll_interval=poll_interval, xfail=xfail, fatal=fatal)
-    return reached(callable, condition, wanted=_name_of(condition), steady=True, **options)
+    return reached(callable, condition, wanted=describe_function(condition), steady=True, **options)
 
 
 def repeat_command_until(
@@ -134,7 +133,7 @@ def repeat_command_until(
     return reached(
         lambda: run_command(command, quiet=quiet),
         condition,
-        wanted=f"`{command}` to meet {_name_of(condition)}",
+        wanted=f"`{command}` to meet {describe_function(condition)}",
         describe=lambda result: (
             f"exit {result['exit_code']}, {_shortener.repr(result['stdout'] + result['stderr'])}"
         ),
@@ -181,12 +180,6 @@ def assert_file_contents(
 @flat
 def _clock() -> Clock:
     return state.engine().clock
-
-
-def _name_of(condition: object) -> str:
-    if code := getattr(condition, "__code__", None):
-        return f"the condition at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
-    return f"the condition {condition!r}"
 
 
 def _appears(path: Path, options: WaitOptions) -> bool:

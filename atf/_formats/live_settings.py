@@ -63,6 +63,22 @@ _DEFAULTS = {
     | {"FairShareDampeningFactor": "1"}
     | dict.fromkeys(("SuspendExcNodes", "SuspendExcParts", "SuspendExcStates"), ""),
 }
+_NOT_KEYWORDS = ("DefMem", "MaxMem", "NodeAddr", "NodeHostName")
+_FEATURES = ["AvailableFeatures", "ActiveFeatures"]
+_SHARING = ["OverSubscribe", "Exclusive", "ExclusiveUser", "ExclusiveTopo"]
+_KEYWORDS = {
+    NODE: {"AvailableFeatures": _FEATURES},
+    PARTITION: {
+        **{f"{x}MemPer{unit}": [f"{x}Mem"] for x in ("Def", "Max") for unit in ("CPU", "Node")},
+        **{
+            one + what: [one + what, other + what]
+            for one, other in (("Allow", "Deny"), ("Deny", "Allow"))
+            for what in ("Accounts", "Qos")
+        },
+        **{field: [field, *_SHARING] for field in _SHARING},
+        "Priority": ["PriorityTier", "PriorityJobFactor"],
+    },
+}
 _HIDDEN_BY = {"AllowAccounts": "DenyAccounts", "AllowQos": "DenyQos"}
 _LEVELS = ("quiet", "fatal", "error", "info", "verbose", "debug", *(f"debug{n}" for n in "2345"))
 _VERBS = {
@@ -91,6 +107,12 @@ def parse(nodes: str, partitions: str, config: str) -> dict[Key, str]:
         if field in _DEFAULTS[CONTROLLER]:
             values[Key(CONTROLLER, "", field)] = text
     return {key: _as_given(key.field, text) for key, text in values.items()}
+
+
+def settable(kind: str) -> dict[str, list[str]]:
+    """The keywords of ``scontrol update`` that can be undone, each with the fields that it sets."""
+    fields = {field: [field] for field in _DEFAULTS[kind] if field not in _NOT_KEYWORDS}
+    return fields | _KEYWORDS[kind]
 
 
 def same(key: Key, one: str | None, other: str | None) -> bool:

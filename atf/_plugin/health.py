@@ -139,7 +139,7 @@ class HealthHooks:
             name = self.run.settings.cluster
             self.note(f"cluster {name} is out of order since {culprit}, so the run was ended.")
             raise EnvironmentFailure(
-                f"Engine {name} is out of order after {culprit}, and cannot be healed:"
+                f"Cluster {name} is out of order after {culprit}, and cannot be healed:"
                 + "".join(f"\n- {detail}" for detail in details)
                 + f"\nFind out more with `atf doctor --atf-cluster {name}`."
             )

@@ -76,9 +76,8 @@ class ModuleRun:
             if backend.name != SANDBOX:
                 stack.callback(self.fail_on_crash)
             stack.enter_context(self.health.around_module())
-            if backend.name != SANDBOX:  # A sandbox ends with its module.
-                stack.callback(self.engine.undo.undo, self.engine.undo.outermost)
-            elif not self.context.auto_config:
+            stack.callback(self.engine.finish, is_thrown_away=backend.name == SANDBOX)
+            if backend.name == SANDBOX and not self.context.auto_config:
                 self.running_cluster()
             stack.enter_context(flat.around_module(self.context, self.node))
             stack.callback(self.fail_on_crash)  # In the teardown of the module's fixtures.

@@ -169,7 +169,7 @@ def test_a_chain_fails_as_slurm_would(tmp_path, on_nodes, output):
     site = write_script(tmp_path / "it's $(site)", "echo site; exit 3")
     write_script(tmp_path / hooks_script.SCRIPT, "echo ours; exit 4")
     text = hooks_script.launcher(
-        tmp_path, on_nodes=on_nodes, earlier=site, recording=False, scripted=True
+        tmp_path, drains=on_nodes, on_nodes=on_nodes, earlier=site, recording=False, scripted=True
     )
     launcher.write_text(text)
     result = subprocess.run(["bash", launcher], capture_output=True, env={}, check=False)

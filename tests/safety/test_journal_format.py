@@ -70,7 +70,8 @@ def test_a_later_version_is_refused_with_the_remedy():
 def test_another_process_knows_every_kind_of_change():
     sources = "".join(path.read_text() for path in Path(atf.__file__).parent.rglob("*.py"))
     defined = set(re.findall(r"^class ([A-Z]\w+)\(\w*(?:Change|Started)\)", sources, re.MULTILINE))
-    assert defined - {"DaemonChange", "FaultChange", "HookChange"} == journal_format.KINDS.keys()
+    abstract = {name for name in defined if name.endswith("Change")}
+    assert defined - abstract - {"Deferred"} == journal_format.KINDS.keys()
     for kind in journal_format.KINDS.values():
         assert dataclasses.is_dataclass(kind)
         assert issubclass(kind, Change)

@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import weakref
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -27,7 +28,7 @@ from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.node_hosts import NodeHosts
-from atf._backends.sandbox.standby.plan import slurmd_command
+from atf._backends.sandbox.standby.plan import TELL, slurmd_command
 from atf._backends.sandbox.standby.standby import Standby, host_name
 from atf._backends.sandbox.users import TEST_USER, USERS
 from atf._clock import Jumping
@@ -154,6 +155,14 @@ class SandboxBackend(Backend):
 
     def start_on_demand(self, most_started: int) -> None:
         self._standby.enable(most_started)
+
+    def power_switch(self, nodes: Sequence[str], config: ConfigFile) -> str | None:
+        if any(self.node_host(node) is not self.login for node in nodes):
+            return None
+        if not self._standby.is_enabled:
+            self._standby.enable(sys.maxsize)
+        self._standby.follow(config)
+        return str(TELL)
 
     def absent_nodes(self) -> Collection[str]:
         return self._standby.absent()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -11,10 +12,14 @@ from atf._cluster.control import harm
 from atf._cluster.control.harm import Others
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.roster import Roster
+from atf._cluster.core.scripts import run_script
 from atf._cluster.core.session import Session
 from atf._cluster.read.queries import Queries
 from atf._cluster.read.settings import Settings
 from atf._errors import EnvironmentFailure
+from atf._formats.config import ConfigFile
+from atf._formats.live_settings import Values
+from atf._hosts.base import Host
 
 #: Options that make a daemon drop its state, or read another config than we have looked at.
 _DISCARDING = re.compile(r"-[DRMbisv]*[cif].*")
@@ -73,6 +78,25 @@ class Guard:
             self._refuse(harm.jobs_at_risk(old, new, paths, others))
         else:
             self._refuse_blindly("Changing the config")
+
+    def check_write(self, settings: Settings, host: Host, path: str) -> None:
+        """Before a file is written that no daemon is told of."""
+        if not self._session.is_shared:
+            return
+        real = run_script(host, f"examine {path}", 'realpath -mz -- "$1"', path)
+        paths = {path, os.fsdecode(real[:-1])}
+        folder = f"{self._session.backend.config_dir}/"
+        if any(p.startswith(folder) or p in (*settings.paths, *settings.gres_paths) for p in paths):
+            self._session.permit(Consent.DISPOSABLE, f"Writing {path} (unlike slurm.config.write)")
+        for action in harm.harm_to_anyone(settings, settings, paths, lambda _: False):
+            self._session.permit(Consent.DISPOSABLE, action)
+
+    def check_live(self, config: ConfigFile, live: Values, wanted: Values) -> None:
+        """Before scontrol changes partitions or nodes."""
+        if self._session.is_shared and (others := self.others()):
+            if any(key.field == "Default" for key in wanted):
+                self._session.permit(Consent.DISPOSABLE, "Changing the default partition")
+            self._refuse(harm.live_changes_at_risk(config, live, wanted, others))
 
     def check_undo(self, old: Settings, new: Settings) -> None:
         """Someone may have begun to use a partition or node that we added."""

@@ -13,8 +13,10 @@ from fnmatch import fnmatchcase
 
 from atf._cluster.read.node import Node, outage_of
 from atf._cluster.read.queue import QueueRow
-from atf._cluster.read.settings import Settings, changed_fields
+from atf._cluster.read.settings import Records, Settings, changed_fields
 from atf._formats import hostlist
+from atf._formats.config import ConfigFile
+from atf._formats.live_settings import NODE, Values
 
 
 def _keys(text: str) -> dict[str, str]:
@@ -72,6 +74,7 @@ _FEATURES = {"feature", "features"}
 _HARMLESS_PARTITION_FIELDS = {
     *("alternate", "cpubind", "default", "defaulttime", "hidden", "lln", "priorityjobfactor"),
     *("defcpupergpu", "defmempercpu", "defmempergpu", "defmempernode", "tresbillingweights"),
+    *("defmem", "jobdefaults"),
 }
 _ENDING_PARTITION_FIELDS = {"gracetime", "overtimelimit", "preemptmode", "qos", "suspendtime"}
 
@@ -171,7 +174,30 @@ def jobs_at_risk(
     if any(posixpath.basename(path).startswith(("cgroup.", "topology.")) for path in paths):
         yield from _each("Changing how jobs are placed and confined", others.jobs)
     yield from _nodes_at_risk(old, new, others)
-    yield from _partitions_at_risk(old, new, others)
+    preempt_type = new.last("PreemptType", "none")
+    yield from _partitions_at_risk(_partitions(old), _partitions(new), preempt_type, others)
+
+
+def live_changes_at_risk(
+    config: ConfigFile, live: Values, wanted: Values, others: Others
+) -> Iterator[tuple[str, object]]:
+    """As ``jobs_at_risk``, for settings that scontrol is about to change."""
+    old: dict[str, dict[str, str]] = {}
+    new: dict[str, dict[str, str]] = {}
+    lessened = set()
+    for key, text in wanted.items():
+        was, field = live.get(key), key.field.lower()
+        if key.kind != NODE:
+            new.setdefault(key.name, {})[field] = text
+            if was is not None:
+                old.setdefault(key.name, {})[field] = was
+        elif field == "gres":
+            lessened.add(key.name)
+            yield from _each(f"Changing the GRES of {key.name}", others.on({key.name}))
+        elif field.endswith("features") and {*(was or "").split(",")} - {"", *text.split(",")}:
+            lessened.add(key.name)
+    yield from _waiting_for(lessened, others)
+    yield from _partitions_at_risk(old, new, config.get("PreemptType", "none"), others)
 
 
 def _nodes_at_risk(old: Settings, new: Settings, others: Others) -> Iterator[tuple[str, object]]:
@@ -182,23 +208,23 @@ def _nodes_at_risk(old: Settings, new: Settings, others: Others) -> Iterator[tup
     for name, fields in changed_fields(old.nodes, new.nodes).items():
         had, has = (_features(settings.nodes[name]) for settings in (old, new))
         lessened |= {name} if fields & _FEATURES and had - has else set()
-    homes = {
-        partition
-        for node in others.nodes
-        if node.name in lessened
-        for partition in node.record.get("Partitions", "").split(",")
-    }
-    waiting = (job for job in others.waiting if homes.intersection(job.partitions))
-    yield from _each(f"Changing {hostlist.compress(lessened)}", waiting)
+    yield from _waiting_for(lessened, others)
     if old.config and new.config and old.config.records("NodeSet") != new.config.records("NodeSet"):
         yield from _each("Changing a NodeSet", others.waiting)
 
 
+def _waiting_for(nodes: Collection[str], others: Others) -> Iterator[tuple[str, object]]:
+    lists = (node.record.get("Partitions", "") for node in others.nodes if node.name in nodes)
+    homes = {partition for text in lists for partition in text.split(",")}
+    waiting = (job for job in others.waiting if homes.intersection(job.partitions))
+    return _each(f"Changing {hostlist.compress(nodes)}", waiting)
+
+
 def _partitions_at_risk(
-    old: Settings, new: Settings, others: Others
+    old: Records, new: Records, preempt_type: str, others: Others
 ) -> Iterator[tuple[str, object]]:
-    preempts = not new.last("PreemptType", "none").lower().endswith("none")
-    for name, fields in changed_fields(_partitions(old), _partitions(new)).items():
+    preempts = not preempt_type.lower().endswith("none")
+    for name, fields in changed_fields(old, new).items():
         if fields - _HARMLESS_PARTITION_FIELDS:
             jobs = others.jobs if fields & _ENDING_PARTITION_FIELDS else others.waiting
             yield from _each(
@@ -207,8 +233,8 @@ def _partitions_at_risk(
         if "nodes" in fields:
             reserved = (r for r in others.reservations if r.get("PartitionName") == name)
             yield from _each(f"Changing the nodes of partition {name}", map(_named, reserved))
-    for name, own in _partitions(new).items():
-        before = _partitions(old).get(name, {})
+    for name, own in new.items():
+        before = old.get(name, {})
         if preempts and any(own.get(k) != before.get(k) for k in ("priority", "prioritytier")):
             yield from _each(f"Changing what partition {name} may preempt", others.running)
 

@@ -70,6 +70,18 @@ class OurJob(Change):
         return f"job {self.id or self.label}"
 
 
+@dataclass(frozen=True)
+class JobSuspended(Change):
+    """A job is about to be suspended. It may belong to a wider scope."""
+
+    stage = Stage.JOBS
+    id: int
+    submitted: int
+
+    def describe(self) -> str:
+        return f"the suspension of job {self.id}"
+
+
 class _Client(Process):
     """srun or salloc, whose result leaves out how we started it."""
 
@@ -155,6 +167,15 @@ class JobRegistry:
     def identify(self, job_id: int) -> OurJob | None:
         """What a job that we have just submitted without a label is known by from now on."""
         return next((OurJob.of(row) for row in self._queries.queue(ids=[job_id])), None)
+
+    def note_suspension(self, job_id: int) -> None:
+        running = (row for row in self._queries.queue(ids=[job_id]) if row.state == "RUNNING")
+        self._session.undo.record(*(JobSuspended(row.id, row.submitted) for row in running))
+
+    def undo_suspensions(self, changes: Sequence[JobSuspended]) -> None:
+        for row in self._queries.queue(ids=[change.id for change in changes]):
+            if row.state == "SUSPENDED" and JobSuspended(row.id, row.submitted) in changes:
+                self._queries.ask("scontrol", "resume", str(row.id)).check()
 
     def held(self, queue: Sequence[QueueRow]) -> set[int]:
         """The groups among these jobs that scopes which are still open have recorded."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from atf._backends.base import SLURMCTLD
 from atf._cluster.control.guard import Guard
@@ -39,16 +40,12 @@ _Overrides = Mapping[Key, tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class SettingsOverridden(Change):
-    """Live settings that the controller is about to forget."""
-
-    stage = Stage.NODES
-
-    #: A kind, a list of names, a field, the live value, and the one that slurm.conf gave it.
+class SettingsChange(Change):
+    #: A kind, a list of names, a field, its value, and the value that it has in place of.
     rows: Sequence[Sequence[str]]
 
     @classmethod
-    def of(cls, overrides: _Overrides) -> SettingsOverridden:
+    def of(cls: type[S], overrides: _Overrides) -> S:
         alike: dict[tuple[str, ...], list[str]] = {}
         for key, values in overrides.items():
             single = "" if key.kind == NODE else key.name
@@ -60,15 +57,35 @@ class SettingsOverridden(Change):
             ]
         )
 
-    def overrides(self) -> _Overrides:
+    def settings(self) -> _Overrides:
         return {
             Key(kind, name, field): (value, configured)
             for kind, names, field, value, configured in self.rows
             for name in (hostlist.expand(names) if kind == NODE else [names])
         }
 
+
+S = TypeVar("S", bound=SettingsChange)
+
+
+@dataclass(frozen=True)
+class SettingsChanged(SettingsChange):
+    """Live settings that a test is about to change."""
+
+    stage = Stage.LIVE_SETTINGS
+
     def describe(self) -> str:
-        return f"the loss of live settings, such as {next(iter(self.overrides()))}"
+        return f"the change to {next(iter(self.settings()))}"
+
+
+@dataclass(frozen=True)
+class SettingsOverridden(SettingsChange):
+    """Live settings that the controller is about to forget, and what slurm.conf gave each."""
+
+    stage = Stage.NODES
+
+    def describe(self) -> str:
+        return f"the loss of live settings, such as {next(iter(self.settings()))}"
 
 
 class LiveSettings:
@@ -90,7 +107,7 @@ class LiveSettings:
 
 
 class Overrides:
-    """The live settings of a shared cluster that differ from its slurm.conf.
+    """The live settings that differ from slurm.conf: on a shared cluster all, or else a test's.
 
     They are saved before the controller reads its config, and set again afterwards. Where even
     that moment would harm a job, the controller is started with ``-R``, to keep its saved state.
@@ -112,8 +129,16 @@ class Overrides:
         #: Those that a test's edit has displaced. They come back with the config that they had.
         self._displaced: list[SettingsOverridden] = []
         self._unwanted: set[Key] = set()
+        self._undone: dict[Key, tuple[str, str]] = {}
         #: Whether an option of ours, and no administrator, sets the controller's log level.
         self.is_verbose = False
+
+    @property
+    def is_active(self) -> bool:
+        is_busy = self._saved or self._displaced or self._earlier
+        return self._session.is_shared or bool(
+            is_busy or self._session.undo.all_of(SettingsChanged)
+        )
 
     def saw(self, values: Values) -> None:
         """Note the latest settings, in case the controller ends without warning."""
@@ -121,7 +146,7 @@ class Overrides:
 
     def note_edit(self, old: Sequence[Settings], asked_for: Settings | None = None) -> None:
         """The files are about to change. The controller may be running with any of ``old``."""
-        if self._session.is_shared:
+        if self.is_active:
             self._earlier += [settings for settings in old if settings.config]
             if asked_for and asked_for.config and old[0].config:
                 self._asked.append((old[0].config, asked_for.config))
@@ -145,23 +170,23 @@ class Overrides:
 
     def save(self, *, answers: bool) -> None:
         """Before the controller ends or reconfigures, and again before it starts."""
-        if not self._session.is_shared or (self._saved and not answers):
+        if not self.is_active or (self._saved and not answers):
             return
         if answers:
             self.saw(self.live.read())
             self._guard.others()
         # What an attempt that failed has lost is not to be seen any more.
-        overrides = {**(self._saved.overrides() if self._saved else {}), **self._current()}
+        overrides = {**(self._saved.settings() if self._saved else {}), **self._current()}
         former, self._saved = self._saved, self._record(overrides)
         self._forget(former)
 
     def need_saved_state(self, *, restart: bool) -> bool:
         """After ``save``, whether the controller is to be started with ``-R``."""
-        if not self._session.is_shared:
+        if not self.is_active:
             return False
         if self._last_seen is None:
             return self._can_recover()
-        overrides = self._saved.overrides() if self._saved else {}
+        overrides = self._saved.settings() if self._saved else {}
         lapsing = self._lapsing(overrides, restart)
         # A job may be submitted at any moment to a partition that is about to vanish or to open.
         is_prudent = any(key.field in (EXISTS, "State") for key in lapsing) or (restart and lapsing)
@@ -185,13 +210,13 @@ class Overrides:
         # Saved state, and ReconfigFlags, hide what has changed in the file.
         edited = self._differing(keys, [(s.config, self._config()) for s in self._earlier], live)
         wanted = {key: text for key in edited if _is_settable(key, text := now.get(key) or "")}
-        saved = self._saved.overrides() if self._saved else {}
+        saved = self._saved.settings() if self._saved else {}
         asked = self._differing(saved, self._asked, live)
         displaced = {key: saved[key] for key in asked}
         for record in self._displaced:
-            for key, (value, configured) in record.overrides().items():
+            for key, (value, configured) in record.settings().items():
                 if same(key, now.get(key), configured):
-                    wanted[key] = value
+                    wanted[key] = self._unless_undone(key, value)
                 else:
                     displaced[key] = value, configured
         wanted |= {key: value for key, (value, _) in saved.items() if key not in asked}
@@ -202,6 +227,10 @@ class Overrides:
         self._last_seen = {**live, **wanted}
         self._forget(*done)
 
+    def note_undo(self, undone: _Overrides) -> None:
+        """A test's values, each with the one before it, are not to be set again."""
+        self._undone |= undone
+
     def discard(self, keys: Collection[Key]) -> None:
         """Let the controller's next reading of its config reset these settings."""
         self._unwanted = set(keys)
@@ -211,13 +240,17 @@ class Overrides:
         live = self.live.read()
         now = Configured(self._config(), live)
         wanted = {
-            key: value
+            key: self._unless_undone(key, value)
             for change in changes
-            for key, (value, configured) in change.overrides().items()
+            for key, (value, configured) in change.settings().items()
             if same(key, now.get(key), configured)
             if same(key, live.get(key, configured if key.field != EXISTS else ""), configured)
         }
         self._set(wanted, live)
+
+    def _unless_undone(self, key: Key, value: str) -> str:
+        ours, former = self._undone.pop(key, (None, value))
+        return former if same(key, ours, value) else value
 
     def _current(self) -> _Overrides:
         live = self._last_seen or {}
@@ -233,6 +266,10 @@ class Overrides:
                 overrides[key] = value, configured[0]
         if self.is_verbose:
             overrides.pop(Key(CONTROLLER, "", "SlurmctldDebug"), None)
+        if not self._session.is_shared:
+            changes = self._session.undo.all_of(SettingsChanged)
+            ours = {key for change in changes for key in change.settings()}
+            overrides = {key: pair for key, pair in overrides.items() if key in ours}
         return {
             key: pair
             for key, pair in overrides.items()

@@ -25,7 +25,11 @@ class Stage(IntEnum):
     CONTACT = auto()
     #: Jobs end under the configuration that they started with.
     JOBS = auto()
+    #: A test's own clean-up finds the cluster running, with its changes still in force.
+    DEFERRED = auto()
     RESERVATIONS = auto()
+    #: A partition may name an account or a QOS, and a node needs its programs to power up.
+    LIVE_SETTINGS = auto()
     ACCOUNTING = auto()
     #: The earlier configuration may have no room for them.
     DYNAMIC_NODES = auto()
@@ -33,6 +37,7 @@ class Stage(IntEnum):
     NODES = auto()
     #: Scripts stay until no configuration names them.
     FILES = auto()
+    FOLDERS = auto()
 
 
 class Change:
@@ -45,6 +50,7 @@ class Change:
 
     stage: ClassVar[Stage]
     is_fault: ClassVar[bool] = False
+    is_journalled: ClassVar[bool] = True
 
     def describe(self) -> str:
         """What was changed, for people. Changes that say the same are listed once."""
@@ -142,8 +148,8 @@ class UndoStack:
 
     def record(self, *changes: Change, scope: Scope | None = None) -> None:
         """Note changes that are about to be made. If this raises, they must not be."""
-        if self._journal and changes:
-            self._journal.add(changes)
+        if self._journal and (stored := [change for change in changes if change.is_journalled]):
+            self._journal.add(stored)
         (scope or self.current).changes += changes
         self.in_force |= {id(change): change for change in changes}
 
@@ -151,6 +157,11 @@ class UndoStack:
         """Strike off a change that has been undone ahead of its scope."""
         scope.changes = [other for other in scope.changes if other is not change]
         self._close([change], ())
+
+    def refine(self, rough: Change, exact: Change | None) -> None:
+        """Once a change has been made, put what it came to, if anything, in its place."""
+        self.record(*filter(None, [exact]))
+        self.forget(self.current, rough)
 
     def confirm(self) -> None:
         """Raise ``EnvironmentFailure`` if the cluster has passed to another run."""

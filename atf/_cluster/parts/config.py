@@ -9,6 +9,7 @@ from typing import TypeVar, overload
 
 from atf._backends.base import Backend
 from atf._cluster.control.config.editor import Editor
+from atf._cluster.control.host_files import checked_mode
 from atf._cluster.read.config_store import DBD_CONF, MAIN
 from atf._cluster.read.node import NodeSet, names_of
 from atf._cluster.read.queries import Queries
@@ -133,11 +134,14 @@ class Config:
         with self.edit() as config:
             config.remove_partition(name)
 
-    def write(self, file: str, text: str) -> None:
-        """Create or replace a file, such as ``job_submit.lua``, with exactly this text."""
+    def write(self, file: str, text: str, *, mode: int | None = None) -> None:
+        """Create or replace a file, such as ``job_submit.lua``, with exactly this text.
+
+        Folders in its name are made. ``mode`` is such as ``0o755``.
+        """
         if not isinstance(text, str):
             raise UsageError(f"The content of {file} must be text, not {type(text).__name__}.")
-        self._editor.replace(file, text.encode(errors="surrogateescape"))
+        self._editor.replace(file, text.encode(errors="surrogateescape"), mode=checked_mode(mode))
 
     def delete(self, file: str) -> None:
         """Delete a file, if it exists."""

@@ -5,21 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from atf._clock import Clock
+from atf._cluster.control.live_changes import LiveChanges
 from atf._cluster.control.node_states import NodeStates
+from atf._cluster.control.power import Power
+from atf._cluster.parts.jobs.commands import OptionValue, as_fields
 from atf._cluster.read.conditions import Condition, Reason, States
 from atf._cluster.read.node import Node, NodeSet, describe_nodes, name_of, names_of, states_of
 from atf._cluster.read.queries import Queries
 from atf._formats import hostlist
+from atf._formats.live_settings import NODE
 from atf._wait import DEFAULT_TIMEOUT, hold, wait_until
 
 
 class Nodes:
     """The cluster's nodes. Every look-up asks the controller afresh."""
 
-    def __init__(self, clock: Clock, queries: Queries, states: NodeStates) -> None:
+    def __init__(
+        self, clock: Clock, queries: Queries, states: NodeStates, changes: LiveChanges, power: Power
+    ) -> None:
         self._clock = clock
         self._queries = queries
         self._states = states
+        self._changes = changes
+        self._power = power
 
     @property
     def names(self) -> list[str]:
@@ -102,6 +110,30 @@ class Nodes:
         When the scope ends, those that were out of service before it began are taken out again.
         """
         self._states.resume(names_of(nodes))
+
+    def update(self, nodes: NodeSet, /, **fields: OptionValue) -> None:
+        """Change the nodes in the controller, and not in slurm.conf, until the scope ends.
+
+        The fields are ``features``, ``active_features``, ``weight``, ``gres``, ``cpu_bind``,
+        ``comment`` and ``extra``, also in scontrol's spelling. ``None`` empties one.
+        """
+        names = [node.name for node in self._queries.known_nodes(names_of(nodes))]
+        self._changes.change("update", NODE, names, as_fields(fields))
+
+    def reboot(self, nodes: NodeSet, *, asap: bool = False) -> None:
+        """Have Slurm reboot each node once it is idle, and return at once.
+
+        With ``asap`` no further job starts there first.
+        """
+        self._power.reboot(names_of(nodes), asap=asap)
+
+    def power_down(self, nodes: NodeSet) -> None:
+        """Have Slurm power each node down once it is idle, and return at once."""
+        self._power.switch(names_of(nodes), on=False)
+
+    def power_up(self, nodes: NodeSet) -> None:
+        """Have Slurm power the nodes up, and return at once."""
+        self._power.switch(names_of(nodes), on=True)
 
 
 def _all_meet(condition: Condition, nodes: Iterable[Node]) -> bool:

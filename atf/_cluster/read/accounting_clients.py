@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from atf._cluster.read.mistakes import name_mistake
-from atf._errors import SlurmError, UsageError
+from atf._errors import SlurmError, Unavailable, UsageError
 
 if TYPE_CHECKING:
     from atf._cluster.read.queries import Queries
@@ -23,6 +23,10 @@ JOB_FIELDS = (
     *("NodeList", "AllocTRES", "Submit", "Start", "End", "Elapsed"),
 )
 
+_SHARE_FIELDS = (
+    *("Account", "User", "Partition", "RawShares", "NormShares", "RawUsage", "NormUsage"),
+    *("EffectvUsage", "FairShare", "LevelFS", "GrpTRESMins", "GrpTRESRaw", "TRESRunMins"),
+)
 # A comma would make two names of one, and sacctmgr strips quotes.
 _NAME = re.compile(r"\w[\w.@+-]{0,254}", re.ASCII)
 _KEYWORD = re.compile(r"[A-Za-z]\w*", re.ASCII)
@@ -83,6 +87,19 @@ def sacct(queries: Queries, job: str, fields: Sequence[str], *options: str) -> l
     if any(len(row) != len(fields) for row in rows):
         raise SlurmError(f"Expected {len(fields)} fields in each record, but {result}")
     return [dict(zip(fields, row, strict=True)) for row in rows]
+
+
+def sshare(queries: Queries) -> list[Record]:
+    """Each association's share and usage."""
+    result = queries.ask(
+        "sshare", "--all", "--noheader", "--parsable", f"--format={','.join(_SHARE_FIELDS)}"
+    )
+    if "only works with" in result.stderr or "not running a supported" in result.stderr:
+        raise Unavailable("Needs PriorityType=priority/multifactor.")
+    rows = (line.strip().split("|")[:-1] for line in result.check().stdout.splitlines())
+    return [
+        dict(zip(_SHARE_FIELDS, row, strict=True)) for row in rows if len(row) == len(_SHARE_FIELDS)
+    ]
 
 
 def state(record: Mapping[str, str]) -> str:

@@ -28,6 +28,8 @@ class Edit:
     whole: bool = False
     #: Whether it is slurmdbd's. That has a password, and so only one copy.
     private: bool = False
+    #: The mode that the file is to have, if one is given.
+    mode: int | None = None
 
     def onto(self, content: bytes | None) -> bytes | None:
         """What the edit makes of some other content."""

@@ -23,13 +23,14 @@ from atf._formats.output import parse_record, split_records
 from atf._hosts.base import CommandError, Host, Result, StrPath, command_line
 from atf._hosts.local import LocalHost
 
-Kind = Literal["job", "step", "node", "partition", "reservation"]
+Kind = Literal["job", "step", "node", "partition", "reservation", "license"]
 _FIRST_KEYS = {
     "job": "JobId",
     "step": "StepId",
     "node": "NodeName",
     "partition": "PartitionName",
     "reservation": "ReservationName",
+    "license": "LicenseName",
 }
 
 #: These lead to the cluster, or say how its times are printed. They stay as we found them.
@@ -40,6 +41,7 @@ _PINNED = (
 # Arguments: NAME=value to set and NAME= to remove, and then the client.
 _ISOLATE = f"""
 unset "${{!SACCT@}}" "${{!SCANCEL_@}}" "${{!SCONTROL_@}}" "${{!SINFO_@}}" "${{!SQUEUE_@}}"
+unset "${{!SPRIO_@}}"
 for v in "${{!SLURM@}}"; do case $v in {"|".join(_PINNED)}) ;; *) unset "$v" ;; esac; done
 while [[ $1 == [A-Z]*=* ]]; do [ "${{1#*=}}" ] && export "$1" || unset "${{1%=}}"; shift; done
 exec "$@"

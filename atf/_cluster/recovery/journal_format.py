@@ -23,7 +23,7 @@ FORMAT = 1
 HEADER = b"slurm-atf journal %d\n" % FORMAT
 
 _ANY_HEADER = re.compile(rb"slurm-atf journal (\d{1,9})\s*")
-KINDS = {kind.__name__: kind for kind in HANDLERS}
+KINDS = {kind.__name__: kind for kind in HANDLERS if kind.is_journalled}
 
 
 class Entry(NamedTuple):

@@ -62,6 +62,10 @@ class Standby:
         self._plan: Plan | None = None
         self._resting: set[str] = set()
 
+    @property
+    def is_enabled(self) -> bool:
+        return self._most_started is not None
+
     def enable(self, most_started: int) -> None:
         if self._most_started is None:
             self._most_started = most_started

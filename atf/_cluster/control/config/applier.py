@@ -19,6 +19,7 @@ from atf._cluster.control.config.transition import (
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.daemons.launcher import Launcher
 from atf._cluster.control.guard import Guard
+from atf._cluster.control.host_files import HostFiles
 from atf._cluster.control.overrides import Overrides
 from atf._cluster.control.roster import Roster, slurmds_of
 from atf._cluster.core.session import Session
@@ -47,6 +48,7 @@ class Applier:
         crashes: Crashes,
         guard: Guard,
         overrides: Overrides,
+        host_files: HostFiles,
     ) -> None:
         self._session = session
         self._store = store
@@ -55,7 +57,7 @@ class Applier:
         self._launcher = launcher
         self._guard = guard
         self._overrides = overrides
-        self._files = Files(session, store)
+        self._files = Files(session, store, host_files)
         self._begin = partial(Transition, session, store, roster, launcher, crashes)
         #: An undo that was interrupted, and the files that it has yet to apply.
         self._unfinished: Transition | None = None
@@ -74,6 +76,8 @@ class Applier:
         transition = self._begin()
         if self._session.is_shared:
             self._spare_others(action, transition, edits)
+        if self._overrides.is_active:
+            self._overrides.note_edit([transition.old], asked_for=self._store.settings(edits))
         touches_gres = any(path in transition.old.gres_paths for path in edits)
         gres = self._store.read("gres.conf") if touches_gres else None
         records = self._files.write(edits, f"{transition.old.last('SlurmUser', 'root')}:")
@@ -104,7 +108,7 @@ class Applier:
             if self._session.is_shared:
                 draft = {p.records[0].path: Edit(None, p.target) for p in plans}
                 self._guard.check_undo(transition.old, self._store.settings(draft))
-                self._overrides.note_edit([transition.old, *doubts])
+            self._overrides.note_edit([transition.old, *doubts])
             self._unapplied.update(p.records[0].path for p in plans if p.target != p.current)
             problems += self._files.carry_out(plans)
             # An undo that was cut short may have restored a file without applying it.
@@ -143,7 +147,6 @@ class Applier:
                 needs_restart(transition.old, new, edits, self._session.version) or not answers
             )
             self._overrides.check(action, answers=answers, restart=restart, new=new)
-        self._overrides.note_edit([transition.old], asked_for=new)
 
     def _dbd_keys(self, edits: Edits) -> set[str]:
         if not any(edit.private for edit in edits.values()):

@@ -40,10 +40,14 @@ class Editor:
             for path, data in config.changes().items():
                 self._stage(draft, path, file, Edit(seen.get(path), data))
 
-    def replace(self, file: str, content: bytes | None, *, apply: bool = True) -> None:
+    def replace(
+        self, file: str, content: bytes | None, *, mode: int | None = None, apply: bool = True
+    ) -> None:
         """Give a file this content, or for ``None`` delete it."""
         with self.batch(apply=apply) as draft:
-            self._stage(draft, self._store.path(file), file, Edit(None, content, whole=True))
+            self._stage(
+                draft, self._store.path(file), file, Edit(None, content, whole=True, mode=mode)
+            )
 
     @contextmanager
     def batch(self, *, apply: bool = True) -> Iterator[dict[str, Edit]]:
@@ -61,7 +65,7 @@ class Editor:
             self._draft, self._terms = outer, terms
         if outer is not None and joins:
             outer.update(draft)
-        elif edits := {path: edit for path, edit in draft.items() if edit.before != edit.after}:
+        elif edits := {path: edit for path, edit in draft.items() if _does_anything(edit)}:
             self._applier.commit(edits, apply=apply)
             for path in edits.keys() & (outer or {}):
                 assert outer
@@ -74,4 +78,9 @@ class Editor:
         current = self._store.content(path, file, draft)
         earlier = draft.get(path, Edit(current, current))
         whole = edit.whole or earlier.whole
-        draft[path] = Edit(earlier.before, edit.onto(current), whole, private=file == DBD_CONF)
+        mode = earlier.mode if edit.mode is None else edit.mode
+        draft[path] = Edit(earlier.before, edit.onto(current), whole, file == DBD_CONF, mode)
+
+
+def _does_anything(edit: Edit) -> bool:
+    return edit.before != edit.after or (edit.after is not None and edit.mode is not None)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from atf._cluster.control.host_files import HostFiles
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Disputed, Postponed, Stage
@@ -109,7 +110,8 @@ class Files:
     around it. So undoing replays the edits that stay on the original.
     """
 
-    def __init__(self, session: Session, store: ConfigStore) -> None:
+    def __init__(self, session: Session, store: ConfigStore, host_files: HostFiles) -> None:
+        self._host_files = host_files
         self._hosts = store.hosts
         self._session = session
         self._backend = session.backend
@@ -123,8 +125,10 @@ class Files:
                 model = None
                 for host, before in self._copies(path, edit.private).items():
                     after = edit.after if before is None else edit.onto(before)
+                    if after is not None and (before is None or edit.mode is not None):
+                        self._host_files.prepare(f"@{self._backend.label(host)}", path, edit.mode)
                     if after != before:
-                        model = self._record(host, path, before, after, model or owner)
+                        model = self._record(host, path, before, after, model or owner, edit.mode)
                         own = replace(edit, before=before, after=after)
                         self._histories[model.host, path].steps.append((model, own))
                         records.append(model)
@@ -250,6 +254,7 @@ class Files:
         before: bytes | None,
         after: bytes | None,
         like: ConfigChanged | str,
+        new_mode: int | None,
     ) -> ConfigChanged:
         """Record a change. A new file is ``like`` another copy, or belongs to that owner."""
         name = self._backend.label(host)
@@ -257,7 +262,8 @@ class Files:
             if info := host.stat(path):
                 mode, owner = info.mode, info.owner
             elif isinstance(like, str):
-                mode, owner = 0o600 if posixpath.basename(path) == DBD_CONF else 0o644, like
+                usual = 0o600 if posixpath.basename(path) == DBD_CONF else 0o644
+                mode, owner = usual if new_mode is None else new_mode, like
             else:
                 mode, owner = like.mode, like.owner
             modified = info.modified if info and not self._backend.throwaway else None

@@ -135,8 +135,8 @@ class Launcher:
                 options = _CLEAN_OPTIONS.get(group[0].program, ()) if clean else once
                 if group[0].program == "slurmd":
                     self._start_slurmds(group, config, options, extent, SLURMCTLD in down)
-                elif group[0] == SLURMCTLD and self._session.is_shared:
-                    self._start_shared_controller(config, options, mark)
+                elif group[0] == SLURMCTLD and self._overrides.is_active:
+                    self._start_keeping_settings(config, options, mark)
                 else:
                     self._spawn(group, config, options)
                     if extent == "ready":
@@ -307,9 +307,7 @@ class Launcher:
             heard = sorted(set(slurmds).difference(*self._roster.cut_off.values()))
             self.readiness.await_registration(heard, before, dormant_nodes(config.nodes()), mark)
 
-    def _start_shared_controller(
-        self, config: ConfigFile, once: tuple[str, ...], mark: int
-    ) -> None:
+    def _start_keeping_settings(self, config: ConfigFile, once: tuple[str, ...], mark: int) -> None:
         self._overrides.save(answers=False)
         recovery = ("-R",) if self._overrides.need_saved_state(restart=True) else ()
         self._spawn([SLURMCTLD], config, once or recovery)
@@ -319,12 +317,11 @@ class Launcher:
         self._overrides.set_again()
 
     def _prepare_for_silence(self, daemons: Sequence[Daemon]) -> None:
-        if not self._session.is_shared:
-            return
-        if SLURMCTLD in daemons:
+        if SLURMCTLD in daemons and self._overrides.is_active:
             with suppress(CommandError):  # It hangs, and what was last seen of it has to do.
                 self._overrides.save(answers=self._roster.controller_answers())
-        self.keep_jobs_off(daemon.node for daemon in self._roster.running(daemons))
+        if self._session.is_shared:
+            self.keep_jobs_off(nodes_of(self._roster.running(daemons)))
 
     def _note(self, daemons: Iterable[Daemon], what: str) -> None:
         for daemon in daemons:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -133,20 +133,25 @@ class AccountingRecords:
         self._asked_at = now
         return max(ids, key=lambda id: (len(id), id), default=self._version)
 
-    def _list_all(self) -> Records:
-        rows = side_by_side(self._list, _LISTINGS)
+    def read_some(self, conditions: Mapping[str, Sequence[str]]) -> Records:
+        """The records that meet sacctmgr's conditions, which are given for each kind."""
+        chosen = [listing for listing in _LISTINGS if listing.split()[0] in conditions]
+        rows = side_by_side(lambda each: self._list(each, conditions[each.split()[0]]), chosen)
         return {
             key: {name: text for name, text in fields.items() if text != _default(key, name)}
-            for listing in _LISTINGS
+            for listing in chosen
             for row in rows[listing]
             for key, fields in _records_in(listing.split()[0], row)
         }
 
-    def _list(self, listing: str) -> list[dict[str, str]]:
+    def _list_all(self) -> Records:
+        return self.read_some({listing.split()[0]: () for listing in _LISTINGS})
+
+    def _list(self, listing: str, conditions: Sequence[str]) -> list[dict[str, str]]:
         names = _LISTINGS[listing].split()
         while True:
             try:
-                text = self._show(*listing.split(), f"format={','.join(names)}")
+                text = self._show(*listing.split(), *conditions, f"format={','.join(names)}")
             except CommandError as error:
                 said = error.result.stderr.lower()  # An older Slurm lacks some.
                 if not (unknown := [name for name in names if f"field '{name.lower()}'" in said]):

@@ -29,7 +29,7 @@ class Catalog:
         self._session = session
         self._store = store
         self._reservations = ReservationRecords(queries)
-        self._accounting = AccountingRecords(session, store, queries)
+        self.accounting = AccountingRecords(session, store, queries)
 
     def snapshot(self, *, controller: bool = True, database: bool = True) -> Snapshot:
         """Turn off whichever is known not to answer."""
@@ -53,15 +53,15 @@ class Catalog:
         try:
             self._reservations.undo([each for each in reservations if each.was is None])
         finally:
-            self._accounting.undo([each for each in differences if each not in reservations])
+            self.accounting.undo([each for each in differences if each not in reservations])
         self._reservations.undo([each for each in reservations if each.was is not None])
 
     def _read_accounting(self) -> Records | None:
         config = self._store.read()
         if has_accounting(config):
-            return self._accounting.read()
+            return self.accounting.read()
         if not self._session.backend.supplies_database:
             return None
         # A test may turn accounting on, and then change it.
         cluster = config.get("ClusterName", "").lower()
-        return self._accounting.last_read or accounting_records.initial(cluster)
+        return self.accounting.last_read or accounting_records.initial(cluster)

@@ -15,6 +15,7 @@ _ORDER = re.compile(r"\b(?P<verb>add|cre\w*|del\w*|rem\w*|mod\w*|upd\w*)\s+(?P<r
 _EFFECTS = {"add": "new", "cre": "new", "del": "gone", "rem": "gone"}
 _SEPARATOR = re.compile(r"[;&|\n]+")
 _WORD = re.compile(r"[\w.@-]+")
+_RESERVATION = re.compile(r"""\bres\w*[= ]+["']?([\w.@+-]+)""")
 _SETTING = re.compile(r"(\w{3,})[+-]?=")
 #: Shorthands for one resource of a limit, as in GrpCPUs for GrpTRES=cpu.
 _RESOURCE = re.compile(r"cpus?|nodes|mem(ory)?")
@@ -93,6 +94,8 @@ class Difference:
         effect = _EFFECTS.get(order["verb"][:3], "changed")
         entity, names, accounts = _targets(order["rest"])
         key, name = self.key, self.key.name.lower()
+        if key.kind == "reservation":  # scontrol takes its words in any order.
+            entity, names = "res", set(_RESERVATION.findall(order["rest"]))
         if entity == "coo":
             return "Coordinators" in self.changed and name in accounts
         # Adding an association is also how its user gets another default account.

@@ -10,6 +10,7 @@ from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.accounting.loader import DumpLoader
+from atf._cluster.features.accounting.modify import Modifications
 from atf._cluster.features.accounting.progress import Progress
 from atf._cluster.features.accounting.setup import AccountingSetup
 from atf._cluster.features.accounting.undo import EntityAdded
@@ -36,7 +37,7 @@ _OF_THE_USER = ("adminlevel", "defaultwckey", "wckeys")
 
 
 class Accounting:
-    """The cluster's accounting database. What is added is deleted when its scope ends.
+    """The cluster's accounting database. What is added or changed is undone when its scope ends.
 
     ``settings`` are those of ``sacctmgr add``, as in ``MaxJobs=1``, ``max_jobs=1``,
     ``QOS=["normal", "high"]`` or ``GrpTRES={"cpu": 4}``. Each ``add_`` method returns once the
@@ -55,6 +56,7 @@ class Accounting:
         config: Config,
         setup: AccountingSetup,
         loader: DumpLoader,
+        modifications: Modifications,
     ) -> None:
         self._session = session
         self._queries = queries
@@ -63,6 +65,7 @@ class Accounting:
         self._config = config
         self._setup = setup
         self._loader = loader
+        self._modifications = modifications
 
     def load(self, path: StrPath) -> None:
         """Add the records of a ``sacctmgr dump``, or replace the database with a mysqldump.
@@ -118,6 +121,49 @@ class Accounting:
         self._add(EntityAdded("qos", name), words)
         self._await_controller(f"QOS={name}(", "flags=qos", f"qos={name}")
         return name
+
+    def add_resource(
+        self, name: str, /, count: int, server: str = "slurmdb", **settings: Value
+    ) -> str:
+        """Add a remote licence, and return its name as jobs give it: ``name@server``.
+
+        This cluster gets all ``count`` of them, or the percentage that ``allowed=`` gives.
+        """
+        name, server = clients.name(name, "licence").lower(), clients.name(server, "server").lower()
+        if "@" in name:
+            raise UsageError(f"Give the server of {name} apart, as server=.")
+        words = [re.sub("(?i)^allowed=", "PercentAllowed=", word) for word in _words(settings)]
+        words += [] if clients.among(words, ["percentallowed"]) else ["PercentAllowed=100"]
+        self._permit(f"Adding licence {name}")
+        if self.show("resource", "Name", name=name, server=server):
+            raise _taken(f"Licence {name}@{server}")
+        change = EntityAdded("resource", name, self._cluster_name(), server=server)
+        self._add(change, [*clients.words({"Type": "License", "Count": count}), *words])
+        self._await_controller(f"LicenseName={name}@{server}", kind="licenses")
+        return f"{name}@{server}"
+
+    def modify_qos(self, name: str, /, **settings: Value) -> None:
+        """Change settings of a QOS. ``-1`` clears a limit."""
+        self._modify("qos", clients.name(name, "QOS").lower(), settings)
+
+    def modify_account(self, name: str, /, **settings: Value) -> None:
+        """Change settings of an account, or of its association with this cluster."""
+        self._modify("account", clients.name(name, "account").lower(), settings)
+
+    def modify_user(self, name: str, /, account: str | None = None, **settings: Value) -> None:
+        """Change settings of a user, in one ``account`` or in all on this cluster."""
+        where = [] if account is None else [f"account={clients.name(account, 'account').lower()}"]
+        self._modify("user", clients.name(name, "user"), settings, *where)
+
+    def shares(self) -> list[Record]:
+        """What sshare has of each association, parents first. An account's own has no ``User``.
+
+        The fields are ``Account``, ``User``, ``Partition``, ``RawShares``, ``NormShares``,
+        ``RawUsage``, ``NormUsage``, ``EffectvUsage``, ``FairShare``, ``LevelFS``, ``GrpTRESMins``,
+        ``GrpTRESRaw`` and ``TRESRunMins``.
+        """
+        self._setup.provide()
+        return clients.sshare(self._queries)
 
     def accounts(self) -> list[str]:
         """The names of all accounts."""
@@ -190,6 +236,14 @@ class Accounting:
         self._setup.provide()
         self._session.permit(Consent.MODIFY, action)
 
+    def _modify(self, entity: str, name: str, settings: dict[str, Value], *where: str) -> None:
+        words = _words(settings)
+        if setting := clients.among(words, ["newname", "wckeys"]):
+            raise UsageError(f"{setting} could not be undone. Leave it out.")
+        self._setup.provide()
+        narrowed = [] if entity == "qos" else [f"cluster={self._cluster_name()}", *where]
+        self._modifications.modify(entity, name, narrowed, words)
+
     def _cluster_name(self) -> str:
         config = self._config
         return (config.get("ClusterName") or config.live("ClusterName") or "").lower()
@@ -199,23 +253,23 @@ class Accounting:
         result = clients.sacctmgr(self._queries, "add", change.entity, *change.selector(), *words)
         name_mistake(result, [change.account, *(word.partition("=")[0] for word in words)]).check()
 
-    def _await_controller(self, entry: str, *selector: str) -> None:
+    def _await_controller(self, entry: str, *selector: str, kind: str = "assoc_mgr") -> None:
         """slurmdbd tells the controller in its own time, and a job that came first would fail."""
         ask = self._queries.ask
         if self._roster.controller_answers():
             wait_until(
                 self._session.clock,
-                lambda: ask("scontrol", "show", "assoc_mgr", *selector).check().stdout,
+                lambda: ask("scontrol", "show", kind, *selector).check().stdout,
                 lambda listing: entry.lower() in listing.lower(),
                 wanted=f"slurmctld to learn of {entry.rstrip('( ')}",
-                describe=lambda _: "`scontrol show assoc_mgr` lacks it",
+                describe=lambda _: f"`scontrol show {kind}` lacks it",
             )
 
 
 def _words(settings: dict[str, Value]) -> list[str]:
     words = clients.words(settings)
     if setting := clients.among(words, _SELECTORS):
-        raise UsageError(f"{setting} is no setting. Each call adds one thing, to this cluster.")
+        raise UsageError(f"{setting} is no setting. Each call is about one thing, on this cluster.")
     return words
 
 

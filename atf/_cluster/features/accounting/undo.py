@@ -1,4 +1,4 @@
-"""The change that deletes an account, an association or a QOS again."""
+"""The change that deletes an account, an association, a QOS or a licence again."""
 
 from __future__ import annotations
 
@@ -23,28 +23,38 @@ class EntityAdded(Change):
 
     stage = Stage.ACCOUNTING
 
-    #: ``account``, ``qos``, or ``user`` for a user's association with ``account``.
+    #: ``account``, ``qos``, ``resource``, or ``user`` for a user's association with ``account``.
     entity: str
     name: str
     cluster: str = ""
     account: str = ""
     #: The user's default account before, or ``None`` if the user is new to the database.
     default_account: str | None = None
+    #: That of a remote licence.
+    server: str = ""
 
     def describe(self) -> str:
         return f"{self.entity} {self.name}"
 
     def covers(self, kind: str, name: str) -> bool:
-        return (self.entity, self.name.lower()) == (kind, name.lower())
+        entity = "resource" if kind == "share" else kind
+        return (self.entity, self.name.lower()) == (entity, name.lower())
 
     def selector(self) -> list[str]:
         """What tells sacctmgr that this is meant, and nothing else."""
-        parts = {"name": self.name, "cluster": self.cluster, "account": self.account}
+        parts = {
+            "name": self.name,
+            "cluster": self.cluster,
+            "account": self.account,
+            "server": self.server,
+        }
         return [f"{key}={value}" for key, value in parts.items() if value]
 
     def is_used_by(self, job: QueueRow) -> bool:
         if self.entity == "user":
             return (job.user, job.account) == (self.name, self.account)
+        if self.entity == "resource":
+            return self.name in job.licenses
         return self.name in (job.qos if self.entity == "qos" else [job.account])
 
 
@@ -72,7 +82,9 @@ class Additions:
     def _delete(self, added: EntityAdded) -> None:
         itself, show = f"name={added.name}", partial(clients.show, self._queries)
         if added.entity != "user":
-            self._change("delete", added.entity, itself)
+            self._change(
+                "delete", added.entity, itself, *[f"server={added.server}"] * bool(added.server)
+            )
             return
         if former := added.default_account:  # Slurm keeps an association that is a default.
             now = show("user", ["DefaultAccount"], [itself])

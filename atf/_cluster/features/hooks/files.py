@@ -6,22 +6,24 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from atf._backends.base import SLURMCTLD, Daemon
+from atf._backends.base import SLURMCTLD
 from atf._cluster.control.node_states import NodeStates
+from atf._cluster.control.roster import slurmds_of
 from atf._cluster.core.scripts import run_script
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Disputed, Postponed, Stage
+from atf._cluster.features.hooks.kinds import places_of
 from atf._cluster.features.hooks.script import FAILURES, LAUNCHER, RUNS, SCRIPT, USERS
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.queries import Queries
 from atf._hosts.base import Host, HostUnreachable
 
-# Arguments: the hook's directory, the user who runs it, the launcher, and the ids of the run's
-# users. The script is on stdin.
+# Arguments: the hook's directory, the user who runs it (nothing for any), the launcher, and the ids
+# of the run's users. The script is on stdin.
 _DEPLOY = f"""
 set -e; umask 022
 mkdir -p -- "$1"; cd -- "$1"
-install -d -m 700 -o "$2" {RUNS} {FAILURES}
+if [ "$2" ]; then install -d -m 700 -o "$2" {RUNS} {FAILURES}; else install -d -m 1733 {RUNS}; fi
 mkdir -p {USERS}; for uid in $4; do : > {USERS}/$uid; done
 printf %s "$3" > {LAUNCHER}; cat > {SCRIPT}; chmod 755 {LAUNCHER} {SCRIPT}
 [ -x {LAUNCHER} ] || {{ echo "$1 is on a file system mounted noexec" >&2; exit 1; }}
@@ -37,9 +39,6 @@ class HookChange(Change):
 
     def describe(self) -> str:
         return f"the {self.kind} in {self.directory}"
-
-    def daemons(self) -> list[Daemon]:
-        return [Daemon("slurmd", node) for node in self.nodes] or [SLURMCTLD]
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,10 @@ class HookFiles:
         self._node_states = node_states
 
     def hosts(self, hook: HookChange) -> list[Host]:
-        return list(dict.fromkeys(map(self._session.backend.host_of, hook.daemons())))
+        backend, places = self._session.backend, places_of(hook.kind)
+        daemons = slurmds_of(hook.nodes) + [SLURMCTLD] * ("controller" in places)
+        hosts = [backend.login] * ("login" in places) + list(map(backend.host_of, daemons))
+        return list(dict.fromkeys(hosts))
 
     def deploy(
         self, hook: HookFilesAdded, user: str, launcher: str, script: bytes, uids: Iterable[int]

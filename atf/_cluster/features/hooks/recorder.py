@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from atf._backends.base import SLURMCTLD, Backend, Daemon
@@ -35,17 +35,21 @@ _QUOTED_RUNS = 5
 class HookRun:
     """One run of a hook."""
 
-    job_id: int
-    #: ``None`` for PrologSlurmctld and EpilogSlurmctld.
+    job_id: int | None
+    """``None`` for a program that runs for no job."""
     node: str | None
-    #: Exactly what Slurm passed. Bytes that are not UTF-8 appear as in ``os.environ``.
+    """``None`` for a program that slurmctld runs."""
     env: Mapping[str, str] = field(hash=False)
+    """Exactly what Slurm passed. Bytes that are not UTF-8 appear as in ``os.environ``."""
+    arguments: list[str] = field(default_factory=list, hash=False)
+    """What followed the program's name, such as ``["node[1-2]"]`` for a ResumeProgram."""
 
 
 class HookRuns:
     """The records that a hook leaves on its hosts."""
 
-    def __init__(self, backend: Backend, hook: HookFilesAdded) -> None:
+    def __init__(self, backend: Backend, hook: HookFilesAdded, hosts: Sequence[Host]) -> None:
+        self._hosts = hosts
         self._backend = backend
         self.hook = hook
         #: By the name of their file, which begins with their time in nanoseconds.
@@ -53,8 +57,8 @@ class HookRuns:
 
     def fetch(self, node: str | None = None) -> None:
         """Bring the new ones from a node, or from all."""
-        daemons = self.hook.daemons() if node is None else [Daemon("slurmd", node)]
-        for host in dict.fromkeys(map(self._backend.host_of, daemons)):
+        hosts = self._hosts if node is None else [self._backend.host_of(Daemon("slurmd", node))]
+        for host in hosts:
             self._fetch(host)
 
     def _fetch(self, host: Host) -> None:
@@ -65,10 +69,17 @@ class HookRuns:
             host, action, _FETCH, f"{self.hook.directory}/{RUNS}", separator, input=known
         )
         for record in output.decode(errors="surrogateescape").split(separator)[:-1]:
-            name, *variables, _ = record.split("\0")
+            name, node, count, *rest, _ = record.split("\0")
+            arguments, variables = rest[: int(count)], rest[int(count) :]
             env = dict(variable.partition("=")[::2] for variable in variables)
-            node = env.get("SLURMD_NODENAME") if self.hook.nodes else None
-            self.fetched[name] = HookRun(int(env.get("SLURM_JOB_ID", 0)), node, env)
+            job = env.get("SLURM_JOB_ID") or env.get("JOBID", "")
+            job_id = int(job) if job.isdecimal() else None
+            self.fetched[name] = HookRun(job_id, node or self._only_node(host), env, arguments)
+
+    def _only_node(self, host: Host) -> str | None:
+        """A slurmd that has its host to itself is not told its node's name."""
+        nodes = [n for n in self.hook.nodes if self._backend.host_of(Daemon("slurmd", n)) is host]
+        return nodes[0] if len(nodes) == 1 and self.hook.kind == "RebootProgram" else None
 
 
 class HookRecorder:
@@ -96,18 +107,22 @@ class HookRecorder:
             run
             for _, run in sorted(self._runs.fetched.items())
             if node in (None, run.node)
-            and (job_id is None or job_id in map(run.env.get, variables))
+            and (job_id is None or job_id in (str(run.job_id), *map(run.env.get, variables)))
         ]
 
     def wait_for(
-        self, job: Job | int, node: str | Node | None = None, *, timeout: float = DEFAULT_TIMEOUT
+        self,
+        job: Job | int | None = None,
+        node: str | Node | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> HookRun:
-        """Return the job's first run, on that node or any, or raise ``WaitError``."""
-        job_id, node = _id_of(job), self._name(node)
+        """Return the first run, for that job and node if they are given, or raise ``WaitError``."""
+        job_id, node = None if job is None else _id_of(job), self._name(node)
         runs = wait_until(
             self._clock,
             lambda: self.runs(job, node),
-            wanted=f"the {self._kind} of job {job_id}" + (f" on {node}" if node else ""),
+            wanted=f"the {self._kind}{_for(job_id, node, ' of')}",
             timeout=timeout,
             describe=lambda _: self._latest(),
             context=lambda: self._log_lines(job_id, node),
@@ -121,14 +136,18 @@ class HookRecorder:
 
     def _latest(self) -> str:
         runs = [run for _, run in sorted(self._runs.fetched.items())[-_QUOTED_RUNS:]]
-        seen = [f"job {run.job_id}" + (f" on {run.node}" if run.node else "") for run in runs]
-        return f"it ran for {', '.join(seen)}" if seen else "no run"
+        seen = [_for(run.job_id, run.node, " for") or " with no job" for run in runs]
+        return f"it ran{','.join(seen)}" if seen else "no run"
 
-    def _log_lines(self, job_id: int, node: str | None) -> str:
-        pattern = rf"(?i)\bjob(id)?[= ]{job_id}\b|error:.*(prolog|epilog)"
+    def _log_lines(self, job_id: int | None, node: str | None) -> str:
+        pattern = rf"(?i)\bjob(id)?[= ]{job_id}\b|error:.*(prolog|epilog|{self._kind})"
         daemons = [SLURMCTLD, Daemon("slurmd", node)] if node else [SLURMCTLD]
         recent = self._logs.recent
         return "\n".join(f"{each}: {line}" for each in daemons for line in recent(each, pattern, 5))
+
+
+def _for(job_id: int | None, node: str | None, word: str) -> str:
+    return (f"{word} job {job_id}" if job_id else "") + (f" on {node}" if node else "")
 
 
 def _id_of(job: Job | int) -> int:

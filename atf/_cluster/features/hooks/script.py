@@ -18,10 +18,10 @@ LAUNCHER, SCRIPT, RUNS, FAILURES, USERS = "launch", "script", "runs", "failures"
 # bash adds to the environment and drops from it, so the original is taken from the kernel and
 # handed on untouched. The launcher's own commands need a PATH, which Slurm does not give.
 _START = """\
-#!/bin/bash
-PATH=/usr/bin:/bin LC_ALL=C IFS= status=0
+#!/bin/bash -p
+PATH=/usr/bin:/bin LC_ALL=C IFS= status=0 arguments=("$@")
 while read -r -d '' variable; do given+=("$variable"); done < /proc/$$/environ
-run() { env -i -- "${given[@]}" "$1" || failed $?; }
+run() { env -i -- "${given[@]}" "$1" "${arguments[@]}" || failed $?; }
 """
 _STOP_AT_FAILURE = 'failed() { exit "$1"; }\n'
 _KEEP_FIRST_FAILURE = 'failed() { [ "$status" != 0 ] || status=$1; }\n'
@@ -46,10 +46,21 @@ is_ours() {{
 }}
 is_ours || exit "$status"
 """
+#: Sets ``node`` for a program that slurmd does not tell which node it is.
+FIND_NODE = """\
+node=$SLURMD_NODENAME process=$PPID
+while [[ -z $node && $process -gt 1 ]]; do
+    if [[ $(</proc/$process/comm) = slurmd* ]]; then
+        node=$(tr '\\0' '\\n' </proc/$process/cmdline | sed -n '/^-N$/{n;p}')
+    fi
+    process=$(sed -n 's/^PPid:.//p' /proc/$process/status)
+done
+"""
 # A name that starts with a dot is a draft. The others sort by time.
 _RECORD = """\
-runs={0} name=$(date +%s%N).$$.$SLURMD_NODENAME
-printf '%s\\0' "${{given[@]}}" > "$runs/.$name" && mv -- "$runs/.$name" "$runs/$name"
+runs={0} name=$(date +%s%N).$$.$node
+(umask 077; printf '%s\\0' "$node" $# "$@" "${{given[@]}}" > "$runs/.$name") &&
+mv -- "$runs/.$name" "$runs/$name"
 """
 # The marker outlives a script that fails, or that Slurm kills for taking too long.
 _RUN_MARKED = """\
@@ -72,6 +83,7 @@ def only_ours(directory: Path, registry: JobRegistry, clients: Path) -> str:
 def launcher(
     directory: Path,
     *,
+    drains: bool,
     on_nodes: bool,
     earlier: Path | None,
     recording: bool,
@@ -80,23 +92,28 @@ def launcher(
 ) -> str:
     """Bash that runs the hook which it displaced, records the run, and then runs the script."""
     script, runs, failures = (quote(str(directory / name)) for name in (SCRIPT, RUNS, FAILURES))
-    parts = [_START, _STOP_AT_FAILURE if on_nodes else _KEEP_FIRST_FAILURE]
+    parts = [_START, _STOP_AT_FAILURE if drains else _KEEP_FIRST_FAILURE]
     if earlier:
-        parts += [(_RUN_GLOB if on_nodes else _RUN).format(quote(str(earlier)))]
+        parts += [(_RUN_GLOB if drains else _RUN).format(quote(str(earlier)))]
     parts += [guard]
     if recording:
-        parts += [_RECORD.format(runs)]
+        parts += [FIND_NODE if on_nodes else "node=\n", _RECORD.format(runs)]
     if scripted:
-        parts += [(_RUN_MARKED if on_nodes else _RUN).format(script, failures)]
+        parts += [(_RUN_MARKED if drains else _RUN).format(script, failures)]
     return "".join([*parts, 'exit "$status"\n'])
+
+
+def plain_text(script: str) -> str:
+    """A script without common indentation, a byte-order mark or Windows line ends."""
+    if not isinstance(script, str):
+        raise UsageError(f"A hook's script is text, not {script!r}. For a file, pass its content.")
+    if "\0" in script:
+        raise UsageError("A hook's script cannot hold a NUL character. Is it UTF-16, or a binary?")
+    return dedent(script.removeprefix("\ufeff").replace("\r\n", "\n"))
 
 
 def executable(script: str) -> bytes:
     """A script as a file that the kernel can run: bash, unless it has a ``#!`` line."""
-    if not isinstance(script, str):
-        raise UsageError(f"A hook's script is text, not {script!r}. For a file, pass its content.")
-    text = dedent(script.removeprefix("\ufeff").replace("\r\n", "\n")).lstrip("\n")
-    if "\0" in text:
-        raise UsageError("A hook's script cannot hold a NUL character. Is it UTF-16, or a binary?")
+    text = plain_text(script).lstrip("\n")
     shebang = "" if text.startswith("#!") else "#!/bin/bash\n"
     return f"{shebang}{text}\n".encode(errors="surrogateescape")

@@ -11,7 +11,7 @@ from textwrap import dedent
 from atf._cluster.read.node import Node
 from atf._errors import UsageError
 from atf._formats import hostlist
-from atf._hosts.base import Command, argv
+from atf._hosts.base import Command, argv, command_line
 
 #: What a keyword may stand for. ``True`` is a bare flag, and ``False`` and ``None`` are left out.
 OptionValue = str | int | float | PathLike[str] | Node | Sequence[str | int | Node] | None
@@ -56,14 +56,14 @@ def program(command: Command) -> list[str]:
     """What follows the options of srun or salloc."""
     _check(command)
     # Both take a lone colon for the start of another component, even among the arguments.
-    return argv(shlex.join(command) if ":" in argv(command) else command)
+    return argv(command_line(command) if ":" in argv(command) else command)
 
 
 def batch_script(command: Command) -> str:
     """A script that sbatch accepts: it refuses CRLF, and wants ``#!`` as the first two bytes."""
     _check(command)
     if not isinstance(command, str):
-        return f"#!/bin/bash\nexec {shlex.join(command)}\n"
+        return f"#!/bin/bash\nexec {command_line(command)}\n"
     text = command.removeprefix("\ufeff").replace("\r\n", "\n")
     if text.lstrip().startswith(("#!", "#SBATCH")) and text[0].isspace():
         text = dedent(text).lstrip()
@@ -87,6 +87,18 @@ def as_text(value: OptionValue, key: str = "") -> str:
     return text
 
 
+def as_fields(keywords: Mapping[str, OptionValue]) -> dict[str, str]:
+    """Values as scontrol takes them: YES or NO for a ``bool``, and nothing for ``None``."""
+    return {
+        key: ("NO", "YES")[value]
+        if isinstance(value, bool)
+        else ""
+        if value is None
+        else as_text(value, key)
+        for key, value in keywords.items()
+    }
+
+
 def _long_options(keywords: Mapping[str, OptionValue]) -> list[str]:
     return [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={as_text(value, name)}")
@@ -96,12 +108,14 @@ def _long_options(keywords: Mapping[str, OptionValue]) -> list[str]:
 
 
 def _check(command: object) -> None:
-    if not isinstance(command, Sequence) or not all(isinstance(word, str) for word in command):
+    if not isinstance(command, Sequence) or not all(
+        isinstance(w, str | PathLike | int) for w in command
+    ):
         raise UsageError(
             f"A job's command is text or a list of strings, not {command!r}. "
             "To submit a script file, pass its text."
         )
-    if not "".join(command).strip():
+    if not "".join(map(str, command)).strip():
         raise UsageError("A job needs a command, but this one is empty.")
-    if "\0" in "".join(command):
+    if "\0" in "".join(map(str, command)):
         raise UsageError("A job's command cannot hold a NUL character.")

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from atf._backends.base import Consent
 from atf._cluster.control.job_registry import JobRegistry
 from atf._cluster.core.session import Session
 from atf._cluster.parts.jobs.attempts import Attempt, read_attempts
 from atf._cluster.parts.jobs.commands import OptionValue, arguments, as_text, program
+from atf._cluster.parts.jobs.priority import read_factors
 from atf._cluster.parts.jobs.steps import BackgroundStep, Step, read_steps
 from atf._cluster.parts.jobs.tracker import JobTracker
 from atf._cluster.parts.jobs.waits import Goal, explain, summarize
@@ -42,6 +44,7 @@ class Job:
         *,
         user: str | None,
         ours: bool,
+        submission: Result | None = None,
     ) -> None:
         self._session = session
         self._queries = queries
@@ -50,6 +53,7 @@ class Job:
         self._tracker = tracker
         self._user = user
         self._ours = ours
+        self._submission = submission
 
     @property
     def id(self) -> int:
@@ -92,6 +96,24 @@ class Job:
     def record(self) -> dict[str, str]:
         """The fields of ``scontrol --details show job``."""
         return dict(self._tracker.current().fields)
+
+    @property
+    def submission(self) -> Result:
+        """What sbatch printed as it took the job, such as a submit filter's messages."""
+        if self._submission is None:
+            raise UsageError(
+                f"Job {self} did not come from jobs.submit(), so it has no submission."
+            )
+        return self._submission
+
+    @property
+    def priority_factors(self) -> dict[str, int]:
+        """While it is pending, the weighted parts of its priority as sprio has them.
+
+        The keys are ``age``, ``association``, ``fairshare``, ``job_size``, ``partition``, ``qos``,
+        ``site``, ``nice``, ``tres`` and their result, ``priority``.
+        """
+        return read_factors(self._queries, self._tracker.current())
 
     @property
     def output(self) -> str:
@@ -273,6 +295,18 @@ class Job:
         """Put a batch job back in the queue. Slurm then delays it by about two minutes."""
         self._control("requeue", str(self), user=user)
 
+    def suspend(self) -> None:
+        """Stop its processes and free its CPUs, as an administrator, until the scope ends."""
+        self._require_right()
+        self._session.permit(Consent.MODIFY, "Suspending a job")
+        self._registry.note_suspension(self._tracker.id)
+        self._control("suspend", str(self), user=self._session.backend.login.admin)
+
+    def resume(self) -> None:
+        """Let it go on after ``suspend``."""
+        self._session.permit(Consent.MODIFY, "Resuming a job")
+        self._control("resume", str(self), user=self._session.backend.login.admin)
+
     def update(self, *, user: str | None = None, **fields: OptionValue) -> None:
         """Change fields with ``scontrol update``: ``num_nodes=1`` and ``NumNodes=1`` are alike."""
         if not fields:
@@ -287,12 +321,24 @@ class Job:
         """The id as Slurm's commands take it: ``12``, ``12_3`` or ``12+1``."""
         return str(self._tracker)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
     def __repr__(self) -> str:
         return f"<Job {self}, last seen {summarize(self._tracker.records)}>"
 
     def _part(self, job_id: int, task: int | None = None) -> Job:
         services = self._session, self._queries, self._logs, self._registry
-        return Job(*services, self._tracker.part(job_id, task), user=self._user, ours=self._ours)
+        return Job(
+            *services,
+            self._tracker.part(job_id, task),
+            user=self._user,
+            ours=self._ours,
+            submission=self._submission,
+        )
 
     def _exit(self) -> tuple[int | None, int | None]:
         record = self._tracker.current()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -100,12 +100,12 @@ class Jobs:
         printed = [int(number) for number in _SUBMITTED.findall(result.stdout)[-1:]]
         records = self._queries.job_records(printed[0]) if printed else []
         if any(label in record.fields.get("Command", "") for record in records):
-            return self._handle(printed[0], user, records=records)
-        if job := self._find(label, user):
-            return job
+            return self._handle(printed[0], user, records=records, submission=result)
+        if job_id := self._registry.find(label, user):
+            return self._handle(job_id, user, submission=result)
         # With --wait, the exit status is the job's own, and the job may have been purged.
         if printed and not records and {"-W", "--wait"}.intersection(words) and not result.stderr:
-            return self._handle(printed[0], user)
+            return self._handle(printed[0], user, submission=result)
         raise CommandError(self._explained(result, sbatch_options))
 
     def run(
@@ -168,16 +168,26 @@ class Jobs:
         """A handle on a job such as ``12``, ``"12_3"`` or ``"12+1"``. It is not cleaned up."""
         if not (parts := _JOB_ID.fullmatch(str(job_id).strip())):
             raise UsageError(f"{job_id!r} is not a job id such as 12, '12_3' or '12+1'.")
-        number, admin = int(parts[1]), self._session.backend.login.admin
+        number = int(parts[1])
         if not (records := self._queries.job_records(number)):
             raise SlurmError(f"The controller knows no job {number}.")
-        user = None if records[0].user == self._session.backend.test_user else admin
-        job = self._job(JobTracker(self._queries, number, records), user=user, ours=False)
+        job = self._found(number, records)
         if parts[3] and int(parts[3]) >= len(job.components):
             raise UsageError(f"Job {number} has no component {parts[3]}.")
         if parts[3]:
             return job.components[int(parts[3])]
         return job.task(int(parts[2])) if parts[2] else job
+
+    def __iter__(self) -> Iterator[Job]:
+        """Everyone's jobs that wait, run or complete, by id. An array counts as one."""
+        for job_id in sorted({row.group for row in self._queries.queue(active=True)}):
+            if records := self._queries.job_records(job_id):
+                yield self._found(job_id, records)
+
+    def _found(self, job_id: int, records: Sequence[JobRecord]) -> Job:
+        backend = self._session.backend
+        user = None if records[0].user == backend.test_user else backend.login.admin
+        return self._job(JobTracker(self._queries, job_id, records), user=user, ours=False)
 
     @property
     def _scratch(self) -> Path:
@@ -223,11 +233,12 @@ class Jobs:
         user: str | None,
         client: Process | None = None,
         records: Sequence[JobRecord] = (),
+        submission: Result | None = None,
     ) -> Job:
         records = records or self._queries.job_records(job_id)
         tracker = JobTracker(self._queries, job_id, records, client=client)
         self._recent.append(tracker)
-        return self._job(tracker, user=user, ours=True)
+        return self._job(tracker, user=user, ours=True, submission=submission)
 
     def _find(self, label: str, user: str | None, client: Process | None = None) -> Job | None:
         job_id = self._registry.find(label, user)

@@ -13,6 +13,7 @@ from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._cluster.control.roster import Mark
 from atf._cluster.core.events import MOST_EVENTS, Event, Kind
 from atf._cluster.features.hooks.files import HookFilesAdded
+from atf._cluster.features.hooks.kinds import SPANK
 from atf._cluster.features.hooks.recorder import HookRuns
 from atf._cluster.features.hooks.script import SCRIPT
 from atf._cluster.read.config_store import DBD_CONF
@@ -221,19 +222,23 @@ class _Inquiry:
 
     def _read_hook(self, hook: HookFilesAdded) -> None:
         directory = PurePosixPath(hook.directory)
-        host = self._engine.hook_files.hosts(hook)[0]
-        script = host.read(directory / SCRIPT, 0, MOST_FILE_BYTES)
+        hosts = self._engine.hook_files.hosts(hook)
+        script = hosts[0].read(directory / SCRIPT, 0, MOST_FILE_BYTES)
         parts = [f"# The script of this {hook.kind}\n{script.decode(errors='replace')}"]
-        runs = HookRuns(self._backend, hook)
+        runs = HookRuns(self._backend, hook, hosts)
         try:
-            runs.fetch()
+            if hook.kind != SPANK:
+                runs.fetch()
         finally:
             for name, run in sorted(runs.fetched.items())[-_MOST_HOOK_RUNS:]:
                 time = int(name.partition(".")[0]) / 1e9
                 if time >= self._found.began or not self._backend.throwaway:
                     what = f"{hook.kind} ran" + (f" on {run.node}" if run.node else "")
-                    self._found.events.append(Event(time, "hook", str(run.job_id), what))
-                    parts.append(f"# {what} for job {run.job_id}")
+                    self._found.events.append(
+                        Event(time, "hook", str(run.job_id or run.node or hook.kind), what)
+                    )
+                    whose = f" for job {run.job_id}" if run.job_id else ""
+                    parts.append(f"# {what}{whose} {shlex.join(run.arguments)}".rstrip())
                     parts += [f"{key}={shlex.quote(run.env[key])}" for key in sorted(run.env)]
                     parts.append("")
             self._found.files[f"hook-{directory.name}.txt"] = "\n".join(parts)

@@ -181,16 +181,8 @@ class SettingChanged(Drift):
 
     @classmethod
     def heal(cls, engine: Engine, drifts: Sequence[SettingChanged]) -> list[str]:
-        overrides = engine.overrides
-        wanted = {key: text for drift in drifts for key, text in drift.was.items()}
-        # scontrol cannot unset. What else a reconfigure resets is set in the next round.
-        if unset := [
-            d.key for d in drifts if d.was[d.key] in ("NONE", "") and d.key.field != EXISTS
-        ]:
-            overrides.discard(unset)
-            engine.daemons.reconfigure()
-        if failures := overrides.live.set(wanted, overrides.live.read()):
-            raise EnvironmentFailure("\n".join(failures))
+        # What else a reconfigure resets on the way is set in the next round.
+        engine.live_changes.set({key: text for drift in drifts for key, text in drift.was.items()})
         return []
 
 

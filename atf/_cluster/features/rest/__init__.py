@@ -1,0 +1,1 @@
+"""slurmrestd, and requests to it."""
