@@ -23,7 +23,7 @@ from atf._cluster.features.requirements.requirements import Requirements as Requ
 from atf._cluster.parts.jobs.commands import OptionValue as OptionValue
 from atf._cluster.parts.partitions import Partition as Partition, Partitions as Partitions
 from atf._cluster.parts.licenses import License as License, Licenses as Licenses
-from atf._cluster.parts.machine import Machine as Machine
+from atf._cluster.parts.host import ClusterHost as ClusterHost
 from atf._cluster.features.users import Users as Users
 from atf._cluster.features.rest.rest import Rest as Rest
 from atf._cluster.features.rest.http import Response as Response

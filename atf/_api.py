@@ -31,7 +31,7 @@ _CLASSES = {
     "_cluster.parts.jobs.commands": "OptionValue",
     "_cluster.parts.partitions": "Partition Partitions",
     "_cluster.parts.licenses": "License Licenses",
-    "_cluster.parts.machine": "Machine",
+    "_cluster.parts.host": "ClusterHost",
     "_cluster.features.users": "Users",
     "_cluster.features.rest.rest": "Rest",
     "_cluster.features.rest.http": "Response",

@@ -249,6 +249,7 @@ class Backend(ABC):
     def seen_from_here(self, path: str) -> Path:
         """Where this process finds a file of a cluster that is ``at_hand``."""
         return Path(path)
+
     def power_switch(self, nodes: Sequence[str], config: ConfigFile) -> str | None:
         """A program of ours that takes ``halt``, ``boot`` or ``reboot``, and a list of nodes."""
         return None

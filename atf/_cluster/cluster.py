@@ -18,15 +18,15 @@ from atf._cluster.features.clock.clock import ClusterClock
 from atf._cluster.features.faults.faults import Faults
 from atf._cluster.features.hooks.hooks import Hooks
 from atf._cluster.features.requirements.requirements import Requirements, validate
-from atf._cluster.features.site import Site
 from atf._cluster.features.rest.rest import Rest
+from atf._cluster.features.site import Site
 from atf._cluster.features.users import Users
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
+from atf._cluster.parts.host import ClusterHost
 from atf._cluster.parts.jobs.jobs import Jobs
 from atf._cluster.parts.licenses import Licenses
 from atf._cluster.parts.logs.logs import Logs
-from atf._cluster.parts.machine import Machine
 from atf._cluster.parts.nodes import Nodes
 from atf._cluster.parts.partitions import Partitions
 from atf._cluster.parts.reservations import Reservations
@@ -167,10 +167,10 @@ class Cluster:
             command, user=user, cwd=cwd, env=env, input=input, timeout=timeout, check=check
         )
 
-    def host(self, name: str | Node | None = None) -> Machine:
-        """The machine of a node, of ``"controller"``, or without a name the login host."""
+    def host(self, name: str | Node | None = None) -> ClusterHost:
+        """The host of a node, of ``"controller"``, or without a name the login host."""
         e = self._engine
-        return Machine(e.session, e.store, e.queries, e.guard, e.host_files, name)
+        return ClusterHost(e.session, e.store, e.queries, e.guard, e.host_files, name)
 
     def wait_until(self, probe: Callable[[], T], *, timeout: float = DEFAULT_TIMEOUT) -> T:
         """Call ``probe`` until it returns something true, and return that.

@@ -57,9 +57,9 @@ from atf._cluster.features.requirements.hosts import FurtherHosts
 from atf._cluster.features.requirements.nodes import CreatedNodes
 from atf._cluster.features.requirements.shaping import NodeShaper
 from atf._cluster.features.requirements.supply import Supplier
-from atf._cluster.features.site import Site
 from atf._cluster.features.rest.rest import Rest
 from atf._cluster.features.rest.server import RestServer
+from atf._cluster.features.site import Site
 from atf._cluster.features.users import UserAdded, UserFiles, Users
 from atf._cluster.parts import reservations
 from atf._cluster.parts.config import Config
@@ -161,7 +161,9 @@ class Engine:
         )
         self.dumps = DatabaseDumps(session, self.store, self.launcher)
         loader = DumpLoader(session, self.store, editor, self.launcher, setup, self.dumps)
-        self.accounting = Accounting(session, queries, roster, registry, config, setup, loader, self.modifications)
+        self.accounting = Accounting(
+            session, queries, roster, registry, config, setup, loader, self.modifications
+        )
         self.site = Site(backend)
         self.cluster_clock = ClusterClock(session, queries, roster)
         created = CreatedNodes()

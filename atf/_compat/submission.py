@@ -29,7 +29,7 @@ _GRANTED_ID = re.compile(r"salloc: Granted job allocation (\d+)")
 _SALLOC_ID = re.compile(r"salloc: (?:Granted|Pending) job allocation (\d+)\D")
 _SRUN_ID = re.compile(
     r"srun: (?:job (?=\d+ (?:queued and waiting|has been allocated))|jobid (?=\d+: nodes)"
-    r"|.*[Ss]tep (?:created )?for job )(\d+)\D"
+    r"|.*(?:[Ss]tep|created|allocation) for job )(\d+)\D"
 )
 _QUEUED_ID = re.compile(r"^srun: job (\d+) queued", re.MULTILINE)
 _recording = threading.Lock()

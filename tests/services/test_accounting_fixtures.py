@@ -81,9 +81,9 @@ def test_bad_requests_change_nothing(slurm, method, arguments, settings, complai
 def test_an_addition_that_slurm_refuses_leaves_nothing_to_undo(slurm):
     before = contents(slurm.accounting)
     with slurm.scope():
-        with pytest.raises(atf.CommandError, match="nowhere"):
+        with pytest.raises(atf.UsageError, match="nowhere"):
             slurm.accounting.add_user("user2", "nowhere")
-        with pytest.raises(atf.CommandError, match="Nonsense"):
+        with pytest.raises(atf.UsageError, match="Nonsense"):
             slurm.accounting.add_qos("odd", Nonsense=1)
     assert contents(slurm.accounting) == before
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import tempfile
 import weakref
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace

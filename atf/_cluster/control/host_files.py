@@ -64,10 +64,8 @@ class HostFiles:
         if info and not host.run(["test", "-f", path], user=host.admin, cwd="/").ok:
             raise UsageError(f"{path} on {host.name} is no regular file, so it cannot be undone.")
         self.prepare(place, path, mode)
-        original = host.read(path) if info else None
-        self._session.undo.record(
-            FileWritten(place, path, original, content, info and info.modified)
-        )
+        original, modified = (host.read(path), info.modified) if info else (None, None)
+        self._session.undo.record(FileWritten(place, path, original, content, modified))
         host.write(path, content, mode=mode)
 
     def prepare(self, place: str, path: str, mode: int | None) -> None:

@@ -86,7 +86,7 @@ class Modifications:
         known = self._controllers_view()
         for change in changes:
             was, ours = _records(change.was), _records(change.now or ())
-            differences = []
+            differences: list[Difference] = []
             for each in compare(was, self._records.read_some(change.conditions)):
                 if change.now is None:
                     differences += filter(

@@ -1,4 +1,4 @@
-"""``Machine``: commands and files on one host of a cluster."""
+"""``ClusterHost``: commands and files on one host of a cluster."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from atf._errors import UsageError
 from atf._hosts.base import Command, Result, StrPath
 
 
-class Machine:
+class ClusterHost:
     """A node, the controller's host or the login host. Files are read and written as root."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Machine:
         self._host = queries.host(name)
 
     def __repr__(self) -> str:
-        return f"<Machine {self._name or 'for logins'}>"
+        return f"<ClusterHost {self._name or 'for logins'}>"
 
     def run(
         self,
