@@ -28,6 +28,7 @@ def test_the_lighter_node_is_taken_first_unless_a_feature_is_asked_for(slurm):
 
 
 def test_a_partition_admits_only_its_group(slurm):
+    slurm.config.set("EnforcePartLimits", "ALL")
     member = slurm.users.add("member", groups=["optics"])
     name = slurm.partitions.create("optics", allow_groups="optics")
 

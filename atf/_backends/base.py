@@ -251,7 +251,7 @@ class Backend(ABC):
         return Path(path)
 
     def power_switch(self, nodes: Sequence[str], config: ConfigFile) -> str | None:
-        """A program of ours that takes ``halt``, ``boot`` or ``reboot``, and a list of nodes."""
+        """A program of ours that takes ``halt``, ``boot`` or ``reboot``, and reads a hostlist."""
         return None
 
     def caller_of(self, host: Host) -> str:

@@ -111,6 +111,7 @@ def test_what_could_harm_others_is_refused_before_anything_changes(slurm, beside
     ):
         with pytest.raises(atf.Unavailable, match="consent: disposable"):
             call()
+            pytest.fail(f"Line {call.__code__.co_firstlineno} was allowed.")
     assert everything(slurm) == before
 
 

@@ -28,7 +28,8 @@ from atf._backends.sandbox.init import EXITS
 from atf._backends.sandbox.machine import SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.node_hosts import NodeHosts
-from atf._backends.sandbox.standby.plan import TELL, slurmd_command
+from atf._backends.sandbox.slurm_files import TELL
+from atf._backends.sandbox.standby.plan import slurmd_command
 from atf._backends.sandbox.standby.standby import Standby, host_name
 from atf._backends.sandbox.users import TEST_USER, USERS
 from atf._clock import Jumping

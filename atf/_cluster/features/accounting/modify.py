@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,11 @@ from atf._wait import polls
 _HARMLESS = ("description", "organization", "comment", "priority", "fairshare", "shares")
 #: These reach beyond the jobs that run under the record, or cannot be undone.
 _FAR_REACHING = ("preempt", "preemptmode", "adminlevel", "parent", "flags", "rawusage")
+_SELECTORS = {
+    "qos": "flags=qos qos={}",
+    "account": "flags=assoc accounts={}",
+    "user": "flags=assoc,users users={}",
+}
 #: Cluster seconds for slurmdbd to tell the controller.
 _TELLING = 3
 
@@ -72,36 +78,35 @@ class Modifications:
         arguments = ["modify", entity, "where", f"name={name}", *where, "set", *words]
         rough = RecordsModified(conditions, " ".join(["sacctmgr", *arguments]), list(was.items()))
         self._session.undo.record(rough)
-        known = self._controllers_view()
-        result = clients.sacctmgr(self._queries, *arguments)
-        now = self._records.read_some(conditions)
-        self._session.undo.refine(rough, replace(rough, now=list(now.items())))
-        if "Nothing modified" not in result.stdout + result.stderr or result.ok:
+        with self._until_controller_knows(conditions) as changed:
+            result = clients.sacctmgr(self._queries, *arguments)
+            now = self._records.read_some(conditions)
+            self._session.undo.refine(rough, replace(rough, now=list(now.items())))
+            changed.extend(compare(was, now))
+        if result.ok or "Nothing modified" not in result.stdout + result.stderr:
             name_mistake(result, [word.partition("=")[0] for word in words]).check()
-        if known and now != was and not _are_among(words, _HARMLESS[:3]):
-            any(self._controllers_view() != known for _ in polls(self._session.clock, _TELLING))
 
     def undo(self, changes: Sequence[RecordsModified]) -> None:
         """A setting that someone else has changed since is left as it is."""
-        known = self._controllers_view()
         for change in changes:
-            was, ours = _records(change.was), _records(change.now or ())
-            differences: list[Difference] = []
-            for each in compare(was, self._records.read_some(change.conditions)):
-                if change.now is None:
-                    differences += filter(
-                        None, each.split([change.command])[:1] * bool(each.changed)
-                    )
-                elif fields := tuple(n for n in each.changed if self._is_ours(each, n, ours)):
-                    differences.append(replace(each, changed=fields))
-            self._records.undo(differences)
-        if known and any(change.was != change.now for change in changes):
-            any(self._controllers_view() != known for _ in polls(self._session.clock, _TELLING))
+            was = _records(change.was)
+            with self._until_controller_knows(change.conditions) as changed:
+                for each in compare(was, self._records.read_some(change.conditions)):
+                    if fields := self._our_fields(change, each):
+                        changed.append(replace(each, changed=fields))
+                self._records.undo(changed)
 
-    def _is_ours(self, difference: Difference, name: str, ours: Records) -> bool:
-        value = ours.get(difference.key, {}).get(name)
-        is_as_we_left_it = (difference.now or {}).get(name) == value or not self._session.is_shared
-        return value != (difference.was or {}).get(name) and is_as_we_left_it
+    def _our_fields(self, change: RecordsModified, found: Difference) -> tuple[str, ...]:
+        if change.now is None:  # The run died before it saw the outcome.
+            named, _ = found.split([change.command])
+            return named.changed if named else ()
+        was, now, ours = found.was or {}, found.now or {}, _records(change.now).get(found.key, {})
+        return tuple(
+            name
+            for name in found.changed
+            if ours.get(name) != was.get(name)
+            if ours.get(name) == now.get(name) or not self._session.is_shared
+        )
 
     def _spare_others(self, entity: str, name: str, words: Sequence[str]) -> None:
         session, action = self._session, f"Changing {entity} {name}"
@@ -118,14 +123,28 @@ class Modifications:
             records = self._queries.show("partition")
             homes = {each["PartitionName"] for each in records if each.get("QoS") == name}
             return lambda job: name in job.qos or bool(homes.intersection(job.partitions))
-        below = [f"account={name}", "withsubaccounts"]
-        rows = clients.show(self._queries, "association", ["Account"], below)
-        return lambda job: {"Account": job.account} in rows
+        rows = clients.show(self._queries, "association", ["Account", "ParentName"], [])
+        below = {name}
+        while more := {row["Account"] for row in rows if row["ParentName"] in below} - below:
+            below |= more
+        return lambda job: job.account in below
 
-    def _controllers_view(self) -> str:
-        if not self._roster.controller_answers():
-            return ""
-        return self._queries.ask("scontrol", "show", "assoc_mgr").stdout
+    @contextmanager
+    def _until_controller_knows(
+        self, conditions: Mapping[str, Sequence[str]]
+    ) -> Iterator[list[Difference]]:
+        """The block notes what it changes. slurmdbd tells the controller in its own time."""
+        entity = next(iter(conditions))
+        selector = _SELECTORS[entity].format(conditions[entity][0].removeprefix("name=")).split()
+
+        def view() -> str:
+            return self._queries.ask("scontrol", "show", "assoc_mgr", *selector).stdout
+
+        before = view() if self._roster.controller_answers() else None
+        changed: list[Difference] = []
+        yield changed
+        if before and any({*each.changed} - {"Description", "Organization"} for each in changed):
+            any(view() != before for _ in polls(self._session.clock, _TELLING))
 
 
 def _records(pairs: Sequence[Any]) -> Records:

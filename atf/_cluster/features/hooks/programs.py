@@ -21,10 +21,10 @@ from atf._formats.config_keys import accumulates
 from atf._formats.output import parse_show_config
 
 _POWER_SCRIPTS = {
-    "SuspendProgram": 'exec {switch} halt "$1"',
-    "ResumeProgram": 'exec {switch} boot "$1"',
+    "SuspendProgram": 'exec {switch} halt <<<"$1"',
+    "ResumeProgram": 'exec {switch} boot <<<"$1"',
     "RebootProgram": scripts.FIND_NODE.replace("{", "{{").replace("}", "}}")
-    + 'exec {switch} reboot "$node"',
+    + 'exec {switch} reboot <<<"$node"',
 }
 #: Seconds. Slurm powers no node down or up without a ``SuspendTime``.
 _TEN_YEARS = 10 * 365 * 86400
