@@ -121,13 +121,13 @@ def test_a_wait_explains_itself_and_refuses_what_cannot_come(slurm):
     with pytest.raises(atf.UsageError, match="runs on the controller"):
         controller.wait_for(job, "node1")
     with pytest.raises(atf.UsageError, match="Pass a job"):
-        prolog.wait_for(None)
+        prolog.wait_for("12")
 
 
 @pytest.mark.parametrize(
     ("kind", "script", "message"),
     [
-        ("TaskProlog", "true", "Choose from: Prolog, Epilog, PrologSlurmctld, EpilogSlurmctld"),
+        ("TaskPrologue", "true", "The nearest is 'TaskProlog'"),
         ("Epilog", b"true", "script is text"),
         ("Epilog", "t\0r\0u\0e\0", "NUL"),
     ],
