@@ -10,6 +10,8 @@ nav:
   - How-to guides:
       - how-to/gate.md
       - how-to/ticket.md
+      - how-to/builds.md
+      - how-to/real-cluster.md
       - how-to/upgrade.md
       - how-to/clock.md
       - how-to/clients.md
@@ -18,33 +20,43 @@ nav:
   - Reference:
       - reference/fixtures.md
       - reference/commands.md
-      - reference/cluster.md
-      - reference/jobs.md
-      - reference/nodes.md
-      - reference/reservations.md
-      - reference/config.md
-      - reference/daemons.md
-      - reference/logs.md
-      - reference/hooks.md
-      - reference/faults.md
-      - reference/accounting.md
-      - reference/clock.md
-      - reference/errors.md
-      - reference/config-files.md
-      - reference/builds.md
-      - reference/sandbox.md
-      - reference/services.md
-      - reference/cgroups.md
-      - reference/backends.md
-      - reference/atf-yaml.md
-      - reference/health.md
-      - reference/evidence.md
-      - reference/flat-functions.md
-      - reference/flat-api.md
+      - The cluster:
+          - reference/cluster.md
+          - reference/jobs.md
+          - reference/nodes.md
+          - reference/reservations.md
+          - reference/config.md
+          - reference/daemons.md
+          - reference/logs.md
+          - reference/hooks.md
+          - reference/faults.md
+          - reference/accounting.md
+          - reference/clock.md
+          - reference/errors.md
+          - reference/config-files.md
+      - Sandboxes:
+          - reference/builds.md
+          - reference/sandbox.md
+          - reference/services.md
+          - reference/cgroups.md
+      - Other clusters:
+          - reference/atf-yaml.md
+          - reference/backends.md
+          - reference/recovery.md
+      - Results:
+          - reference/verdicts.md
+          - reference/evidence.md
+          - reference/health.md
+      - SchedMD's interface:
+          - reference/flat-functions.md
+          - reference/flat-api.md
+          - reference/flat-differences.md
   - Explanation:
       - explanation/life-cycle.md
+      - explanation/failures.md
       - explanation/safety.md
       - architecture.md
+  - support.md
 
 validation:
   omitted_files: warn
@@ -81,6 +93,7 @@ plugins:
             members_order: source
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

@@ -67,7 +67,7 @@ def pytest_options():
 
 def flat_functions():
     for name in sorted(_api.FLAT, key=str.lower):
-        yield f"::: atf.{name}\n    options: {{show_if_no_docstring: true}}\n"
+        yield f"::: atf.{name}\n"
 
 
 GENERATORS = {"commands": commands, "options": pytest_options, "flat functions": flat_functions}

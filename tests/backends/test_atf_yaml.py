@@ -200,7 +200,7 @@ def test_an_unknown_cluster_is_answered_with_the_known_ones(load, tmp_path):
         lookup.cluster("stagin", tmp_path)
 
 
-@pytest.mark.parametrize("page", ["reference/atf-yaml.md", "reference/backends.md"])
+@pytest.mark.parametrize("page", ["reference/atf-yaml.md", "how-to/real-cluster.md"])
 def test_the_examples_in_the_docs_are_valid(load, page):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     examples = re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)

@@ -30,7 +30,7 @@ def test_the_wheel_is_whole_and_runs_the_examples(pytester, monkeypatch):
 
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     pytester.makepyfile(
-        test_readme="import pytest\n" + first_example("README.md"),
+        test_readme=first_example("README.md"),
         test_tutorial=first_example("docs/tutorial.md"),
         test_origin=f"import atf\ndef test_it(): assert atf.__file__.startswith({str(site)!r})",
     )
