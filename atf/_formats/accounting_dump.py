@@ -17,8 +17,9 @@ _KINDS = {
     "project": "Account",
 }
 _LINE = re.compile(r"(\w+)\s*-\s+(.*)")
+_BARE = r"""(?:gres/[\w.-]+:|:(?=\d)|(?!gres/[\w.-]+:)[^:'"#])*?"""
 #: sacctmgr escapes nothing, so a quote closes only where the next field begins or the line ends.
-_VALUE = r"""(?:'(.*?)'|"(.*?)"|([^:'"#]*?))\s*(?::(?=\s*\w+[-+]?=)|:?\s*(?:#.*)?$)"""
+_VALUE = rf"""(?:'(.*?)'|"(.*?)"|({_BARE}))\s*(?::(?=\s*\w+[-+]?=)|:?\s*(?:#.*)?$)"""
 _NAME = re.compile(_VALUE)
 _FIELD = re.compile(rf"\s*(\w+[-+]?)=\s*{_VALUE}")
 _TRES = re.compile(r"((?:gres|license|bb|fs|ic)/[^=,]+)=", re.IGNORECASE)

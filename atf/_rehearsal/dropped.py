@@ -17,9 +17,10 @@ _OPTION_LISTS = re.compile(
 )
 _PLUGIN = re.compile(r"[a-z_]+/\w+")
 _SET_ASIDE = re.compile(r"proctracktype|taskplugin|switchtype|job\w+type|acctgather\w+type")
+# Only a daemon says that a key is defunct.
 _TRY_LINE = """
 draft=$(mktemp); printf '%s\\n' ClusterName=any SlurmctldHost=localhost "$0" >"$draft"
-SLURM_CONF=$draft scontrol show hostnames any
+SLURM_CONF=$draft slurmd -G
 """
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import posixpath
+import re
 from collections.abc import Callable, Mapping
 
 from atf._formats import config_syntax as syntax
@@ -13,6 +14,8 @@ from atf._site.folder import CONFIG_DIR, File
 from atf._site.twin import Twin
 
 _HIDDEN = "(a password)"
+_SECRET_KEY = re.compile(r"pass(word)?$", re.IGNORECASE)
+_SECRET_PART = re.compile(r"(?<=://)[^/]*(?=@)|(?:(?<=token=)|(?<=word=)|(?<=pass=))[^,&]+", re.I)
 
 
 class Editor:
@@ -76,8 +79,7 @@ class Editor:
     ) -> None:
         """Give one line another value, or with ``None`` remove it."""
         spelled, was = line.pairs()[0]
-        if spelled.lower().endswith(("pass", "password")):
-            was = _HIDDEN
+        was = _HIDDEN if _SECRET_KEY.search(spelled) else _SECRET_PART.sub(_HIDDEN, was)
         self.note(line, key or spelled, was, value, why, is_refused=is_refused)
         self.rewrite(line, "" if value is None else syntax.with_value(line.raw, 0, value))
 

@@ -51,7 +51,9 @@ def twin_of(site: SiteFolder, runtime: Runtime) -> Twin:
 
 
 def hosts_file(twin: Twin) -> str:
-    names = dict.fromkeys([twin.host_name, slurm_files.HOST_NAME, *twin.host_names])
+    given = [twin.host_name, slurm_files.HOST_NAME, *twin.host_names]
+    # srun tells the controller its short host name, and one that is unknown stalls that.
+    names = dict.fromkeys(form for name in given for form in (name, name.partition(".")[0]))
     lines = [f"{network.HOME_ADDRESS} {name}\n" for name in names if name not in ("", "localhost")]
     return "".join(["127.0.0.1 localhost\n", *lines])
 

@@ -42,6 +42,13 @@ def _qos(row: limits.Row) -> Entry:
 def _associations(run: Run, cluster: str) -> Iterator[Entry]:
     fields = [*limits.ASSOCIATION_NAME, "ParentName", *limits.ASSOCIATION]
     rows = limits.show(run, f"associations cluster={cluster} woplimits", fields)
+    # That listing drops the signs of +QOS and -QOS, so take each list whole where it changes.
+    whole = limits.show(run, f"associations cluster={cluster}", [*limits.ASSOCIATION_NAME, "QOS"])
+    qos = {(row["Account"], row["User"], row["Partition"]): row["QOS"] for row in whole}
+    for row in rows:
+        own = qos.get((row["Account"], row["User"], row["Partition"]), "")
+        above = row["Account"] if row["User"] else row["ParentName"]
+        row["QOS"] = "" if own == qos.get((above, "", "")) else own
     people = limits.show(run, f"users withcoord cluster={cluster}", ["User", *limits.USER])
     users = {row["User"]: row for row in people}
     accounts = {row["Account"]: row for row in rows if not row["User"]}
@@ -50,8 +57,8 @@ def _associations(run: Run, cluster: str) -> Iterator[Entry]:
     members = defaultdict(list)
     for row in rows:
         if row["User"]:
-            own = _set(users.get(row["User"], {}), limits.USER)
-            settings = [*own, *_set(row, ["Partition", *limits.ASSOCIATION])]
+            personal = _set(users.get(row["User"], {}), limits.USER)
+            settings = [*personal, *_set(row, ["Partition", *limits.ASSOCIATION])]
             members[row["Account"]].append(Entry(0, "User", row["User"], settings))
     for name in dict.fromkeys([*accounts, *members]):
         if name != "root":  # PrivateData may hide its parent, or the account itself.

@@ -22,6 +22,7 @@ _FORMS = [
         r"""\b(?:ipmi[\w-]+|racadm|ldap\w+|redis-cli)\b.*? -[Ppwa] *["']?([^\s"'$-][^\s"']*)""",
         r"\b((?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|hf_|hvs\.|AKIA|ASIA)[\w-]{12,})",
         r"""https?://[^\s/"']+/(?:[^\s"']*?/)?(?:\w*hooks?\w*|services|bot\w*)[/:]([^\s"'$]+)""",
+        r"""\b(?:login\(|auth *= *\(|BasicAuth\()[^,()]+, *["']([^"']+)""",
         r"""[?&](?:key|sig|auth|code|p|pw)=([^\s"'$&]+)""",
         r"(?<![A-Za-z0-9])((?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9+]{20,}=*)",
         r"""(?i)\b\w*(?:pw|pwd|auth|key|cred)\w* *= *["']?"""

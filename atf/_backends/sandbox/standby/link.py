@@ -31,12 +31,23 @@ async def receive(connection: socket.socket) -> bytes:
 
 
 async def exchange(address: tuple[str, int], data: bytes) -> wire.Message:
-    loop = asyncio.get_running_loop()
     with socket.socket() as connection:
-        connection.setblocking(False)
-        await loop.sock_connect(connection, address)
-        await loop.sock_sendall(connection, data)
+        await _deliver(connection, address, data)
         return wire.Message.parse(await receive(connection))
+
+
+async def send(address: tuple[str, int], data: bytes) -> None:
+    """Return when the other side has hung up."""
+    with socket.socket() as connection:
+        await _deliver(connection, address, data)
+        while await asyncio.get_running_loop().sock_recv(connection, 4096):
+            pass
+
+
+async def _deliver(connection: socket.socket, address: tuple[str, int], data: bytes) -> None:
+    connection.setblocking(False)
+    await asyncio.get_running_loop().sock_connect(connection, address)
+    await asyncio.get_running_loop().sock_sendall(connection, data)
 
 
 async def _exactly(connection: socket.socket, count: int) -> bytes:

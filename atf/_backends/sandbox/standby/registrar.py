@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from atf._backends.sandbox.standby import sample, wire
-from atf._backends.sandbox.standby.link import Credentials, exchange
+from atf._backends.sandbox.standby.link import Credentials, exchange, send
 from atf._backends.sandbox.standby.plan import Plan
 from atf._backends.sandbox.standby.sample import Sample
 from atf._errors import DaemonError
@@ -24,6 +24,7 @@ class Registrar:
         self._resting = resting
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._samples: dict[int, asyncio.Task[Sample]] = {}
+        self._protocols: dict[int, int] = {}
         self._registered: set[str] = set()
         self._config: object = None
         self._controller: object = None
@@ -42,10 +43,24 @@ class Registrar:
         queue, samples = iter(due), self._samples
         await asyncio.gather(*(self._send(queue, samples) for _ in range(min(len(due), _AT_ONCE))))
 
+    async def confirm(self, name: str) -> None:
+        """Return once a slurmd that has just started has registered itself.
+
+        Before that, a launch can leave it waiting for ever for the controller's list of TRES.
+        It hangs up on a request to register only when it has done so.
+        """
+        node = self._plan.nodes[name]
+        if version := self._protocols.get(node.shape):
+            credential = self._credentials.for_kind(wire.REGISTER)
+            request = wire.compose(version, wire.REGISTER, credential, b"")
+            with suppress(OSError, asyncio.TimeoutError):
+                await asyncio.wait_for(send(node.address, request), self._plan.message_timeout)
+
     async def _send(self, queue: Iterator[str], samples: dict[int, asyncio.Task[Sample]]) -> None:
         for name in queue:
             node, done = self._plan.nodes[name], self._registered
             model = await samples[node.shape]
+            self._protocols[node.shape] = model.message.version
             async with self._slots:
                 if name in done or name not in self._resting:
                     continue

@@ -177,6 +177,7 @@ class Server:
             try:
                 async with asyncio.Semaphore() if is_urgent else self._starts:
                     await self._start(name)
+                await self._registrar.confirm(name)
             finally:
                 self._waking.pop(name, None)
 

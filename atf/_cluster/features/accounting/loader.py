@@ -50,8 +50,10 @@ class DumpLoader:
         source, data = str(path), _read(Path(path))
         if mysql_dump.is_one(data):
             statements = mysql_dump.portable(data, source)
-            with self._all_or_nothing() as database, self._launcher.halted(_SERVERS):
+            with self._all_or_nothing() as database:
+                self._launcher.halt(_SERVERS)
                 self._replace(database, statements, source)
+                self._launcher.launch(_SERVERS)
         else:
             dump = accounting_dump.parse(data, source)
             with self._all_or_nothing():
@@ -61,6 +63,7 @@ class DumpLoader:
     def _all_or_nothing(self) -> Iterator[Database]:
         self._setup.provide()
         self._dumps.save()
+        self._launcher.note_interruption(_SERVERS)
         backend = self._session.backend
         host, before = backend.host_of(SLURMDBD), backend.scratch_dir / "before-load.sql.gz"
         database = Database(self._session, self._store, host)
@@ -85,8 +88,9 @@ class DumpLoader:
         with self._editor.edit() as config:  # Only a controller can tell the database of these.
             for name in dump.tres():
                 config.add("AccountingStorageTRES", name)
-        with self._launcher.halted([SLURMCTLD]):  # So that it has them all, and their shares.
-            loading.load(dump, self._cluster_name, sacctmgr)
+        self._launcher.halt([SLURMCTLD])  # As it starts, it takes them all and works out shares.
+        loading.load(dump, self._cluster_name, sacctmgr)
+        self._launcher.launch([SLURMCTLD])
 
     def _replace(self, database: Database, statements: bytes, source: str) -> None:
         try:
