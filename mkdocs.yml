@@ -24,13 +24,16 @@ nav:
           - reference/cluster.md
           - reference/jobs.md
           - reference/nodes.md
+          - reference/partitions.md
           - reference/reservations.md
+          - reference/licenses.md
           - reference/config.md
           - reference/daemons.md
           - reference/logs.md
           - reference/hooks.md
           - reference/faults.md
           - reference/accounting.md
+          - reference/rest.md
           - reference/clock.md
           - reference/errors.md
           - reference/config-files.md
