@@ -12,6 +12,7 @@ nav:
       - how-to/ticket.md
       - how-to/builds.md
       - how-to/real-cluster.md
+      - how-to/acceptance-suite.md
       - how-to/upgrade.md
       - how-to/clock.md
       - how-to/clients.md
@@ -25,7 +26,8 @@ nav:
           - reference/jobs.md
           - reference/nodes.md
           - reference/partitions.md
-          - reference/reservations.md
+          - reference/partitions.md
+      - reference/reservations.md
           - reference/licenses.md
           - reference/config.md
           - reference/daemons.md
@@ -33,6 +35,8 @@ nav:
           - reference/hooks.md
           - reference/faults.md
           - reference/accounting.md
+      - reference/rest.md
+      - reference/hosts.md
           - reference/rest.md
           - reference/clock.md
           - reference/errors.md
