@@ -13,6 +13,7 @@ nav:
       - how-to/builds.md
       - how-to/real-cluster.md
       - how-to/acceptance-suite.md
+      - how-to/site-twin.md
       - how-to/upgrade.md
       - how-to/clock.md
       - how-to/clients.md
@@ -44,6 +45,7 @@ nav:
       - Sandboxes:
           - reference/builds.md
           - reference/sandbox.md
+          - reference/site.md
           - reference/services.md
           - reference/cgroups.md
       - Other clusters:
