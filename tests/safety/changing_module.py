@@ -30,6 +30,14 @@ def test_nodes_reservations_and_accounts(slurm):
     slurm.nodes.down("node2", "a trial")
 
 
+def test_live_settings_and_records(slurm):
+    slurm.partitions.create("trial", nodes="node1")
+    slurm.nodes.update("node2", weight=7)
+    slurm.accounting.modify_qos("normal", Priority=5)
+    slurm.host("node1").write("/var/tmp/atf-trial/file", "Ours.")
+    slurm.config.set("KillWait", 4)  # The controller must keep the first two meanwhile.
+
+
 def test_daemons(slurm):
     slurm.config.set("SlurmdPort", 6900)  # This takes a restart of them all.
     slurm.daemons.stop("slurmd", "node2")

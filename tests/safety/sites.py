@@ -34,8 +34,10 @@ scontrol show config | grep -E '^(KillWait|MinJobAge|Prolog|Epilog|SlurmdPort|HA
 sinfo -hN -o '%N %T %E' | sed -E 's/ (idle|mixed|allocated|planned)-? .*/ is in service/'
 scontrol -o show reservations | grep -o 'ReservationName=[^ ]*'
 squeue -h -o '%u %j %T'
+sinfo -ahN -o '%N %P %w'
 """
-_OF_ACCOUNTING = "sacctmgr -nP show assoc format=account,user; sacctmgr -nP show qos format=name"
+_OF_ACCOUNTING = "sacctmgr -nP show assoc format=account,user\n"
+_OF_ACCOUNTING += "sacctmgr -nP show qos format=name,priority"
 
 
 @contextmanager

@@ -45,3 +45,18 @@ def test_a_host_that_is_lost_gets_its_undo_when_it_is_back(here, own_site):
     ended = here.atf("restore", "--atf-cluster=modify")
     assert ended.status == 0, ended
     assert site.differences(before) == set()
+
+
+def test_a_job_on_a_lost_node_does_not_hold_up_the_clean_up(here, own_site):
+    first = """
+        scope = slurm.scope(); scope.__enter__()
+        slurm.jobs.submit("sleep 600", nodelist="node2").wait_for("RUNNING")
+    """
+    with here.script(
+        "modify", first, then="scope.__exit__(None, None, None); slurm.close()"
+    ) as run:
+        own_site.sh("kill -9 $(ps -C sshd,slurmd,slurmstepd -o pid=); rm -f /run/sshd.pid", "node2")
+        output = run.communicate("\n")[0]
+        assert run.returncode == 0, output
+    assert own_site.sh("squeue -hu atf -o %T") == "COMPLETING"
+    assert own_site.journals() == []
