@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from atf._cluster.read.node import NodeSet
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -59,7 +61,12 @@ class Targets:
         self._guard = guard
         self._node_states = node_states
         self._hosts = hosts
-        self.known = queries.node_names
+
+    def known(self, nodes: NodeSet, *, also: Sequence[str] = ()) -> list[str]:
+        """The names, checked. A node that rests gets its slurmd, for the fault to hit."""
+        names = self._queries.node_names(nodes, also=also)
+        self._session.backend.wake(names)
+        return names
 
     def permit(self, action: str, nodes: Sequence[str]) -> None:
         """Raise ``Unavailable`` unless the owner allows harm to the jobs on these nodes."""
