@@ -77,6 +77,9 @@ theme:
   name: readthedocs
   highlightjs: false  # It would be loaded from the network.
 
+extra_css:
+  - style.css
+
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.highlight:
@@ -101,6 +104,7 @@ plugins:
             inherited_members: true
             members_order: source
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_root_full_path: false

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from atf import _api, _cli
 from atf._plugin import options
+from atf._wait import DEFAULT_TIMEOUT
 
 log = logging.getLogger("mkdocs.hooks.manual")
 
@@ -20,6 +21,11 @@ def on_page_markdown(markdown, **_):
         return "\n".join(GENERATORS[match[1]]())
 
     return re.sub(r"^<!-- generated: ([a-z ]+) -->$", generate, markdown, flags=re.MULTILINE)
+
+
+def on_page_content(html, **_):
+    """Give a signature the number behind its constant, and drop reST's mark of an example."""
+    return html.replace(">DEFAULT_TIMEOUT<", f">{DEFAULT_TIMEOUT:g}<").replace("::</p>", ":</p>")
 
 
 def on_post_build(config):

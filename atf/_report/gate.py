@@ -278,6 +278,8 @@ def _remarks(run: Run, policy: Policy) -> Iterator[str]:
     left_out = {node for build in run.builds for node in build.deselected}
     if count := sum("::" in node for node in left_out):
         yield f"The verdict does not cover what was deselected ({count})."
+    for shard in dict.fromkeys(str(build.shard) for build in run.builds if build.shard):
+        yield f"This is shard {shard} alone. `atf gate --merge` judges the whole suite."
     for build in run.builds:
         if others := build.other_versions:
             yield f"{build.name}: tests installed or upgraded to Slurm {', '.join(others)}."
