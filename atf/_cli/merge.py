@@ -47,16 +47,12 @@ def merge(
 
 
 def _check(options: argparse.Namespace) -> None:
-    idle = [
-        *options.pytest_arguments,
-        *(
-            f"--{key.replace('_', '-')}"
-            for key in ("atf_slurm", "atf_cluster")
-            if vars(options)[key]
-        ),
-        *(["--reruns"] if options.reruns is not None else []),
-    ]
-    if idle:
+    given = {
+        "--atf-slurm": options.atf_slurm,
+        "--atf-cluster": options.atf_cluster,
+        "--reruns": options.reruns is not None,
+    }
+    if idle := [*options.pytest_arguments, *filter(given.get, given)]:
         raise UsageError(f"--merge runs no test. Give {' '.join(idle)} to the shards' commands.")
     own = options.atf_artifacts.resolve()
     for path in options.merge:

@@ -13,6 +13,8 @@ from atf._report.record import Build, Case, Run, Shard, Verdict
 
 #: pytest's exit statuses.
 _OK, _TESTS_FAILED, _NO_TESTS = 0, 1, 5
+#: As many as ``--atf-shard`` takes.
+_MOST_SHARDS = 9999
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def merge(records: Sequence[tuple[str, Run]]) -> tuple[list[Build], list[str]]:
             flaws.append(f"{source} is foreign: it is not the record of a gate or of pytest.")
             continue
         for build in run.builds:
-            if build.shard:
+            if build.shard and 1 <= build.shard.index <= build.shard.count <= _MOST_SHARDS:
                 pieces.append(_Piece(source, build, build.shard))
             else:
                 why = " ".join(build.problems) or "It did not run with --atf-shard."

@@ -16,6 +16,7 @@ from atf._runtimes.model import DEPENDENCY_DIR, GLIBC_DIR, PLUGIN_DIR
 
 # Its MariaDB suits every Slurm.
 _TOOL_SUITE = "bookworm"
+_TOOL_SUITE_SERIES = (22, 5)
 #: Where the libraries for a folder of packages may come from, oldest first, with each one's glibc.
 _LIBRARY_SUITES = {"bookworm": "2.36", "trixie": "2.41", "forky": None}
 
@@ -56,7 +57,8 @@ def build_slurm(suite: str, staging: Path) -> Tree:
         source = debian.unpack(suite, _SLURM_PACKAGES, staging / f"packages-{suite}", display)
         version = _slurm_version(source)
         bundle = Bundle([source], staging / f"tree-{suite}", Path("/opt/slurm", str(version)))
-        _add_older_mariadb_client(bundle, suite, display)
+        if version[:2] > _TOOL_SUITE_SERIES:
+            _add_older_mariadb_client(bundle, suite, display)
         display.step(f"relocating Slurm {version}")
         facts = _add_slurm(bundle, display)
     return Tree(bundle.root, bundle.prefix, {"version": str(version), **facts})
@@ -194,10 +196,12 @@ def _add_slurm_programs(bundle: Bundle, compiled_in: str, can_run: Callable[[Pat
 
 def _add_slurm_libraries(bundle: Bundle, plugin_dir: Path, can_run: Callable[[Path], bool]) -> None:
     files = [file for file in sorted(plugin_dir.glob("*.so")) if can_run(file)]
+    pmix = bundle.find("lib/*/pmix2/lib/libpmix.so.2")
     for file in files:
-        bundle.add_library(file, PLUGIN_DIR / file.name)
-    if any(file.name.startswith("mpi_pmix") for file in files):
-        _add_pmix(bundle)
+        if pmix or not file.name.startswith("mpi_pmix"):  # It would log errors without libpmix.
+            bundle.add_library(file, PLUGIN_DIR / file.name)
+    if pmix and any(file.name.startswith("mpi_pmix") for file in files):
+        _add_pmix(bundle, pmix[0])
     for file in bundle.find("lib/*-linux-*/libslurm.so*", "lib/*-linux-*/libpmi2.so*"):
         if not file.is_symlink():
             bundle.add_library(file, Path("lib", file.name))
@@ -205,9 +209,8 @@ def _add_slurm_libraries(bundle: Bundle, plugin_dir: Path, can_run: Callable[[Pa
             bundle.alias(Path("lib", file.name), file.readlink().name)
 
 
-def _add_pmix(bundle: Bundle) -> None:
+def _add_pmix(bundle: Bundle, library: Path) -> None:
     """The plugin opens libpmix by its full path, and that opens its components by theirs."""
-    library = bundle.require("lib/*/pmix2/lib/libpmix.so.2")
     home = library.parent.parent
     bundle.add_library(library, DEPENDENCY_DIR / library.name)
     bundle.alias(DEPENDENCY_DIR / "libpmix.so", library.name)

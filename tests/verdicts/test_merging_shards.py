@@ -107,6 +107,7 @@ def test_a_missing_or_repeated_shard_is_inconclusive(project, folders, reason):
         (lambda build: setattr(build, "warp", 10), "foreign: the warp"),
         (lambda build: setattr(build.shard, "count", 2), "foreign: the suite is split"),
         (lambda build: setattr(build, "shard", None), "records no shard"),
+        (lambda build: setattr(build.shard, "count", 10**12), "records no shard"),
         (lambda build: build.tests.clear(), "the shards hold 1 tests, and the suite has 2"),
     ],
 )

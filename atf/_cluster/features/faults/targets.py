@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from atf._cluster.read.node import NodeSet
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +13,7 @@ from atf._cluster.control.roster import Roster, nodes_of, slurmds_of
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Stage
 from atf._cluster.features.requirements.hosts import FurtherHosts
+from atf._cluster.read.node import NodeSet
 from atf._cluster.read.queries import Queries
 from atf._errors import Unavailable
 from atf._formats import hostlist
