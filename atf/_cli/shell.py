@@ -130,7 +130,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
     def worker() -> int:
         try:
             engine = Engine(SandboxBackend.inside(machine, call_outside))
-            engine.supplier.meet(shape)
+            engine.supplier.provide(shape)
         except AtfError as error:
             print(f"atf: {error}", file=sys.stderr)
             return _NO_CLUSTER

@@ -110,9 +110,9 @@ class Cluster:
         access = ClusterAccess(backend)
         for note in access.begin("a script"):
             logging.getLogger("atf").warning("%s", note)
-        cluster = cls(access.engine(), access.close)
+        cluster = cls(engine := access.engine(), access.close)
         try:
-            cluster.require(**requirements)
+            engine.supplier.provide(requirements)
         except BaseException:
             cluster.close()
             raise

@@ -57,7 +57,7 @@ class ModuleRun:
 
     def running_cluster(self) -> Cluster:
         """The cluster, brought up as the current test's marks ask."""
-        self.cluster.require(**marks.requirements_of(self.item or self.node))
+        self.engine.supplier.provide(marks.requirements_of(self.item or self.node))
         return self.cluster
 
     @contextmanager

@@ -193,6 +193,8 @@ class SandboxBackend(Backend):
         self, daemons: Sequence[Daemon], config: ConfigFile, arguments: Sequence[str] = ()
     ) -> Mapping[Daemon, Result]:
         self.start_munge()
+        if SLURMDBD in daemons or SLURMCTLD in daemons:
+            self._standby.prepare()
         if SLURMDBD in daemons and not self._database.was_started:
             self.start_database()
         if SLURMCTLD in daemons:

@@ -78,6 +78,8 @@ class Server:
             with suppress(OSError):  # It shares its port, and the other node answers for both.
                 self._listeners[name] = _listen(nodes[name].address[1])
         self._waking: dict[str, asyncio.Task[None]] = {}
+        self._is_asked = False
+        self._registering: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     def close(self) -> None:
@@ -101,7 +103,9 @@ class Server:
         own = [name for name in hostlist.expand(names) if name in self._nodes]
         try:
             if verb == "register":
-                await self._registrar.register(list(self._resting))
+                await self._registrar.register()
+            elif verb == "prepare":
+                self._spawn(self._registrar.prepare())
             elif verb == "wake":
                 await self._wake(own, is_urgent=False)
             elif verb == "release":
@@ -134,8 +138,7 @@ class Server:
             if message.kind in wire.ROUTINE:
                 await self._loop.sock_sendall(connection, await self._routine(node, message))
             elif message.kind in wire.RECONFIGURE:
-                connection.close()
-                await self._registrar.register([node])
+                self._register_soon()
             elif message.kind != wire.SHUTDOWN:
                 # A batch job that is not on its node within BatchStartTimeout counts as lost.
                 is_urgent = message.kind == wire.BATCH_LAUNCH
@@ -155,10 +158,23 @@ class Server:
         resting = [name for name in message.others if name in self._resting]
         others = [name for name in message.others if name not in self._resting]
         if message.kind == wire.REGISTER:
-            self._spawn(self._registrar.register([node, *resting]))
+            self._register_soon()
         answers = [*map(wire.Answer, resting), *await asyncio.gather(*map(ask, others))]
         credential = self._credentials.for_kind(wire.RETURN_CODE)
         return wire.compose(message.version, wire.RETURN_CODE, credential, answers=answers)
+
+    def _register_soon(self) -> None:
+        """After a start or a reconfigure, each node is asked. One pass serves them all."""
+
+        async def register() -> None:
+            with suppress(DaemonError):
+                while self._is_asked:
+                    self._is_asked = False
+                    await self._registrar.register()
+
+        self._is_asked = True
+        if self._registering is None or self._registering.done():
+            self._registering = self._spawn(register())
 
     async def _pass_on(self, node: str, data: bytes, caller: socket.socket) -> None:
         async def copy(source: socket.socket, target: socket.socket) -> None:

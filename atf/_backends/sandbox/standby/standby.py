@@ -60,6 +60,8 @@ class Standby:
         #: With up to so many nodes, none rests.
         self._most_started: int | None = None
         self._plan: Plan | None = None
+        #: All that went into it.
+        self._basis: object = None
         self._resting: set[str] = set()
 
     @property
@@ -87,8 +89,13 @@ class Standby:
         if self._most_started is None:
             return
         with suppress(FormatError):  # It is for Slurm to refuse.
-            if (plan := self._plan_for(config)) != self._plan:
-                self._restart(plan, self._most_started)
+            gres, builds = self._read("gres.conf"), self._builds
+            files = config.statements(), gres.statements()
+            basis = *files, self._command("", config), builds.sources, {**builds.node_sources}
+            if basis != self._basis:
+                if (plan := self._plan_for(config, gres)) != self._plan:
+                    self._restart(plan, self._most_started)
+                self._basis = basis
 
     def release(self, nodes: Sequence[str]) -> None:
         """Free the ports of nodes whose slurmds are about to be started."""
@@ -98,6 +105,11 @@ class Standby:
     def wake(self, nodes: Collection[str]) -> None:
         if resting := self.resting(nodes):
             self._tell("wake", hostlist.compress(resting))
+
+    def prepare(self) -> None:
+        """Have the server get ready to ``register``, while the controller starts."""
+        if self._resting:
+            self._tell("prepare")
 
     def register(self) -> None:
         """Return once the controller knows each resting node."""
@@ -137,9 +149,9 @@ class Standby:
         path, version = self._builds.own.config_dir / name, self._builds.current.version
         return ConfigDraft(str(path), self._login.read, missing_ok=True, version=version)
 
-    def _plan_for(self, config: ConfigFile) -> Plan:
+    def _plan_for(self, config: ConfigFile, gres: ConfigDraft) -> Plan:
         own = self._builds.own
-        main, gres = self._read("slurm.conf"), self._read("gres.conf")
+        main = self._read("slurm.conf")
         described = defaultdict(list)
         for names, fields in gres.records("NodeName"):
             for name in hostlist.expand(names):

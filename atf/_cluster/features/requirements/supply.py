@@ -59,19 +59,32 @@ class Supplier:
 
     def meet(self, requirements: Mapping[str, Any]) -> list[str]:
         """Bring the cluster up with what is required, and return the nodes that qualify."""
+        wanted = self._arrange(requirements)
+        return self._shaper.qualifying(wanted) if self._makes_nodes else self._find(wanted)
+
+    def provide(self, requirements: Mapping[str, Any]) -> None:
+        """As ``meet``. With no need to list them, it spares a large site's nodes where it can."""
+        if (wanted := self._arrange(requirements)) != Wanted() and not self._makes_nodes:
+            self._find(wanted)
+
+    @property
+    def _makes_nodes(self) -> bool:
+        return self._backend.elastic and not self._backend.twin
+
+    def _arrange(self, requirements: Mapping[str, Any]) -> Wanted:
         self.check_build(requirements)
         wanted, undo = Wanted.of(requirements), self._session.undo
         if requirements.get("accounting"):
             self._accounting.provide()
-        if self._backend.twin or not self._backend.elastic:  # A site has the nodes that it has.
+        if self._makes_nodes:
+            with undo.recording_in(undo.outermost):  # Later tests can use the nodes.
+                self._shaper.shape(wanted)
+                self._add_hosts(wanted)
+            self._bring_up()
+        else:
             self._bring_up()
             self._add_hosts(wanted)
-            return self._find(wanted)
-        with undo.recording_in(undo.outermost):  # Later tests can use the nodes.
-            self._shaper.shape(wanted)
-            self._add_hosts(wanted)
-        self._bring_up()
-        return self._shaper.qualifying(wanted)
+        return wanted
 
     def _add_hosts(self, wanted: Wanted) -> None:
         if self._backend.twin and wanted.separate_hosts:  # Only a node that is awake gets a host.
