@@ -65,8 +65,21 @@ def start_on_demand(conf: Editor, nodes: Nodes) -> None:
     conf.note(conf.lines("NodeName")[0], "slurmd", "on every node", "started on demand", why)
     unsigned = "The nodes that wait for work do not sign their messages."
     conf.drop_items("CommunicationParameters", re.compile(r"block_\w+_hash").fullmatch, unsigned)
+    if len(nodes) > SLOW_TO_START:
+        _hasten(conf, nodes)
+
+
+def _hasten(conf: Editor, nodes: Nodes) -> None:
+    lines = [line for line in conf.lines("NodeName") if not is_default(line.value())]
+    firsts = ((line, nodes[hostlist.expand(line.value())[0]]) for line in lines)
+    unknown = [line for line, node in firsts if node.get("state", "unknown").lower() == "unknown"]
+    for line in unknown:
+        conf.set_fields(line, {"State": "IDLE"})
+    for line in unknown[:1]:
+        why = "Nodes begin as they would be once registered, which spares a record for each."
+        conf.note(line, "State", "UNKNOWN", "IDLE", why)
     timeout = conf.get("MessageTimeout", "10")
-    if len(nodes) > SLOW_TO_START and timeout.isdecimal() and int(timeout) < PATIENT_TIMEOUT:
+    if timeout.isdecimal() and int(timeout) < PATIENT_TIMEOUT:
         why = "The first message of a large job waits for its slurmds to start."
         conf.set("MessageTimeout", str(PATIENT_TIMEOUT), why)
 

@@ -80,7 +80,7 @@ class Readiness:
         complaints = {each: self._complaint(each) for each in self._failed.intersection(slurmds)}
         if new_controller or not slurmds:
             return Registrations(complaints=complaints)
-        times, report = self._start_times(), self._roster.ask("sdiag").stdout
+        times, report = self._start_times(slurmds), self._roster.ask("sdiag").stdout
         now = _number(_NOW, report)
         recent = {node for node, time in times.items() if time >= now - 1}
         return Registrations(times, recent, _number(_REGISTRATIONS, report), complaints=complaints)
@@ -114,7 +114,7 @@ class Readiness:
         def unregistered(live: Sequence[Daemon]) -> list[Daemon]:
             if self._roster.gone([SLURMCTLD]):
                 raise self.error({SLURMCTLD: "ended while nodes were registering"}, mark)
-            times = self._start_times()
+            times = self._start_times(live)
             same = [d for d in live if times.get(d.node) in (None, before.start_times.get(d.node))]
             # Only the number of registrations can tell about a node whose time proves nothing.
             unsure = {*dormant, *times.keys() & before.repeating}
@@ -185,11 +185,13 @@ class Readiness:
         lines = self._logs.recent(daemon, pattern, 1) if daemon.program == "slurmd" else []
         return lines[0] if lines and not re.search(_MOVED_ON, lines[0]) else ""
 
-    def _start_times(self) -> dict[str, int]:
-        return {node: int(time) for node, time in _START_TIME.findall(self._listing())}
+    def _start_times(self, slurmds: Sequence[Daemon]) -> dict[str, int]:
+        """At least theirs. The controller answers for one node without listing thousands."""
+        one = [slurmds[0].node] if len(slurmds) == 1 and slurmds[0].node else []
+        return {node: int(time) for node, time in _START_TIME.findall(self._listing(*one))}
 
-    def _listing(self) -> str:
-        return self._roster.ask("scontrol", "--all", "--oneliner", "show", "nodes").stdout
+    def _listing(self, *node: str) -> str:
+        return self._roster.ask("scontrol", "--all", "--oneliner", "show", "nodes", *node).stdout
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int:
