@@ -136,8 +136,8 @@ def query(words: Sequence[str], options: RunOptions, **overrides: Unpack[RunOpti
     merged["chdir"] = merged.get("chdir") or "/"
     launch = Launch.prepare(words, merged.get("quiet", False), merged)
     if not merged.get("env_vars"):
-        command = engine.queries.isolated(words, hidden_too)
-        launch = replace(launch, command=command, env=engine.queries.token)
+        command, env = engine.queries.prepare(words, hidden_too, merged["user"])
+        launch = replace(launch, command=command, env=env)
     return _finish(launch, merged, despite_hidden_nodes)
 
 

@@ -166,6 +166,10 @@ class Process(ABC):
     def poll(self) -> int | None:
         """The exit status, or ``None`` while it runs."""
 
+    def has_ended(self, patience: float) -> bool:
+        """Whether it has. A host that can notice the end at once waits up to that long for it."""
+        return self.poll() is not None
+
     @abstractmethod
     def signal(self, number: int) -> None:
         """Signal the command and what it started. Does nothing once it has ended."""

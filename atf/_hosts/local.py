@@ -147,6 +147,9 @@ class _LocalProcess(Process):
         status = self._child.returncode
         return 128 - status if status < 0 else status
 
+    def has_ended(self, patience: float) -> bool:
+        return self._host.clock.wait(self._ended.wait, patience)
+
     def signal(self, number: int) -> None:
         if not self._ended.is_set():
             self._send(number, family_of(self._child.pid))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from atf._cluster.core.history import may_change_cluster
 from atf._cluster.engine import Engine
 from atf._cluster.recovery.health.drift import Drift
 from atf._cluster.recovery.health.health import Baseline, Health, Treatment
@@ -32,13 +33,18 @@ class ModuleHealth:
         self._module = module
         self._health = Health(engine)
         self._imports_flat = detection.imports_flat_interface(module.path)
-        tests = (item for item in module.session.items if item.path == module.path)
+        tests = [item for item in module.session.items if item.path == module.path]
+        self._last_test = tests[-1].nodeid if tests else ""
         self._uses_fixtures = any(map(detection.uses_fixtures, tests))
         #: While a test runs, the state that its module set up.
         self._expected: Baseline | None = None
         #: What the tests of a flat-style module have left to the next, and which did so first.
         self._carried: dict[Drift, str] = {}
         self._reported: set[Drift] = set()
+        #: Whether a phase of the present test has failed.
+        self.has_failed = False
+        #: The first test after which nobody has looked.
+        self._unseen_since = ""
 
     @contextmanager
     def around_module(self) -> Iterator[None]:
@@ -61,14 +67,15 @@ class ModuleHealth:
     @contextmanager
     def around_test(self, item: pytest.Item) -> Iterator[None]:
         """Encloses the undoing of the test's changes."""
-        self._expected = self._baseline()
+        self._expected, self.has_failed = self._baseline(), False
+        began = self._engine.clock.time()
         try:
             yield
         finally:
             expected, self._expected = self._expected, None
             assert expected
             if self._carries_state(item):
-                self._remember(item, expected)
+                self._remember(item, expected, began)
             else:
                 self._conclude(item.nodeid, self._health.heal(expected))
 
@@ -95,11 +102,20 @@ class ModuleHealth:
         with self._health_hooks.giving_up_on_error(self._module.nodeid):
             return self._health.baseline()
 
-    def _remember(self, item: pytest.Item, expected: Baseline) -> None:
+    def _remember(self, item: pytest.Item, expected: Baseline, began: float) -> None:
+        """A look costs as much as a short test. In a sandbox it only explains, so it may wait."""
+        is_suspect = any(map(may_change_cluster, self._engine.session.events.commands_since(began)))
+        is_suspect &= item.nodeid != self._last_test
+        may_wait = self._health_hooks.run.inside and not self._uses_fixtures
+        earlier, self._unseen_since = self._unseen_since, ""
+        if may_wait and not (is_suspect or self.has_failed):
+            self._unseen_since = earlier or item.name
+            return
+        culprit = f"{earlier} or later" if earlier and not is_suspect else item.name
         with self._health_hooks.giving_up_on_error(item.nodeid):
             self._engine.undo.confirm()
             for drift in self._health.compare(expected):
-                self._carried.setdefault(drift, item.name)
+                self._carried.setdefault(drift, culprit)
 
     def _conclude(self, culprit: str, treatment: Treatment) -> None:
         if treatment.healed:
@@ -187,6 +203,8 @@ class HealthHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if self.module and report.failed:
+            self.module.has_failed = True
         if self.run.notes:
             notes_of(report).setdefault("lines", []).extend(self.run.notes)
             self.run.notes.clear()

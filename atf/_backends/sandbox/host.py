@@ -82,7 +82,7 @@ class InsideHost(LocalHost):
         if user is None:
             return [], {**os.environ, **env} if env else None
         # The loader keeps variables such as TMPDIR from a set-uid program, but none of Slurm's.
-        if user in USERS and all(name.startswith("SLURM_") for name in env):
+        if user in USERS and all(name.startswith(("SLURM_", "SCONTROL_")) for name in env):
             return self._switch_to(user), {**self._login_variables(user), **env}
         return None
 

@@ -168,11 +168,10 @@ class Roster:
     def ask(self, *command: str, server: Daemon = SLURMCTLD) -> Result:
         """As ``Queries.ask``. A client would retry for long, so this one ends with its server."""
         login = self._backend.login
-        isolated = self._queries.isolated(command, {"SLURM_TIME_FORMAT": "%s"})
-        client = login.spawn(isolated, user=login.admin, cwd="/")
+        client = self._queries.spawn(command, {"SLURM_TIME_FORMAT": "%s"}, user=login.admin)
         try:
             for elapsed in polls(self._backend.clock, DEFAULT_TIMEOUT):
-                if client.poll() is not None or (elapsed > PATIENCE and self.gone([server])):
+                if client.has_ended(PATIENCE) or (elapsed > PATIENCE and self.gone([server])):
                     break
         finally:
             result = replace(client.wait(0), command=shlex.join(command))

@@ -36,6 +36,15 @@ _PARSABLE = re.compile(r"^(\d+)(?:;\S+)?$", re.MULTILINE)
 _CONTROLLER_VERBS = re.compile(
     r"scontrol\b.*\b(setdebug|schedlog|fsdamp|suspendexc)", re.IGNORECASE
 )
+_CHANGING = re.compile(
+    r"\bscontrol\b(?!(\s+-\S+)*\s+(show|ping)\b)|\bsacctmgr\b(?!(\s+-\S+)*\s+(show|list)\b)"
+    r"|\b(slurm(ctl|db)?d|mysql|mariadb|curl|mknod|umount)\b|\.(conf|lua)\b"
+)
+
+
+def may_change_cluster(command: str) -> bool:
+    """Whether it does more than run jobs and ask questions, going by its text."""
+    return bool(_CHANGING.search(command) or _SIGNALLING.search(command))
 
 
 class _Command(NamedTuple):

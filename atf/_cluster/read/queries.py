@@ -20,7 +20,7 @@ from atf._cluster.read.settings import has_accounting
 from atf._errors import Unavailable
 from atf._formats import hostlist
 from atf._formats.output import parse_record, split_records
-from atf._hosts.base import CommandError, Host, Result, StrPath, command_line
+from atf._hosts.base import CommandError, Host, Process, Result, StrPath, command_line
 from atf._hosts.local import LocalHost
 
 Kind = Literal["job", "step", "node", "partition", "reservation", "license"]
@@ -46,6 +46,8 @@ for v in "${{!SLURM@}}"; do case $v in {"|".join(_PINNED)}) ;; *) unset "$v" ;; 
 while [[ $1 == [A-Z]*=* ]]; do [ "${{1#*=}}" ] && export "$1" || unset "${{1%=}}"; shift; done
 exec "$@"
 """
+#: Without this, a long list of array tasks is cut short.
+_WHOLE_LISTS = {"SLURM_BITSTR_LEN": "0"}
 #: Linux allows 128 KiB in one argument, and a remote shell may quote a whole command into one.
 _LONGEST_ARGUMENT = 32 << 10
 _MOST_IDS = 1000
@@ -84,20 +86,39 @@ class Queries:
     ) -> Result:
         """As ``ask``, where it matters who asks."""
         self._session.announce(words)
-        command = self.isolated(words, env)
-        process = self._backend.login.spawn(command, user=user, cwd=cwd, env=self.token)
+        process = self.spawn(words, env, user=user, cwd=cwd)
         result = replace(process.wait(timeout), command=command_line(words))
         self._session.events.ran(result, user)
         self._session.explain(result, host=None, user=user, cwd=cwd)
         return result
+
+    def spawn(
+        self,
+        words: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        user: str | None,
+        cwd: StrPath = "/",
+    ) -> Process:
+        """Start a client, ``isolated``, without noting it as an event."""
+        command, variables = self.prepare(words, env, user)
+        return self._backend.login.spawn(command, user=user, cwd=cwd, env=variables)
+
+    def prepare(
+        self, words: Sequence[str], env: Mapping[str, str] | None, user: str | None
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and the variables with which ``spawn`` starts a client."""
+        # A sandbox gives a named user a clean environment. That spares a quarter of the cost.
+        if user and self._backend.kind == "sandbox" and not self._changed_since():
+            return list(words), {**_WHOLE_LISTS, **(env or {})}
+        return self.isolated(words, env), self.token
 
     def isolated(self, words: Sequence[str], env: Mapping[str, str] | None = None) -> list[str]:
         """A command that runs a client on the login host with its default options and formats.
 
         Start it with ``token`` among its variables.
         """
-        # Without this, a long list of array tasks is cut short.
-        variables = {"SLURM_BITSTR_LEN": "0", **self._changed_since(), **(env or {})}
+        variables = {**_WHOLE_LISTS, **self._changed_since(), **(env or {})}
         settings = (f"{name}={text}" for name, text in variables.items() if name not in self.token)
         if {"-d", "--details"}.intersection(words) and not self.sees_details:
             words = [word for word in words if word not in ("-d", "--details")]

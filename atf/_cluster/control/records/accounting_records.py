@@ -165,8 +165,8 @@ class AccountingRecords:
 
     def _show(self, *words: str) -> str:
         command, login = ["sacctmgr", "-nP", "show", *words], self._session.backend.login
-        isolated = self._queries.isolated(command)  # Not asked, as it is no event of the test's.
-        result = login.run(isolated, user=login.admin, cwd="/", timeout=_TIMEOUT)
+        # Not asked, as it is no event of the test's.
+        result = self._queries.spawn(command, user=login.admin).wait(_TIMEOUT)
         return replace(result, command=command_line(command)).check().stdout
 
     def _run(self, commands: Iterable[Sequence[str]]) -> dict[Sequence[str], Result]:

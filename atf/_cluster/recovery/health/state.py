@@ -151,7 +151,7 @@ class Observer:
 
         def spawn(command: Sequence[str]) -> Process:
             env = {"SLURM_TIME_FORMAT": "%s"} if command[0] == "squeue" else None
-            return login.spawn(queries.isolated(command, env), user=login.admin, cwd="/")
+            return queries.spawn(command, env, user=login.admin)
 
         first, *clients = map(spawn, commands)
         jobs = first.wait(_TIMEOUT)
