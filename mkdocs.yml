@@ -27,18 +27,15 @@ nav:
           - reference/jobs.md
           - reference/nodes.md
           - reference/partitions.md
-          - reference/partitions.md
-      - reference/reservations.md
-          - reference/licenses.md
+          - reference/reservations.md
           - reference/config.md
           - reference/daemons.md
           - reference/logs.md
           - reference/hooks.md
           - reference/faults.md
           - reference/accounting.md
-      - reference/rest.md
-      - reference/hosts.md
           - reference/rest.md
+          - reference/hosts.md
           - reference/clock.md
           - reference/errors.md
           - reference/config-files.md
