@@ -79,7 +79,8 @@ def check(site: SiteFolder, runtime: Runtime) -> Findings:
         tried, remaining = remaining, None
         for refusal in findings.refusals[known:]:
             remaining = without(remaining or tried, refusal, runtime.version) or remaining
-    findings.refusals = _in_order(findings.refusals)
+    firsts = {(c.path, c.line or c.text, c.unknown_key): c for c in reversed(findings.refusals)}
+    findings.refusals = _in_order(list(firsts.values()))
     refused = {(each.path, each.line) for each in findings.refusals if each.line}
     others = (each for each in findings.complaints if (each.path, each.line) not in refused)
     findings.complaints = _in_order([each for each in others if each not in findings.refusals])

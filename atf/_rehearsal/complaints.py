@@ -21,6 +21,7 @@ _NOISE = re.compile(
     r"|Not running as root|Core limit is only|rlimit|RLIMIT_|MessageTimeout is too high"
     r"|SRUN_JOB_COMPLETE|stepd_connect to|Socket timed out|Zero Bytes|Connection (refused|reset)"
     r"|Broken pipe|Unexpected missing socket|PersistInit|slurm_persist_conn|Transport endpoint"
+    r"|Unable to set keepalive"
 )
 #: These only repeat that something has failed.
 _ECHO = re.compile(
@@ -80,7 +81,7 @@ class Locator:
                 return Complaint(source, text, is_fatal, path, int(number))
         words = {word.lower() for word in _WORD.findall(text)}
         words |= {word.rpartition("/")[2] for word in words}
-        best = max(self._lines, key=lambda entry: _likeness(entry[0], words), default=None)
+        best = max(self._lines[::-1], key=lambda entry: _likeness(entry[0], words), default=None)
         if best and _likeness(best[0], words) >= 2:
             return Complaint(source, text, is_fatal, *best[1:])
         named = (path for path in self._site.files if posixpath.basename(path) in words)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from atf._formats import config_syntax as syntax
 from atf._rehearsal.complaints import Complaint, Locator
 from atf._rehearsal.running import RunningTwin
 from atf._runtimes import Runtime
+from atf._site.folder import CONFIG_DIR, YAML_FILES
 
 #: Lists in which Slurm looks for the options that it knows, and passes over any other.
 _OPTION_LISTS = re.compile(
@@ -28,6 +30,9 @@ def find(running: RunningTwin, locator: Locator) -> Iterator[Complaint]:
     build, code = f"Slurm {running.runtime.version}", _code_of(running.runtime)
     folder, twins_own = running.twin.folder, running.engine.store.read()
     changed = {(change.file, change.line) for change in running.twin.changes}
+    for path in folder.matching(f"{CONFIG_DIR}/*.yaml"):
+        if (name := posixpath.basename(path)) in YAML_FILES and name.encode() not in code:
+            yield Complaint(build, f"this build does not read {name}.", False, path)
     for line, path, number in locator.statements():
         if not line.parses():
             continue
@@ -39,7 +44,8 @@ def find(running: RunningTwin, locator: Locator) -> Iterator[Complaint]:
                     build, f"{key} has no option {name}. It is ignored.", False, path, number
                 )
             is_plugin = _SET_ASIDE.fullmatch(line.key) and _PLUGIN.fullmatch(item)
-            if is_plugin and not item.endswith("/none") and item not in running.runtime.plugins:
+            spellings = {item, item.replace("job_container/", "namespace/")}
+            if is_plugin and not item.endswith("/none") and not spellings & running.runtime.plugins:
                 yield Complaint(build, f"this build has no plugin {item}.", False, path, number)
         if (folder.name_of(path), number) in changed and not twins_own.get(key):
             said = running.run(["sh", "-c", _TRY_LINE, f"{key}=1"]).stderr

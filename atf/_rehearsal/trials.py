@@ -93,7 +93,7 @@ def _ways(
 def _fitting(
     running: RunningTwin, partition: Record, people: Sequence[Submitter]
 ) -> Iterator[Submitter]:
-    """One for each of a few accounts. Where the folder has nobody who may, root is let in."""
+    """One for each of a few accounts. Last comes someone for whom an association is made."""
     twin, name = running.twin, partition["PartitionName"]
     allowed = partition.get("AllowGroups", "ALL").split(",")
     groups = [twin.groups[group] for group in allowed if group in twin.groups]
@@ -108,12 +108,15 @@ def _fitting(
             chosen.setdefault(person.account or person.user, person)
     yield from islice(chosen.values(), _MOST_ACCOUNTS)
     if twin.accounts:
+        is_open = partition["RootOnly"] != "YES"
+        own = [running.backend.test_user] if "ALL" in allowed else sorted(members)
+        user = own[0] if is_open and own else "root"
         account = partition.get("AllowAccounts", "ALL").split(",")[0].replace("ALL", "root")
         qos = partition.get("AllowQos", "ALL").split(",")[0].replace("ALL", "normal")
-        running.run(["sacctmgr", "-i", "add", "user", "root", f"account={account}"])
-        running.run(["sacctmgr", "-i", "modify", "user", "root", "set", f"qos+={qos}"])
+        running.run(["sacctmgr", "-i", "add", "user", user, f"account={account}"])
+        running.run(["sacctmgr", "-i", "modify", "user", user, "set", f"qos+={qos}"])
         running.engine.clock.sleep(1)  # slurmdbd tells the controller in its own time.
-        yield Submitter("root", account, (qos,))
+        yield Submitter(user, account, (qos,))
 
 
 def _submit(running: RunningTwin, trial: Trial) -> None:

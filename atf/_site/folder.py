@@ -28,6 +28,7 @@ COMPANIONS = (
     *("acct_gather.conf", "burst_buffer.conf", "cgroup.conf", "gres.conf", "helpers.conf"),
     *("job_container.conf", "mpi.conf", "oci.conf", "slurmdbd.conf", "topology.conf"),
 )
+YAML_FILES = ("namespace.yaml", "resources.yaml", "topology.yaml")
 
 MAX_NODES = 65_536
 MAX_FILES = 20_000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from atf._hosts.base import Result
 Sacctmgr = Callable[[Sequence[str], str], Result]
 
 _LINE = re.compile(r"line ?\((\d+)\)")
+_WCKEY = re.compile("wckey", re.IGNORECASE)
+_USERS_AT_ONCE = 1000
 _NO_FAULT = re.compile("Nothing (new added|modified|added)|Data has not changed")
 
 
@@ -28,9 +31,38 @@ def load(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:
         if settings := [f"{key}={value}" for key, value in entry.fields]:
             words = ["modify", "qos", f"name={entry.name}", "set", *settings]
             _check(dump, [entry], sacctmgr(words, ""))
-    entries = [replace(e, name=cluster) if e.kind == "Cluster" else e for e in others]
+    entries = [_loadable(entry, cluster) for entry in others]
     text = "".join(f"{entry}\n" for entry in entries).replace("#", r"\#")
     _check(dump, entries, sacctmgr(["load", "file=/dev/stdin"], text))
+    _verify(dump, cluster, sacctmgr)
+    holders = defaultdict(list)
+    for entry in {entry.name: entry for entry in others if entry.kind == "User"}.values():
+        holders[tuple(f"{k}={v}" for k, v in entry.fields if _WCKEY.search(k))].append(entry)
+    for keys, users in holders.items():
+        for start in range(0, len(users), _USERS_AT_ONCE) if keys else ():
+            some = users[start : start + _USERS_AT_ONCE]
+            names_of_some = ",".join(user.name for user in some)
+            words = ["add", "user", f"name={names_of_some}", f"cluster={cluster}", *keys]
+            _check(dump, some, sacctmgr(words, ""))
+
+
+def _loadable(entry: Entry, cluster: str) -> Entry:
+    """With a WCKey in it, sacctmgr drops the whole file and reports success."""
+    fields = [(key, value) for key, value in entry.fields if not _WCKEY.search(key)]
+    return replace(entry, name=cluster if entry.kind == "Cluster" else entry.name, fields=fields)
+
+
+def _verify(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:
+    words = ["-nP", "show", "associations", f"cluster={cluster}", "format=Account,User"]
+    present, parent = set(sacctmgr(words, "").check().stdout.lower().splitlines()), ""
+    for entry in dump.entries:
+        parent = entry.name if entry.kind == "Parent" else parent
+        row = {"Account": f"{entry.name}|", "User": f"{parent}|{entry.name}"}.get(entry.kind)
+        if row and row.lower() not in present:
+            raise ConfigRejected(
+                f"{dump.source}:{entry.line}: sacctmgr took the dump, but the database lacks "
+                f"{entry.kind.lower()} {entry.name}. slurmdbd's log may say why."
+            )
 
 
 def _check(dump: Dump, entries: Sequence[Entry], result: Result) -> None:

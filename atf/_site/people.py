@@ -43,7 +43,8 @@ def supply_users(twin: Twin, conf: Editor, partitions: Partitions, target: Targe
     gids = {**target.users, **_numbers(list(dict.fromkeys(groups)), stated, target)}
     twin.users = {name: User(uids[name], gids[primary[name]]) for name in names}
     for name in groups:
-        members = listed[name][1].split(",") if name in listed else []
+        guessed = [target.test_user] if name in allowed else []
+        members = listed[name][1].split(",") if name in listed else guessed
         twin.groups[name] = Group(gids[name], tuple(filter(None, members)))
 
     if moved := [name for name in names if name in ids and ids[name][0] != str(uids[name])]:
@@ -51,7 +52,9 @@ def supply_users(twin: Twin, conf: Editor, partitions: Partitions, target: Targe
         twin.note(_PASSWD, "users", brief(", ".join(moved)), "other ids", why)
     if empty := [name for name in allowed if name not in listed and name not in target.users]:
         why = "etc/group does not list these groups, so their members are not known."
-        twin.note(conf.path, "AllowGroups", ",".join(empty), "groups without members", why)
+        twin.note(
+            conf.path, "AllowGroups", ",".join(empty), f"only {target.test_user} in each", why
+        )
 
 
 def supply_accounts(twin: Twin, conf: Editor, partitions: Partitions, target: Target) -> None:

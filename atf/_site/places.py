@@ -77,7 +77,7 @@ def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
 def supply_keys(twin: Twin, conf: Editor, target: Target, *, needs_munge: bool) -> None:
     """Make new keys where the site has its own. It serves slurm.conf and slurmdbd.conf alike."""
     if conf.get("AuthType").endswith("/slurm") and needs_munge:
-        why = "The nodes that wait for work authenticate with munge."
+        why = "Resting nodes, and AllocNodes on one machine, work only with munge."
         conf.set("AuthType", "auth/munge", why)
         conf.set("CredType", None, why)
         conf.drop_items("AuthInfo", "use_client_ids".__eq__, why)

@@ -26,6 +26,10 @@ _POLICIES = {
 def set_confinement_aside(twin: Twin, conf: Editor, target: Target) -> None:
     if not conf.get("ProctrackType").endswith(("linuxproc", "pgid")):
         conf.set("ProctrackType", "proctrack/linuxproc", _NO_CGROUPS)
+    if "x11" in (flags := [flag.lower() for flag in conf.items("PrologFlags")]):
+        kept = [flag for flag in conf.items("PrologFlags") if flag.lower() != "x11"]
+        implied = [] if "contain" in flags else ["Contain"]
+        conf.set("PrologFlags", ",".join([*kept, *implied]), "X11 forwarding needs cgroups.")
     conf.drop_items("TaskPlugin", _is_something, _NO_CGROUPS)
     conf.set("TaskPluginParam", None, _NO_CGROUPS)
     if conf.get("JobAcctGatherType").endswith("cgroup"):

@@ -41,8 +41,10 @@ def _rewrite(twin: Twin, target: Target) -> None:
 
     places.gather_hosts(twin, conf)
     places.supply_directories(twin, conf, target)
+    # Under auth/slurm, a slurmd would vouch for every client with its own node's name.
+    needs_munge = is_large or any("allocnodes" in fields for fields in partitions.values())
     for file in (conf, dbd):
-        places.supply_keys(twin, file, target, needs_munge=is_large)
+        places.supply_keys(twin, file, target, needs_munge=needs_munge)
     places.use_own_database(twin, dbd, conf, target)
     plugins.set_confinement_aside(twin, conf, target)
     plugins.set_hardware_aside(twin, conf, target)

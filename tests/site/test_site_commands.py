@@ -24,6 +24,11 @@ def atf_site(capfd, tmp_path, monkeypatch):
 
 def test_a_sound_site_has_a_job_in_each_partition(atf_site, observatory):
     observatory.append("slurm.conf", "PartitionName=closed Nodes=ccd01 State=DOWN\n")
+    observatory.append("slurm.conf", "PrologFlags=X11\nTrackWCKey=yes\n")
+    observatory.replace("slurm.conf", "limits,qos", "limits,qos,wckeys")
+    observatory.replace(
+        "sacctmgr-dump.cfg", "Account='survey'", "Account='survey':DefaultWCKey='a'"
+    )
 
     status, output = atf_site("check", "observatory", NEW)
 

@@ -128,6 +128,7 @@ def _connect(addresses: Mapping[str, str], private: Sequence[Path], *, first: bo
         for path in private:
             (own := directory / path.relative_to("/")).mkdir(parents=True)
             os.chown(own, path.stat().st_uid, path.stat().st_gid)
+            own.chmod(path.stat().st_mode)
 
 
 def _link_everywhere(names: Sequence[str]) -> None:

@@ -85,8 +85,9 @@ def install(view: View, runtime: Runtime) -> None:
 def install_surroundings(view: View, runtime: Runtime, slurm: int, state_dir: Path) -> None:
     """The keys and directories that any config gets. ``slurm`` is the id of its SlurmUser."""
     # The last two are for their sockets under auth/slurm.
-    for directory in (LOG_DIR, RUN_DIR, *map(RUN_DIR.with_name, ("slurmctld", "slurmdbd"))):
+    for directory in (LOG_DIR, *map(RUN_DIR.with_name, ("slurmctld", "slurmdbd"))):
         view.directory(directory, owner=slurm)
+    view.directory(RUN_DIR, 0o777)  # Under auth/slurm, slurmd insists that it is root's.
     LOG_DIR.chmod(0o777)  # Whoever crashes there leaves a core file.
     key = os.urandom(32)
     for path in {jwt_key(runtime), state_dir / _JWT_KEY}:  # The second serves without jwt_key=.

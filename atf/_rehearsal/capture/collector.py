@@ -10,13 +10,14 @@ from atf._errors import EnvironmentFailure
 from atf._formats.config import ConfigDraft, ConfigFile
 from atf._formats.version import Version
 from atf._rehearsal.capture.sources import Sources
-from atf._site.folder import COMPANIONS, CONFIG_DIR, MAX_FILES, File
+from atf._site.folder import COMPANIONS, CONFIG_DIR, MAX_FILES, YAML_FILES, File
 from atf._site.programs import ACTORS, HOOKS
 
 #: Beside slurm.conf, in other grammars than its own.
 _OTHERS = (
-    *("topology.yaml", "namespace.yaml", "resources.yaml", "job_submit.lua", "cli_filter.lua"),
-    *("burst_buffer.lua", "jobcomp.lua", "scrun.lua", "switch.lua"),
+    *YAML_FILES,
+    *("burst_buffer.lua", "cli_filter.lua", "job_submit.lua", "jobcomp.lua", "scrun.lua"),
+    "switch.lua",
 )
 #: A file that must be there, if a key has a word in its value.
 _CALLED_FOR = {
