@@ -113,7 +113,8 @@ def _plugin_dir(prefix: Path) -> Path:
     if missing := _missing(prefix) + ([] if found else ["lib/slurm/libslurmfull.so"]):
         raise UsageError(
             f"{prefix} is not the prefix of a Slurm: it lacks {', '.join(missing)}.\n"
-            "Give the folder that was passed to `configure --prefix`, after `make install`."
+            "Give the folder that was passed to `configure --prefix`, after `make install`, "
+            "or one that holds .deb files."
         )
     return found[0].parent
 

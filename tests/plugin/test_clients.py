@@ -1,6 +1,7 @@
 """A sandbox for a script or a command, and Slurm's clients for code that knows nothing of atf."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -58,6 +59,17 @@ def test_a_subprocess_keeps_its_arguments_input_directory_variables_and_status(o
         )
     lines = ["a 'b' $c mine named", "typed", str(Path("sub dir").resolve()), "/usr/local/sbin/srun"]
     assert (done.returncode, done.stdout.splitlines()) == (3, lines)
+
+
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM", "SIGKILL"])
+def test_a_signal_reaches_the_client(opened, name):
+    script = "trap 'exit 7' USR1; echo $SLURM_JOB_ID; sleep 60"
+    command = ["srun", "bash", "-c", script]
+    with opened.on_path(), subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as srun:
+        job = opened.jobs.get(int(srun.stdout.readline()))
+        srun.send_signal(getattr(signal, name))
+        assert (srun.wait(15) == 7) == (name == "SIGUSR1")
+    assert job.wait().state in ("FAILED", "CANCELLED")
 
 
 def test_a_job_sees_temporary_files_and_may_name_a_client_by_its_path(opened):

@@ -24,8 +24,7 @@ from atf._backends.sandbox.database import Database
 from atf._backends.sandbox.devices import slurmd_environment
 from atf._backends.sandbox.host import InsideHost, OutsideHost
 from atf._backends.sandbox.imports import Outside
-from atf._backends.sandbox.init import EXITS
-from atf._backends.sandbox.machine import SCRATCH, Machine
+from atf._backends.sandbox.machine import EXITS, SCRATCH, Machine
 from atf._backends.sandbox.namespaces import Sandbox
 from atf._backends.sandbox.node_hosts import NodeHosts
 from atf._backends.sandbox.slurm_files import TELL

@@ -18,6 +18,21 @@ from atf._hosts.base import FileInfo, Host, StrPath
 from atf._hosts.environment import LOCATORS, without_slurm_variables
 from atf._hosts.local import LocalHost, Shortcut
 
+# nsenter stays between us and the client, and passes no signal on. A terminal sends Ctrl-C by
+# itself. A job's script may have been given this script's path, and is inside already.
+_RELAY = """\
+relay() {{
+    [ ! -e {mark} ] || exec "$@"
+    setpriv --pdeathsig=KILL {command} "$@" <&0 &
+    for name in HUP INT QUIT TERM USR1 USR2 ALRM; do
+        trap "again=1; kill -$name \\$(</proc/$!/task/$!/children) 2>/dev/null" $name
+    done
+    [[ ! -t 0 && ! -t 2 ]] || trap again=1 INT QUIT
+    while again=; wait $! 2>/dev/null; status=$?; [ -n "$again" ]; do :; done
+    exit $status
+}}
+relay"""
+
 
 class InsideHost(LocalHost):
     """The sandbox that this process lives in."""
@@ -116,12 +131,10 @@ class OutsideHost(InsideHost):
         changed = (name for name in own if name != "PATH" and own[name] != os.getenv(name))
         variables = shlex.join(f"{name}={own[name]}" for name in changed)
         path = f'PATH={shlex.quote(self._machine.slurm_path)}:"$PATH"'
-        launch = (
-            f"[ -e {SETPRIV} ] || entry=({entry})\n"  # A job's script may have been given our path.
-            f'exec "${{entry[@]}}" env -C "$PWD" {unset} -- {variables} {path}'
-        )
+        inside = f'env --default-signal=INT,QUIT -C "$PWD" {unset} -- {variables} {path}'
+        launch = _RELAY.format(mark=SETPRIV, command=f"{entry} --pdeathsig=TERM {inside}")
         stale = [name for name, value in self._inherited.items() if os.getenv(name) == value]
-        return ClientRoute(f"entry=()\n{launch}", stale, temp_dir=self._temp_dir)
+        return ClientRoute(launch, stale, temp_dir=self._temp_dir)
 
     def launcher(
         self,

@@ -11,14 +11,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from atf._backends.sandbox import linux
-from atf._backends.sandbox.machine import WORKSPACE
+from atf._backends.sandbox.machine import EXITS, WORKSPACE
 from atf._backends.sandbox.users import TEST_UID
 from atf._backends.sandbox.warp import page
 from atf._backends.sandbox.warp.governor import Governor
 
-#: A line "program pid status" for each daemon that ended badly. Daemons detach, which makes them
-#: init's children, so only init learns their status.
-EXITS = Path("/run/atf/exits")
 #: From the owner: stay up without it. Any other message is a signal for the worker.
 RELEASE = 0
 
@@ -31,8 +28,6 @@ def serve(owner: Connection, worker: int | None, on_death: Callable[[], None]) -
     """Run until the owner goes, the worker ends or SIGTERM comes. Returns the worker's status."""
     linux.become(0, 0)
     detach(_NAME, keep=owner.fileno())
-    EXITS.write_text("")
-    EXITS.chmod(0o644)
     try:
         owner.send(0)
         if (status := _watch(owner, worker)) and worker:

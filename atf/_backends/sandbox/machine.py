@@ -33,6 +33,9 @@ SCRATCH = Path("/run/atf/scratch")
 #: A set-uid copy of setpriv(1), through which any user becomes any other.
 SETPRIV = Path("/run/atf/setpriv")
 SUDO = Path("/run/atf/sudo")
+#: A line "program pid status" for each daemon that ended badly. Daemons detach, which makes them
+#: init's children, so only init learns their status.
+EXITS = Path("/run/atf/exits")
 
 #: On bash's built-in search path, which is all that a Prolog or Epilog gets.
 _TOOLS = Path("/usr/local/sbin")
@@ -161,6 +164,7 @@ class Machine:
                 view.show(originals[self.workspace.resolve()], WORKSPACE)
         self._add_users(view)
         self._add_tools(view)
+        view.file(EXITS, b"")
         if self.twin:
             twins.install(view, self.twin, self.runtime, needed)
         else:

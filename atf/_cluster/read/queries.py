@@ -21,6 +21,7 @@ from atf._errors import Unavailable
 from atf._formats import hostlist
 from atf._formats.output import parse_record, split_records
 from atf._hosts.base import CommandError, Host, Process, Result, StrPath, command_line
+from atf._hosts.environment import without_slurm_variables
 from atf._hosts.local import LocalHost
 
 Kind = Literal["job", "step", "node", "partition", "reservation", "license"]
@@ -259,6 +260,8 @@ class Queries:
             return {}
         changed = [name for name, was in self._found.items() if os.environ.get(name, "") != was]
         former = {name: login.environment.get(name, self._found[name]) for name in changed}
+        if self._backend.kind == "sandbox":  # A script's own lead to another cluster.
+            former |= dict.fromkeys(former.keys() - without_slurm_variables(former), "")
         if "PATH" in former:
             former["PATH"] = f"{self._backend.build.bin_dir}:{self._found['PATH']}"
         return former
