@@ -26,7 +26,7 @@ _SET_UP = 'mkdir "$1"; cd "$1"; ln -s "$2" bin; ln -s "$3" sbin; cp -a "$4" etc.
 def run(runtime: Runtime, checkout: Path, suite: Path, arguments: Sequence[str]) -> Result:
     """Run pytest in ``suite``, a scratch copy of the checkout's ``testsuite/python``."""
     _adapt(runtime, checkout, suite)
-    machine = Machine(runtime, [checkout, suite.parents[1]])
+    machine = Machine(runtime, [checkout], writable=[suite.parents[2]])  # Reports go there.
     with closing(SandboxBackend.launch(machine)) as backend:
         backend.start_munge()
         backend.start_database()
