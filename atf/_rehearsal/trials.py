@@ -123,7 +123,7 @@ def _submit(running: RunningTwin, trial: Trial) -> None:
     """In the next way that Slurm accepts. The trial has failed if there is none."""
     for user, options in trial.ways:
         output = f"--output={running.backend.scratch_dir}/check-%j.out"
-        result = running.run(["sbatch", "--parsable", "--time=2", output, *options], user, _SCRIPT)
+        result = running.run(["sbatch", "--parsable", "--time=1", output, *options], user, _SCRIPT)
         if result.ok:
             trial.job = result.stdout.split()[-1].partition(";")[0]
             trial.who = " ".join([f"as {user}", *options[2:]])

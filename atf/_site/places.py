@@ -14,6 +14,7 @@ from atf._site.twin import Directory, Twin
 _ONE_HOST = "The twin is one machine, and reaches no other."
 _NO_BACKUP = "The twin has one controller. The mark backup_controller=True adds a backup."
 _OWN_DATABASE = "The twin has a database server of its own."
+_LOGS_ARE_READ = "Tests read the log from a file."
 _PER_NODE = "All nodes share one machine, so each needs its own."
 _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _NETWORK_OPTIONS = ("noinaddrany", "noctldinaddrany", "enableipv6", "disableipv4")
@@ -52,8 +53,8 @@ def gather_hosts(twin: Twin, conf: Editor) -> None:
 def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
     """Keep the controller's paths, and give each slurmd its own."""
     conf.set("PluginDir", None, "The plugins are those of the build under test.")
-    if not conf.get("SlurmctldLogFile"):
-        conf.set("SlurmctldLogFile", f"{target.log_dir}/slurmctld.log", "The twin has no syslog.")
+    if not _is_file(conf.get("SlurmctldLogFile")):
+        conf.set("SlurmctldLogFile", f"{target.log_dir}/slurmctld.log", _LOGS_ARE_READ)
     if "%n" not in conf.get("SlurmdLogFile"):
         conf.set("SlurmdLogFile", f"{target.log_dir}/slurmd.%n.log", _PER_NODE)
     if posixpath.dirname(conf.get("SlurmctldPidFile").removeprefix("/var")) != target.run_dir:
@@ -114,8 +115,8 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
     dbd.set("StorageUser", target.database_user, _OWN_DATABASE)
     for key in ("BackupHost", "Port", "Pass", "PassScript", "Parameters"):
         dbd.set(f"Storage{key}", None, _OWN_DATABASE)
-    if not dbd.get("LogFile"):
-        dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", "The twin has no syslog.")
+    if not _is_file(dbd.get("LogFile")):
+        dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", _LOGS_ARE_READ)
     for file in (dbd.get("LogFile"), dbd.get("PidFile", "/var/run/slurmdbd.pid")):
         _supply(twin, posixpath.dirname(file))
     _supply(twin, dbd.get("ArchiveDir"))
@@ -129,6 +130,10 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
 
 def has_accounting(conf: Editor) -> bool:
     return conf.get("AccountingStorageType").lower().endswith("slurmdbd")
+
+
+def _is_file(log: str) -> bool:
+    return log.startswith("/") and not log.startswith(("/dev/", "/proc/"))
 
 
 def _supply(twin: Twin, directory: str) -> None:

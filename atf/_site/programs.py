@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import posixpath
 import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from atf._formats.config_document import Line
 from atf._site.editor import Editor
@@ -36,8 +38,11 @@ _EFFECTS = {
     "reboot": " The twin starts the node's slurmd anew.",
 }
 _EVERYWHERE = re.compile(r"(/usr)?/bin/(true|false)")
-_PATH = re.compile(r"""(?:^|[\s"'=>(]|:-)(/[A-Za-z][\w.+-]*(?:/[\w.+-]+)*/?)""")
-_SYSTEM = re.compile(r"/(s?bin|boot|dev|etc|home|lib\w*|proc|root|sys|usr)(/.*)?")
+_COMMENT = re.compile(r"^[ \t]*(#|--).*", re.MULTILINE)
+#: An absolute path, and the word before it.
+_PATH = re.compile(r"""([\w-]{0,80}(?:[ \t=]|:-)["']?|[\n"'>(])(/[A-Za-z][\w.+/-]*)""")
+_BEFORE_DIRECTORY = re.compile(r"(-d|cd|df|find|mountpoint|pushd)\s")
+_SYSTEM = re.compile(r"/|/(s?bin|boot|dev|etc|home|lib\w*|proc|root|sys|usr)(/.*)?|.*/\.\.(/.*)?")
 _GPU_TOOL = re.compile(r"(/[\w./-]*/)?\b(nvidia-smi|rocm-smi|amd-smi|dcgmi)\b")
 #: Where a program is found by name, also by a Prolog.
 _TOOLS = "/usr/local/sbin"
@@ -82,23 +87,33 @@ def supply_what_scripts_assume(twin: Twin) -> None:
     """The folders that they mention, and the tools of a GPU's driver."""
     for path, file in twin.folder.files.items():
         is_script = file.content.startswith(b"#!") or path.endswith((".lua", ".sh"))
-        if not is_script or len(file.content) > _LARGEST_SCRIPT:
-            continue
-        for number, line in enumerate(file.content.decode(errors="replace").split("\n"), 1):
-            if line.lstrip().startswith(("#", "--")):
-                continue
-            for mention in _PATH.findall(line):
-                if not _SYSTEM.fullmatch(directory := posixpath.dirname(mention)):
-                    # A lone name, as in BASE=/scratch, is hardly a file.
-                    own = mention if directory == "/" else directory
-                    twin.assumed_directories.add(posixpath.normpath(own))
-            for directory, name in _GPU_TOOL.findall(line):
-                if (tool := posixpath.join(directory or _TOOLS, name)) not in twin.files:
-                    twin.files[tool] = File(
-                        f'#!/bin/sh\nexec {_recorder(twin, name)} "$@"\n'.encode(), True
-                    )
-                    why = "The GPUs are stand-ins, so its calls are only recorded, and succeed."
-                    twin.note(path, name, directory + name, f"{RECORDERS}/{name}", why, line=number)
+        if is_script and len(file.content) <= _LARGEST_SCRIPT:
+            code = _COMMENT.sub("", file.content.decode(errors="replace"))
+            for directory in map(PurePosixPath, _directories_in(code)):
+                is_file = any(str(each) in twin.files for each in (directory, *directory.parents))
+                if not (is_file or _SYSTEM.fullmatch(str(directory))):
+                    twin.assumed_directories.add(str(directory))
+            for found in _GPU_TOOL.finditer(code):
+                _stand_in_for_tool(twin, found, path)
+
+
+def _directories_in(code: str) -> Iterator[str]:
+    for before, mention in _PATH.findall(code):
+        variable = re.fullmatch(r"(\w+)=.?", before)
+        is_entered = variable and re.search(rf'\$\{{?{variable[1]}\}}?"?/', code)
+        # A lone name, as in /scratch, is hardly a file either.
+        is_one = is_entered or _BEFORE_DIRECTORY.match(before) or mention.count("/") == 1
+        yield mention if is_one else posixpath.dirname(mention)
+
+
+def _stand_in_for_tool(twin: Twin, found: re.Match[str], script: str) -> None:
+    name, tool = found[2], posixpath.join(found[1] or _TOOLS, found[2])
+    if tool not in twin.files:
+        recorder = _recorder(twin, name)
+        twin.files[tool] = File(f'#!/bin/sh\nexec {recorder} "$@"\n'.encode(), True)
+        why = "The GPUs are stand-ins, so its calls are only recorded, and succeed."
+        line = found.string.count("\n", 0, found.start()) + 1
+        twin.note(script, name, found[0], recorder, why, line=line)
 
 
 def _helper(line: Line) -> str:

@@ -136,3 +136,15 @@ def test_an_old_dump_gets_the_qos_that_are_in_use(observatory):
     observatory["sacctmgr-dump.cfg"] = "".join(lines[3:])
 
     assert change(twin_of(observatory), "QOS").now == "lenses,transient,visitor"
+
+
+def test_the_folders_that_scripts_mention_are_supplied(lab):
+    lab["opt/hook"] = """#!/bin/sh
+        # /not/in/comments/x
+        BASE=/local/jobs LOG="/var/log/site/hook.log"
+        [ -d /lustre/work ] && mkdir "$BASE/$ID" "/fast/$ID" >>$LOG 2>/dev/null
+        /usr/bin/logger "$(cat /opt/hook)"
+    """
+
+    expected = {"/local/jobs", "/var/log/site", "/lustre/work", "/fast", "/opt"}
+    assert twin_of(lab).assumed_directories == expected

@@ -52,6 +52,14 @@ def test_requirements_find_nodes_and_make_none(slurm):
         slurm.require(gres="gpu:3")
 
 
+def test_a_resting_node_comes_back_from_down(slurm):
+    slurm.run("scontrol update NodeName=ccd30 State=DOWN Reason=test", user="root")
+
+    slurm.nodes.resume("ccd30")
+
+    assert slurm.jobs.run("hostname", nodelist="ccd30").stdout == "ccd30\n"
+
+
 def test_pings_spare_nodes_that_rest_and_find_one_that_has_died(slurm):
     slurm.config.update({"SlurmdTimeout": 3, "MessageTimeout": 2})
 

@@ -68,7 +68,7 @@ def install(view: View, twin: Twin, runtime: Runtime, needed: Collection[Path]) 
         linux.make_read_only(twin.folder.root)
     for path in sorted(map(Path, twin.assumed_directories)):
         with suppress(OSError):  # What a script mentions need not be a directory at all.
-            _assume(view, path.resolve())
+            _assume(view, path.resolve(), needed)
     for name, (mode, owner) in sorted(twin.directories.items()):
         _provide(view, Path(name).resolve(), mode, uids.get(owner, 0), needed)
     view.directory(Path(CONFIG_DIR), owner=slurm)
@@ -93,13 +93,15 @@ def install(view: View, twin: Twin, runtime: Runtime, needed: Collection[Path]) 
         view.file(Path(RECORDERS, key), script.encode(), 0o755)
 
 
-def _assume(view: View, path: Path) -> None:
+def _assume(view: View, path: Path, needed: Collection[Path]) -> None:
     """Let a script add entries to a directory. Those of the host stay as they are."""
     existing = next(each for each in (path, *path.parents) if each.exists())
     is_hosts = not view.owns(existing)
     if is_hosts and not os.statvfs(existing).f_flag & os.ST_RDONLY:
         return  # It is the project's.
     if is_hosts and len(os.listdir(existing)) > _MOST_ENTRIES:
+        if any(each.is_relative_to(existing) for each in needed):
+            return
         view.blank(existing, 0o1777)
     if not path.exists():
         view.directory(path, 0o1777)
