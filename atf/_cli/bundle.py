@@ -26,7 +26,7 @@ _ARCHIVES = {".tar.gz": "gztar", ".tgz": "gztar", ".tar": "tar", ".zip": "zip"}
 #: pytest's options that mean something only among this machine's files.
 _LOCAL_OPTIONS = (
     *("-c", "--config-file", "--rootdir", "--confcutdir", "--basetemp"),
-    *("--atf-shard", "--atf-writable"),
+    *("--atf-shard", "--atf-writable", "--atf-site"),
 )
 _REPLACEABLE = ("-k", "-m", "--atf-warp", "--atf-upgrade-from")
 _SCRIPT = """\
@@ -100,6 +100,13 @@ def write(series: Series, options: argparse.Namespace) -> str:
     )
 
 
+def _site_in(words: list[str]) -> Path | None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--atf-site")
+    site = parser.parse_known_args(words)[0].atf_site
+    return Path(os.path.abspath(os.path.expanduser(site))) if site else None
+
+
 class _Suite:
     """The tests that ran, and their files, laid out as they are here."""
 
@@ -114,7 +121,8 @@ class _Suite:
             raise UsageError(f"{lost[0]} is outside pytest's rootdir. Give --rootdir to bundle it.")
 
         checkout = self._checkout = find_suite(self._modules)
-        self._files = self._gather(options.bundle_add)
+        self._site = _site_in(self._given)
+        self._files = self._gather([*options.bundle_add, *filter(None, [self._site])])
         # Without its harness, a checkout is known only by the names of its folders.
         anchors = [root, *([checkout.parent.parent] if checkout else [])]
         self._base = Path(os.path.commonpath([*anchors, *(file.parent for file in self._files)]))
@@ -133,6 +141,8 @@ class _Suite:
         yield from map(self._there, self._targets)
         yield f"-c {self._there(self._selection.config_file or f'{self._root}/pytest.ini')}"
         yield f"--rootdir={self._there(str(self._root))}"
+        if self._site:
+            yield f"--atf-site={self._there(str(self._site))}"
         for before, word in pairwise(["", *self._given]):
             is_local = before in _LOCAL_OPTIONS or word.partition("=")[0] in _LOCAL_OPTIONS
             is_target = word in self._selection.targets and before not in ("-k", "-m")
