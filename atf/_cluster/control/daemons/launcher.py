@@ -127,6 +127,9 @@ class Launcher:
             down.update(outdated)
         roster.unmark(down, ~Mark.SEEN)
         config = self._store.read()
+        address = config.get("AccountingStorageHost", "localhost")
+        if SLURMDBD in down and address != "localhost":
+            self.readiness.require_address(address)
         groups = [sorted(d for d in down if d.program == program) for program in PROGRAMS]
         groups = list(filter(None, groups))
         with self._crashes.excused_by_errors() as mark:
@@ -138,9 +141,10 @@ class Launcher:
                 elif group[0] == SLURMCTLD and self._overrides.is_active:
                     self._start_keeping_settings(config, options, mark)
                 else:
+                    before = self.readiness.before(group, new_controller=True)
                     self._spawn(group, config, options)
                     if extent == "ready":
-                        self.readiness.await_service(group[0], mark)
+                        self.readiness.await_service(group[0], mark, before)
                 for daemon in group if extent == "ready" else ():
                     roster[daemon].proven = None
         if SLURMCTLD in down and until == "ready":

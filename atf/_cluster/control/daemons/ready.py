@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from atf._backends.base import SLURMCTLD, Backend, Daemon
+from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Daemon
 from atf._cluster.control.daemons.crashes import Crashes
 from atf._cluster.control.roster import PATIENCE, Roster
 from atf._cluster.read.logs.reader import LogReader
 from atf._errors import DaemonError
+from atf._hosts.base import Result
 from atf._wait import DEFAULT_TIMEOUT, polls
 
 #: A command that succeeds once the program serves. A slurmd is ready when it has registered.
@@ -28,12 +29,26 @@ _START_TIME = re.compile(r"^NodeName=(\S+) .*? SlurmdStartTime=(\d+)", re.MULTIL
 _STATE = re.compile(r"^NodeName=(\S+) .*? State=(\S+)", re.MULTILINE)
 _REGISTRATIONS = re.compile(r"MESSAGE_NODE_REGISTRATION_STATUS .*? count:(\d+)")
 _NOW = re.compile(r"sdiag output at .*\((\d+)\)")
-#: From 23.11, slurmd carries on with its old config after this.
-_REFUSAL = "reconfigure failed"
 #: slurmd would hang for 20 s after this, and then die.
 _NO_DEVICE = "Waiting for gres.conf file"
-#: slurmd is past any complaint that it made before one of these.
-_MOVED_ON = "started on|Triggering reconfigure|shutdown completing"
+_COMPLAINTS = {
+    # From 23.11, it carries on with its old config after the second.
+    "slurmd": f"{_NO_DEVICE}|reconfigure failed",
+    # It would try again for ever.
+    "slurmdbd": "mysql_real_connect failed: (2005|1045)",
+}
+#: A daemon is past any complaint that it made before one of these.
+_MOVED_ON = r"started on|Triggering reconfigure|shutdown completing|slurmdbd version \S+ started"
+_UNREACHABLE = "Clients cannot reach slurmdbd. Check AccountingStorageHost and its port."
+#: The exit status of getent for a name that it does not know.
+_UNKNOWN_NAME = 2
+# Succeeds if the process has a TCP socket that listens.
+_LISTENS = """
+for inode in $(awk '$4 == "0A" { print $10 }' /proc/net/tcp*); do
+    ls -l "/proc/$0/fd" | grep -qF "socket:[$inode]" && exit
+done
+exit 1
+"""
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,9 @@ class Registrations:
     in_place: bool = False
     #: What slurmds had complained of, which says nothing about the next attempt.
     complaints: Mapping[Daemon, str] = field(default_factory=dict)
+
+
+_NOTHING = Registrations()
 
 
 class Readiness:
@@ -67,17 +85,16 @@ class Readiness:
         self._logs = logs
         self._crashes = crashes
         self._kill = kill
-        #: The slurmds that the last wait for them gave up on.
+        #: The daemons that the last wait for them gave up on.
         self._failed: set[Daemon] = set()
 
     def answers(self, daemon: Daemon) -> bool:
-        result = self._roster.ask(*_PROBES[daemon.program], server=daemon)
-        # `scontrol ping` also succeeds if only a backup is up.
-        return result.ok and not result.stdout.partition("\n")[0].endswith(" is DOWN")
+        return _is_answer(self._probe(daemon))
 
     def before(self, slurmds: Sequence[Daemon], *, new_controller: bool = False) -> Registrations:
-        """How things stand before these slurmds are started or reconfigured."""
-        complaints = {each: self._complaint(each) for each in self._failed.intersection(slurmds)}
+        """How things stand before these daemons are started or reconfigured."""
+        suspects = {SLURMDBD, *self._failed}.intersection(slurmds)
+        complaints = {each: self._complaint(each) for each in suspects}
         if new_controller or not slurmds:
             return Registrations(complaints=complaints)
         times, report = self._start_times(slurmds), self._roster.ask("sdiag").stdout
@@ -90,11 +107,26 @@ class Readiness:
         states = _STATE.findall(self._listing())
         return {node for node, state in states if not re.search("FUTURE|POWERED_DOWN", state)}
 
-    def await_service(self, daemon: Daemon, mark: int) -> None:
+    def require_address(self, name: str) -> None:
+        """Refuse a name for slurmdbd that leads nowhere. Its clients would try for minutes."""
+        host = self._backend.host_of(SLURMCTLD)
+        if host.run(["getent", "ahosts", "--", name], cwd="/").exit_code == _UNKNOWN_NAME:
+            raise DaemonError(f"{_UNREACHABLE} No host is called {name!r}.")
+
+    def await_service(self, daemon: Daemon, mark: int, before: Registrations = _NOTHING) -> None:
         """Wait for slurmctld or slurmdbd to answer. ``mark`` is from before it was launched."""
-        self._await(
-            [daemon], lambda _: [] if self.answers(daemon) else [daemon], mark, Registrations()
-        )
+        was_listening = False
+
+        def unready(_: object) -> list[Daemon]:
+            nonlocal was_listening
+            if _is_answer(result := self._probe(daemon)):
+                return []
+            if was_listening and "refused" in result.stderr:
+                raise DaemonError(f"{_UNREACHABLE} {result}")
+            was_listening = "refused" in result.stderr and self._listens(daemon)
+            return [daemon]
+
+        self._await([daemon], unready, mark, before)
 
     def await_process(self, slurmds: Sequence[Daemon], mark: int) -> None:
         """Wait for the slurmds to show up under the names of their nodes."""
@@ -180,10 +212,19 @@ class Readiness:
             raise error
 
     def _complaint(self, daemon: Daemon) -> str:
-        """The log line, if any, with which a live slurmd has said that it will not register."""
-        pattern = f"{_NO_DEVICE}|{_REFUSAL}|{_MOVED_ON}"
-        lines = self._logs.recent(daemon, pattern, 1) if daemon.program == "slurmd" else []
+        """The log line, if any, with which a live daemon has said that it will not serve."""
+        complaints = _COMPLAINTS.get(daemon.program)
+        lines = self._logs.recent(daemon, f"{complaints}|{_MOVED_ON}", 1) if complaints else []
         return lines[0] if lines and not re.search(_MOVED_ON, lines[0]) else ""
+
+    def _probe(self, daemon: Daemon) -> Result:
+        return self._roster.ask(*_PROBES[daemon.program], server=daemon)
+
+    def _listens(self, daemon: Daemon) -> bool:
+        """Whether slurmdbd is done with its database, and so has opened its port."""
+        pids = self._backend.pids([daemon])[daemon] if daemon == SLURMDBD else []
+        host, command = self._backend.host_of(daemon), ["sh", "-c", _LISTENS, *map(str, pids)]
+        return bool(pids) and host.run(command, user=host.admin, cwd="/").ok
 
     def _start_times(self, slurmds: Sequence[Daemon]) -> dict[str, int]:
         """At least theirs. The controller answers for one node without listing thousands."""
@@ -192,6 +233,11 @@ class Readiness:
 
     def _listing(self, *node: str) -> str:
         return self._roster.ask("scontrol", "--all", "--oneliner", "show", "nodes", *node).stdout
+
+
+def _is_answer(result: Result) -> bool:
+    # `scontrol ping` also succeeds if only a backup is up.
+    return result.ok and not result.stdout.partition("\n")[0].endswith(" is DOWN")
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int:
