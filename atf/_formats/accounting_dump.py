@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,8 +67,8 @@ def parse(data: bytes, source: str) -> Dump:
         raise FormatError(f"{source} is too large. The limit is {MAX_BYTES >> 20} MiB.")
     entries: list[Entry] = []
     accounts, place = {"root"}, ""
-    for number, text in enumerate(data.decode("utf-8-sig", "surrogateescape").split("\n"), 1):
-        if not (text := text.strip()) or text.startswith("#"):
+    for number, line in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        if not (text := line.decode(errors="surrogateescape").strip()) or text.startswith("#"):
             continue
         try:
             entry = _entry(number, text)

@@ -26,7 +26,7 @@ _NOISE = re.compile(
 #: These only repeat that something has failed.
 _ECHO = re.compile(
     r"Unable to process configuration file|initialization failed|[Ee]rror opening/reading"
-    r'|"Include" failed|failed to initialize \w+ ?\w* plugin'
+    r'|"Include" failed|[Ff]ailed to initialize \w+ ?\w* plugin'
     r"|establish (a )?config\w* source|Could not open/read/parse|wrong with opening/reading"
 )
 _PLACE = re.compile(r"file (/\S+) line (\d+)|line (\d+) of file (/\S+)|(/[\w./-]+\.lua):(\d+)")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal
 
 from atf._formats import gres, hostlist
@@ -32,7 +32,8 @@ class Trial:
     job: str = ""
     #: Who may submit it, with what options, that has not been tried yet.
     ways: Iterator[tuple[str, list[str]]] = field(default_factory=lambda: iter(()))
-    who: str = ""
+    way: tuple[str, list[str]] = ("", [])
+    was_requeued: bool = False
     nodes: Sequence[str] = ()
 
     def __str__(self) -> str:
@@ -126,7 +127,7 @@ def _submit(running: RunningTwin, trial: Trial) -> None:
         result = running.run(["sbatch", "--parsable", "--time=1", output, *options], user, _SCRIPT)
         if result.ok:
             trial.job = result.stdout.split()[-1].partition(";")[0]
-            trial.who = " ".join([f"as {user}", *options[2:]])
+            trial.way = user, options
             return
         said = (line.removeprefix("sbatch: ") for line in result.stderr.splitlines())
         trial.detail = trial.detail or f"no job is accepted: {'; '.join(said)}"
@@ -157,8 +158,16 @@ def _judge(running: RunningTwin, trial: Trial, job: Record, lost: Mapping[str, s
         trial.detail = f"its job took {harmed[0]} out of service: {lost[harmed[0]]}"
         running.run(["scancel", trial.job])
     elif state == "COMPLETED":
-        trial.outcome, trial.detail = "ran", f"on {job.get('NodeList', 'a node')} {trial.who}"
-    elif state not in _LIVE or (is_requeued and "held" in reason.lower()):
+        who = " ".join([trial.way[0], *trial.way[1][2:]])
+        trial.outcome, trial.detail = "ran", f"on {job.get('NodeList', 'a node')} as {who}"
+    elif is_requeued:
+        running.run(["scancel", trial.job])
+        if trial.was_requeued:
+            trial.outcome, trial.detail = "failed", "its job is requeued as soon as it starts"
+        else:  # Another partition's may have preempted it.
+            trial.was_requeued, trial.ways = True, chain([trial.way], trial.ways)
+            _submit(running, trial)
+    elif state not in _LIVE:
         output = running.run(["tail", "-n3", job["StdOut"]]).stdout.strip().replace("\n", "; ")
         trial.outcome, trial.detail = "failed", f"its job ended as {state} ({reason}). {output}"
     elif state == "PENDING" and not reason.startswith(_WAITS):

@@ -92,7 +92,7 @@ def _named(partitions: Partitions, *keys: str) -> list[str]:
 def _rows(twin: Twin, path: str, width: int) -> Iterator[list[str]]:
     file = twin.folder.files.get(path)
     text = file.content.decode("utf-8-sig", "surrogateescape") if file else ""
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line and line[0] not in "#+-":
             if len(row := line.split(":")) < width or not row[2].isdecimal():
                 place = twin.folder.in_own_terms(f"{path}:{number}")

@@ -63,9 +63,13 @@ def drop_missing(twin: Twin, conf: Editor, target: Target) -> None:
             if (plugin := f"{kind}/{item.rpartition('/')[2]}") not in target.plugins:
                 why = f"{build} has no plugin {plugin}, so its rules do not apply in the twin."
                 conf.drop_items(key, item.lower().__eq__, why, is_refused=True)
-            elif plugin.endswith("/lua") and f"{CONFIG_DIR}/{kind}.lua" not in twin.files:
-                why = f"{kind}.lua is missing from the folder, so its rules do not apply."
+            elif (file := _file_of(plugin)) and f"{CONFIG_DIR}/{file}" not in twin.files:
+                why = f"{file} is missing from the folder, so its rules do not apply."
                 conf.drop_items(key, item.lower().__eq__, why, is_refused=True)
+    has_topology = any(f"{CONFIG_DIR}/topology.{end}" in twin.files for end in ("conf", "yaml"))
+    if conf.get("TopologyPlugin").endswith(("tree", "block", "ring")) and not has_topology:
+        why = "topology.conf is missing from the folder, so jobs are placed without it."
+        conf.set("TopologyPlugin", None, why, is_refused=True)
     if _is_something(mpi := conf.get("MpiDefault", "none")) and f"mpi/{mpi}" not in target.plugins:
         conf.set("MpiDefault", "none", f"{build} has no plugin mpi/{mpi}.")
     if "mpi/pmix" not in target.plugins:
@@ -91,6 +95,12 @@ def _drop_missing_spank(twin: Twin, path: str, target: Target, seen: set[str]) -
                     twin.note(path, "SPANK", plugin, None, why, line=index + 1)
                     lines[index] = ""
     twin.files[path] = File("\n".join(lines).encode(errors="surrogateescape"))
+
+
+def _file_of(plugin: str) -> str:
+    """That without which it does not load, if any."""
+    kind, _, name = plugin.partition("/")
+    return {"lua": f"{kind}.lua", "helpers": "helpers.conf"}.get(name, "")
 
 
 def _empty(file: Editor, why: str) -> None:

@@ -62,14 +62,18 @@ def test_each_thing_that_is_refused_or_dropped_has_its_line(atf_site, lab):
         assert any(place in each and word in each for each in text.splitlines()), output
 
 
-def test_a_failing_epilog_fails_the_check(atf_site, lab):
-    lab.append("slurm.conf", "Epilog=/opt/epilog\n")
-    lab["opt/epilog"] = "#!/bin/sh\nexit 1\n"
+@pytest.mark.parametrize(
+    ("key", "harm"),
+    [("Epilog", "took n1 out of service: Epilog error"), ("PrologSlurmctld", "is requeued")],
+)
+def test_a_failing_hook_fails_the_check(atf_site, lab, key, harm):
+    lab.append("slurm.conf", f"{key}=/opt/hook\n")
+    lab["opt/hook"] = "#!/bin/sh\nexit 1\n"
 
     status, output = atf_site("check", "lab", NEW)
 
     assert status == 1
-    assert "all: failed: its job took n1 out of service: Epilog error" in output
+    assert f"all: failed: its job {harm}" in output
 
 
 def test_a_site_on_which_no_job_can_run_is_not_called_sound(atf_site, lab):
