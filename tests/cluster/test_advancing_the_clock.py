@@ -90,6 +90,33 @@ def test_a_job_that_ignores_its_end_is_killed_after_killwait(slurm):
     assert waited == pytest.approx(HOUR + 30, abs=LATE)
 
 
+def test_a_job_knows_the_runs_that_nobody_watched(slurm):
+    again = '[ "$SLURM_RESTART_COUNT" = 2 ] || { scontrol requeue $SLURM_JOB_ID; sleep 99; }'
+    job = slurm.jobs.submit(f"sleep 2h; {again}", requeue=True)
+
+    slurm.clock.advance(days=1)
+
+    runs = [(attempt.state, len(attempt.nodes)) for attempt in job.attempts]
+    assert runs == [("REQUEUED", 1), ("REQUEUED", 1), ("COMPLETED", 1)]
+
+
+def test_preemption_keeps_its_exempt_time_and_its_grace(slurm):
+    with slurm.config.batch():
+        slurm.config.update({"PreemptType": "preempt/partition_prio", "PreemptMode": "CANCEL"})
+        slurm.config.update({"PreemptExemptTime": "5:00:00", "SlurmdTimeout": 10})
+        slurm.config.set_partition("primary", GraceTime=600)
+        slurm.config.set_partition("high", Nodes="ALL", PriorityTier=9)
+    whole = {"nodes": 2, "exclusive": True}
+    low = slurm.jobs.submit("trap '' TERM; date +%s; sleep infinity", **whole).wait_for("RUNNING")
+    high = slurm.jobs.submit("date +%s", partition="high", **whole)
+
+    slurm.clock.advance(days=1)
+
+    assert low.state == "PREEMPTED"
+    waited = int(high.output) - int(low.output.split()[0])
+    assert waited == pytest.approx(5 * HOUR + 600 + 30, abs=2 * LATE)
+
+
 def test_a_dead_node_goes_down_when_it_would_have(slurm):
     node = slurm.nodes.names[0]
     slurm.daemons.stop("slurmd", nodes=node)

@@ -87,6 +87,33 @@ def test_the_controller_finds_no_fault_with_the_clock(run):
     run(source, "--atf-warp=50").assert_outcomes(passed=1)
 
 
+def test_only_the_mark_gives_a_clock_to_advance(run):
+    source = """
+        def test_it(slurm):
+            assert slurm.clock.now().tzinfo
+            slurm.clock.advance(days=1)
+    """
+    result = run(source, "--atf-warp=10")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*UsageError*pytest.mark.slurm(clock=True)*"])
+
+
+def test_endless_work_neither_stops_the_clock_nor_upsets_other_jobs(run):
+    source = """
+        import pytest
+
+        @pytest.mark.slurm(nodes=2, clock=True)
+        def test_it(slurm):
+            spinning = slurm.jobs.submit("while :; do :; done", time=120).wait_for("RUNNING")
+            other = slurm.jobs.submit("date +%s; sleep 30m; sleep 30m; date +%s")
+            slurm.clock.advance(hours=3)
+            assert spinning.state == "TIMEOUT"
+            start, end = map(int, other.output.split())
+            assert end - start == pytest.approx(3600, abs=120)
+    """
+    run(source).assert_outcomes(passed=1)
+
+
 def test_realtime_opts_a_module_out(run):
     source = """
         import os, pytest, atf

@@ -107,7 +107,10 @@ def merge(earlier: Iterable[JobRecord], current: Iterable[JobRecord]) -> list[Jo
 def _remember(before: JobRecord, now: JobRecord) -> JobRecord:
     """``now``, with what was seen of the runs that a requeue has wiped from it."""
     bare = JobRecord(now.fields, now.shares)
-    first_sight, past = {**now.first_sight, **before.first_sight}, {**before.past, **now.past}
+    # ``now`` has a past of its own if it comes from the ``JobMemory``.
+    begun = {run: seen for run, seen in before.first_sight.items() if seen.nodes}
+    first_sight = {**before.first_sight, **now.first_sight, **begun}
+    past = {**before.past, **now.past}
     run = replace(now, first_sight=first_sight).run
     if run not in first_sight or (now.nodes and not first_sight[run].nodes):
         first_sight = {**first_sight, run: bare}

@@ -94,10 +94,14 @@ class Jumps:
         if wakes and end - now > _LONG_JUMP:
             end, wakes = end - 1, False
         retries = any(1 < now - self._since.get(w.loop, now) < _COUNTING for w in reached)
-        before = self._started[0], self._rest.processes
+        before = self._population()
         self._library.atf_jump(ctypes.c_int64(max(int((end - self._now()) * 1e9), 0) + 1000))
         self.settle()
-        return wakes or retries or before != (self._started[0], self._rest.processes)
+        return wakes or retries or before != self._population()
+
+    def _population(self) -> object:
+        """It differs once a program has started or ended, unless as part of endless work."""
+        return self._rest.processes, 0 if self._rest.endless else self._started[0]
 
     def _latest_stop(self, wait: _Wait, now: float) -> float:
         if wait.kind == _USER_WAIT:

@@ -64,8 +64,9 @@ class Agenda:
         mails = (
             limit * (100 - int(share)) / 100 for share in _MAIL.findall(job.get("MailType", ""))
         )
-        if limit or moments(job.get("PreemptTime")):
-            self._add(end, *timers.overtimes, *(-lead for lead in (*signal_leads, *mails)))
+        self._add(end, *timers.overtimes, *(-lead for lead in (*signal_leads, *mails)))
+        if moments(job.get("PreemptTime")) and not end:  # Only a time limit shows its grace's end.
+            self._limit(_SHORT)
         self._add(moments(job.get("PreemptEligibleTime")))
         if timers.half_life:
             self._limit(max(timers.half_life * _SHARE_OF_HALF_LIFE, timers.usage_period))

@@ -73,10 +73,11 @@ class ClusterClock:
                 jumps.settle()
                 continue
             is_stirred, arrival = jumps.step(stop - now), self._clock.time()
-            if 0 < timers.ping_period < arrival - now:
+            if min(stop, arrival) - now > max(timers.ping_period, _FOLLOW_UPS[0] + 1):
                 # Unless the controller books the answers to this ping before the next one, which
                 # it does every two seconds, it takes the nodes for dead.
-                pings = [ping for ping in pings if ping > arrival] + [arrival + _FOLLOW_UPS[0]]
+                delays = (4,) if timers.ping_period > 10 else (1, 2, 3, 4)
+                pings = [p for p in pings if p > arrival] + [arrival + delay for delay in delays]
             if is_stirred or arrival >= due:
                 changed = arrival
             if changed == arrival or follow_ups:
