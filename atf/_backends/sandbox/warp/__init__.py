@@ -6,6 +6,8 @@ which programs read through a preloaded library (``preload.c``) and tests throug
 nothing in the sandbox is computing or kept from a CPU (``governor``). Work therefore takes the
 same cluster time as without warp, and a slow machine cannot cause a time-out.
 
+A test may also add to the skew, in ``jumps`` that are made while the sandbox is at ``rest``.
+
 libfaketime cannot do this. Its rate is fixed, and its processes agree on the time only through
 an environment variable, which Slurm withholds from a Prolog or Epilog.
 """

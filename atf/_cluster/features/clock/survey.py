@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from atf._backends.attached.fleet import side_by_side
 from atf._cluster.core.session import Session
 from atf._cluster.features.clock.agenda import Agenda, signal_leads
 from atf._cluster.features.clock.timers import Timers, seconds
 from atf._cluster.read import accounting_clients
-from atf._cluster.read.queries import Queries
+from atf._cluster.read.queries import Kind, Queries
 from atf._formats.budgets import parse_budgets
 from atf._formats.job_state import ENDED
 from atf._formats.output import parse_show_config
+
+_KINDS: tuple[Kind, ...] = ("job", "step", "node", "reservation")
 
 
 class Survey:
@@ -29,21 +32,24 @@ class Survey:
     def take(self) -> Agenda:
         queries = self._queries
         agenda = Agenda(self.timers, self._clock.time())
-        jobs = [job for job in queries.all_jobs() if job["JobState"] not in ENDED]
+        answers = side_by_side(self._ask, _KINDS)
+        jobs = [job for job in answers["job"] if job["JobState"] not in ENDED]
         for job in jobs:
             agenda.add_job(job, self._signal_leads(job))
-        for node in queries.show("node", epoch=True):
+        for step in answers["step"]:
+            agenda.add_step(step)
+        for node in answers["node"]:
             agenda.add_node(node)
-        for reservation in queries.show("reservation", epoch=True):
+        for reservation in answers["reservation"]:
             agenda.add_reservation(reservation)
-        if any(job["JobState"] == "RUNNING" for job in jobs):
-            for step in queries.show("step", epoch=True):
-                agenda.add_step(step)
-            if self.timers.enforces_budgets:
-                usage = queries.ask("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos")
-                for budget in parse_budgets(usage.check().stdout):
-                    agenda.add_budget(budget, self._usage_factor)
+        if self.timers.enforces_budgets and any(job["JobState"] == "RUNNING" for job in jobs):
+            usage = queries.ask("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos")
+            for budget in parse_budgets(usage.check().stdout):
+                agenda.add_budget(budget, self._usage_factor)
         return agenda
+
+    def _ask(self, kind: Kind) -> Sequence[Mapping[str, str]]:
+        return self._queries.all_jobs() if kind == "job" else self._queries.show(kind, epoch=True)
 
     def _signal_leads(self, job: Mapping[str, str]) -> set[int]:
         """No client shows a job's ``--signal``, so it is looked for wherever it can be given."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import http.client
 import io
 import json
 from collections.abc import Mapping
@@ -58,6 +57,8 @@ def exchange(
     host: Host, port: int, method: str, path: str, headers: Mapping[str, str], body: bytes
 ) -> Response:
     """One request to a server on the host. Raises ``SlurmError`` if no answer comes."""
+    import http.client  # With ssl, it would add to the start of every run.
+
     target = "/" + quote(path.lstrip("/"), safe="/?&=%+,:@")
     fields = {"Host": f"localhost:{port}", "Connection": "close", "Accept": "application/json"}
     fields |= {"Content-Type": "application/json", "Content-Length": str(len(body))} if body else {}
