@@ -14,7 +14,7 @@ import pytest
 
 from atf._backends.sandbox.machine import Machine
 from atf._errors import AtfError
-from atf._plugin import internals, marks, proxies
+from atf._plugin import internals, marks, parallel, proxies
 from atf._plugin.fatal import ending_run_on_error
 from atf._plugin.link import Gone
 from atf._plugin.worker_handle import Kept, WorkerHandle
@@ -47,7 +47,8 @@ class Delegation:
             return None
         assert self._worker
         try:
-            answer = self._worker.ask("outline", collector.path)
+            with parallel.compiling_once(collector.config, collector.path):
+                answer = self._worker.ask("outline", collector.path)
         except Gone:
             failure = f"{self._obituary()} while importing the module."
             return pytest.CollectReport(collector.nodeid, "failed", failure, None)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +74,23 @@ def announce(config: pytest.Config, modules: set[Path], items: list[pytest.Item]
     """In a worker: tell the controller, which collects nothing, which modules use a cluster."""
     if channel := getattr(config, "workerinput", {}).get(_CHANNEL):
         channel.send(guesses(item for item in items if item.path in modules))
+
+
+@contextmanager
+def compiling_once(config: pytest.Config, module: Path) -> Iterator[None]:
+    """Let one worker import a module ahead of the others, which then find its byte code."""
+    import fcntl
+
+    with ExitStack() as stack:
+        if hasattr(config, "workerinput") and not sys.dont_write_bytecode:
+            with suppress(OSError):  # Not every file system has locks.
+                file = stack.enter_context(module.open("rb"))
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    fcntl.flock(file, fcntl.LOCK_SH)
+                    stack.close()
+        yield
 
 
 class Controller:
