@@ -58,8 +58,8 @@ def test_own_containers(project):
     assert outcome(output) == ALL_PASSED, output
 
 
-@pytest.mark.slow
 @sole_sweeper()
+@pytest.mark.thorough
 def test_compose_project(project, compose):
     output = run_on(project, in_compose(compose, consent="modify"), CONTRACT)
     assert outcome(output) == ALL_PASSED, output

@@ -59,8 +59,8 @@ def test_what_a_killed_run_leaves_is_swept_and_nothing_else(project):
         engine.run("network", "rm", stranger)
 
 
-@pytest.mark.slow
 @sole_sweeper()
+@pytest.mark.thorough
 def test_another_process_finds_and_starts_stopped_containers(project, compose):
     worker = Daemon("slurmd", "c1")
     statements = (
@@ -84,7 +84,7 @@ def test_another_process_finds_and_starts_stopped_containers(project, compose):
     assert compose.console("slurmctld", "find /var/tmp -maxdepth 1 -name 'atf-*'") == ""
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_own_containers_grow_for_a_test_and_go_even_if_their_logs_have(project):
     statements = (
         "nodes = slurm.require(nodes=2, gres='gpu:3')\n"
@@ -129,7 +129,7 @@ def test_a_list_of_containers_with_a_volume_that_we_do_not_see(project, compose)
     assert compose.console("slurmctld", "ls -A /data") == ""
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_files_outside_volumes_stay_reachable_while_a_container_is_stopped(project, compose):
     with project.open(in_compose(compose, consent="disposable")) as slurm:
         host = slurm._engine.backend.host_of(Daemon("slurmd", "c2"))
@@ -148,7 +148,7 @@ def test_files_outside_volumes_stay_reachable_while_a_container_is_stopped(proje
     assert compose.console("c2", "ls /etc/first || stat -c '%s %a %U' /etc/second") == "1 640 slurm"
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_daemon_that_is_its_container_can_start_clean(project, compose):
     with project.open(in_compose(compose, consent="disposable")) as slurm:
         slurm.jobs.submit("true", hold=True)
@@ -169,8 +169,8 @@ def docker(tmp_path):
         api.kill()
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("docker"), reason="needs Docker's client")
+@pytest.mark.thorough
 def test_dockers_client_drives_both_kinds(project, compose, docker):
     with project.open(in_compose(compose, consent="modify", engine=docker)) as slurm:
         slurm.daemons.stop("slurmd", "c2")

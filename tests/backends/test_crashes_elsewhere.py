@@ -79,8 +79,8 @@ def test_next_is_not_blamed(slurm): slurm.jobs.run("true")
     assert "slurmd on node1 crashed" in output
 
 
-@pytest.mark.slow
 @pytest.mark.skipif("podman" not in ENGINE[0], reason="needs podman's --systemd")
+@pytest.mark.thorough
 def test_under_systemd_which_restarts_it(project, systemd_box):
     source = """
 def test_crash(slurm):

@@ -8,6 +8,7 @@ from atf import ConfigRejected
 from backends.projects import Project
 
 pytestmark = [
+    pytest.mark.thorough,
     pytest.mark.slow,
     pytest.mark.skipif("podman" not in ENGINE[0], reason="needs podman's --systemd"),
 ]

@@ -83,7 +83,7 @@ def test_a_refusal_quotes_slurm(slurm_jobs, method):
     ("call", "message"),
     [
         (lambda jobs: jobs.submit(" \n"), "is empty"),
-        (lambda jobs: jobs.submit(["sleep", 1]), "text or a list of strings"),
+        (lambda jobs: jobs.submit(["sleep", None]), "text or a list of strings"),
         (lambda jobs: jobs.submit("a\0b"), "NUL"),
         (lambda jobs: jobs.submit("true", options="-J 'x"), "No closing quotation"),
         (lambda jobs: jobs.submit("true", user="nobody-here"), "no user 'nobody-here'"),
@@ -238,7 +238,9 @@ def test_one_job_is_asked_for_by_id(slurm, monkeypatch):
     job, commands, run = slurm.jobs.submit("true", hold=True), [], slurm._engine.queries.ask
     with monkeypatch.context() as patch:
         patch.setattr(
-            slurm._engine.queries, "ask", lambda *words: commands.append(words) or run(*words)
+            slurm._engine.queries,
+            "ask",
+            lambda *words, **how: commands.append(words) or run(*words, **how),
         )
         job.wait_for("PENDING")
     assert [words[-3:] for words in commands] == [("show", "job", str(job.id))]

@@ -15,7 +15,7 @@ def test_nothing_is_loaded_or_added(run):
             assert request.node.get_closest_marker("timeout") is None
             assert os.getcwd() == str(request.config.rootpath)
             loaded = {name.split(".")[1] for name in sys.modules if name.startswith("atf.")}
-            assert loaded == {"_plugin", "_checkout", "_providers"}
+            assert loaded == {"_plugin", "_checkout", "_errors", "_providers"}
         """
     )
     result.assert_outcomes(passed=1)

@@ -81,6 +81,7 @@ def test_refresh_repairs_a_damaged_entry():
     assert (tool("munge").root / "bin/munged").is_file()
 
 
+@pytest.mark.thorough
 def test_receiving_another_series_is_an_error(monkeypatch):
     monkeypatch.setitem(spec.SUITES, "24.11", ("bookworm",))
     with pytest.raises(EnvironmentFailure, match=r"debian:bookworm has 22\.05\.\d"):

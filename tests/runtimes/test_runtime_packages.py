@@ -73,6 +73,7 @@ def test_debians_packages_are_gated_and_cached_by_their_checksums(system, projec
     assert catalog.remove(label) == label
 
 
+@pytest.mark.thorough
 def test_schedmds_layout_runs(system, tmp_path):
     """It has no `-wlm` in the names of programs and of the plugins' folder."""
     tree, depends = tmp_path / "smd", []

@@ -80,6 +80,7 @@ def test_the_lock_names_its_holder_and_keeps_only_changing_runs_out(here, site):
         assert site.reason("node1") == ""
 
 
+@pytest.mark.thorough
 def test_a_holder_out_of_sight_keeps_the_lock_while_it_lives_and_no_longer(here, site):
     with (
         here.script("modify", "slurm.nodes.drain('node1', 'far')", elsewhere=True, lease=6),
@@ -90,6 +91,7 @@ def test_a_holder_out_of_sight_keeps_the_lock_while_it_lives_and_no_longer(here,
         assert site.reason("node1") == ""
 
 
+@pytest.mark.thorough
 def test_a_holder_that_has_lost_the_lock_changes_nothing_more(here, site):
     first = "slurm.config.set('KillWait', 5)"
     then = """

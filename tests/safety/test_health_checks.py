@@ -202,6 +202,7 @@ def test_a_sandbox_beyond_repair_is_replaced(in_sandbox):
     result.stdout.fnmatch_lines(["*test_ruin broke its sandbox, so later tests got a new one*"])
 
 
+@pytest.mark.thorough
 def test_a_cluster_beyond_repair_ends_the_run_with_one_error(here, own_site):
     ended = here.pytest("modify", RUINOUS)
     assert ended.status == pytest.ExitCode.INTERNAL_ERROR, ended
@@ -213,6 +214,7 @@ def test_a_cluster_beyond_repair_ends_the_run_with_one_error(here, own_site):
     assert (ended.status, "= 1 error in" in ended.output) == (3, True), ended
 
 
+@pytest.mark.thorough
 def test_a_controller_that_runs_but_does_not_answer_gives_one_error(here, own_site):
     own_site.sh("pkill -x munged; while pgrep -x -r R,S munged; do sleep 0.05; done")
     ended = here.pytest("modify", RUINOUS)

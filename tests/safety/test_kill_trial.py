@@ -73,6 +73,7 @@ def trial(tmp_path_factory):
 
 
 @pytest.mark.parametrize("number", range(POINTS))
+@pytest.mark.thorough
 def test_a_killed_run_is_restored(trial, number):
     chance = random.Random(f"{SEED}/{number}")
     cut, restore_is_killed = number % 3 == 1, number % 3 == 2 or number % 6 == 4

@@ -27,6 +27,7 @@ def test_the_next_run_restores_and_says_so(here, site):
     assert "slurm-atf: cleared up after dead runs on modify: " in ended.output
 
 
+@pytest.mark.thorough
 def test_a_file_that_was_restored_but_not_applied_is_applied(here, site):
     here.killed_after("modify", "slurm.config.set('KillWait', 6)")
     for host in HOSTS:
@@ -68,6 +69,7 @@ def test_someone_elses_edit_stays_and_a_conflict_stops_runs_until_it_is_settled(
     assert here.pytest("read-only", "def test_it(slurm): pass").status == 0
 
 
+@pytest.mark.thorough
 def test_a_failed_undo_stays_in_the_journal(here, site):
     here.killed_after("modify", "slurm.config.write('notes.conf', '')")
     directory = site.config_dir
@@ -131,6 +133,7 @@ def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
     site.sh(f"scancel {by_hand}")
 
 
+@pytest.mark.thorough
 def test_a_job_that_no_journal_names_is_known_by_its_directory(here, site):
     submit = "sbatch --parsable --hold --array=1-2 --wrap true"
     with atf.Cluster.open("read-only") as live:
@@ -144,6 +147,7 @@ def test_a_job_that_no_journal_names_is_known_by_its_directory(here, site):
     site.sh(f"scancel {ours}")
 
 
+@pytest.mark.thorough
 def test_a_read_only_run_out_of_sight_is_swept_once_it_has_been_silent(here, site):
     with here.script("read-only", "slurm.jobs.submit('sleep 600')", elsewhere=True, lease=5):
         atf.Cluster.open("read-only").close()
@@ -151,6 +155,7 @@ def test_a_read_only_run_out_of_sight_is_swept_once_it_has_been_silent(here, sit
     eventually(lambda: atf.Cluster.open("read-only").close() or not site.jobs())
 
 
+@pytest.mark.thorough
 def test_a_read_only_run_spares_the_hooks_that_a_dead_run_left_in_force(here, site):
     here.killed_after("modify", "slurm.hooks.install('Prolog', 'true')")
     with atf.Cluster.open("read-only") as slurm:
@@ -165,6 +170,7 @@ def test_wrong_usage(here, site):
 
 
 @sole_sweeper()
+@pytest.mark.thorough
 def test_containers_that_ended_with_their_daemons_are_restored(tmp_path, monkeypatch):
     project = Project(tmp_path)
     changes = "slurm.config.set('KillWait', 6); slurm.daemons.stop('slurmctld')"

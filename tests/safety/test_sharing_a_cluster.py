@@ -18,7 +18,7 @@ squeue -hu guest -O JobID,State,RestartCnt; squeue -hu guest -t PD -o '%i %p' | 
 """
 
 
-@pytest.fixture(scope="module", params=["24.11", "22.05"])
+@pytest.fixture(scope="module", params=["24.11", pytest.param("22.05", marks=pytest.mark.thorough)])
 def busy_site(request):
     """Another user has a job on node1."""
     with running_site(slurm=request.param) as site:

@@ -122,11 +122,7 @@ class LiveChanges:
         live = self._overrides.live
         failures = live.set(wanted, live.read())
         now = live.read()
-        if unset := [
-            k
-            for k, text in wanted.items()
-            if text in ("NONE", "") and not same(k, now.get(k, text), text)
-        ]:
+        if unset := [k for k, text in wanted.items() if self._lingers(k, now.get(k, text), text)]:
             self._overrides.discard(unset)  # scontrol cannot unset them, but a reconfigure does.
             self._supervisor.reconfigure()
             failures = live.set(wanted, live.read())
@@ -134,6 +130,13 @@ class LiveChanges:
         self._overrides.saw(now)
         if failures:
             raise EnvironmentFailure("\n".join(failures))
+
+    def _lingers(self, key: Key, now: str, wanted: str) -> bool:
+        if wanted not in ("NONE", ""):
+            return False
+        # These show as blank in place of "(null)", which is not worth disturbing others for.
+        is_blank = key.field == "ActiveFeatures" and not self._session.is_shared
+        return is_blank or not same(key, now, wanted)
 
 
 def _spelled(kind: str, word: str, keywords: Mapping[str, object]) -> str:
