@@ -32,7 +32,7 @@ _MANY_SRUNS = """
 for turn in $(seq 100); do
     srun -N1 -w node0 true &
     for seconds in {0} {1}; do sudo -u slurm srun -N1 -w node0 -Z sleep $seconds 2>/dev/null & done
-    wait -n; wait -n; wait -n
+    wait
 done
 """
 

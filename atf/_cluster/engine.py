@@ -165,7 +165,7 @@ class Engine:
             session, queries, roster, registry, config, setup, loader, self.modifications
         )
         self.site = Site(backend)
-        self.cluster_clock = ClusterClock(session, queries, roster)
+        self.cluster_clock = ClusterClock(session, self.store, queries, roster)
         created = CreatedNodes()
         self.hosts = FurtherHosts(session, roster, editor, created)
         shaper = NodeShaper(backend, queries, roster, self.launcher, registry, config, created)

@@ -9,30 +9,37 @@ from atf._cluster.control.roster import Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.clock.agenda import signal_leads
 from atf._cluster.features.clock.survey import Survey
+from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.queries import Queries
 from atf._errors import UsageError
 
 #: Seconds from a change to the stops that let the controller follow it up: with its scheduler,
 #: with backfill and the time limits, and with a pass over the whole queue.
 _FOLLOW_UPS = (4, 35, 66)
-#: Slurm and munge keep times in 32 bits.
+#: MariaDB's time stamps, which slurmdbd uses, end in January of that year.
 _LAST_MOMENT = datetime(2038, 1, 1, tzinfo=timezone.utc)
 
 
 class ClusterClock:
     """The time as the cluster's daemons, clients and jobs see it."""
 
-    def __init__(self, session: Session, queries: Queries, roster: Roster) -> None:
+    def __init__(
+        self, session: Session, store: ConfigStore, queries: Queries, roster: Roster
+    ) -> None:
         self._session = session
         self._queries = queries
+        self._store = store
         self._roster = roster
         self._clock = session.clock
         #: Those of the ``--signal`` options in the test's commands.
         self._leads: set[int] = set()
 
     def now(self) -> datetime:
-        """The cluster's time, in the local time zone."""
-        return datetime.fromtimestamp(self._clock.time(), timezone.utc).astimezone()
+        """The time on the cluster's login host, in this machine's time zone."""
+        backend, seconds = self._session.backend, self._clock.time()
+        if not backend.at_hand:
+            seconds = float(backend.login.run(["date", "+%s.%N"], cwd="/").check().stdout)
+        return datetime.fromtimestamp(seconds, timezone.utc).astimezone()
 
     def advance(self, span: timedelta | None = None, /, **units: float) -> None:
         """Let a ``timedelta`` pass, or the time that its keywords give: ``days=14, minutes=1``.
@@ -43,13 +50,14 @@ class ClusterClock:
         length = _length(span, units)
         if length > _LAST_MOMENT - self.now():
             raise UsageError(
-                f"Cannot advance the clock by {length}: Slurm's times end in {_LAST_MOMENT.year}."
+                f"Cannot advance by {length}: the database's times end in {_LAST_MOMENT.year}."
             )
         jumps = self._session.backend.jumps()
         end = self._clock.time() + length.total_seconds()
         self._session.events.add("clock", "the clock", f"advancing by {length}")
         jumps.settle()
-        if self._roster.controller_answers():
+        has_backup = len(self._store.read().get_all("SlurmctldHost")) > 1
+        if has_backup or self._roster.controller_answers():
             self._run_until(end, jumps)
         while (left := end - self._clock.time()) > 0:  # Without a controller, only programs wait.
             jumps.step(left)
