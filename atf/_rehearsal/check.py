@@ -75,7 +75,7 @@ def check(site: SiteFolder, runtime: Runtime) -> Findings:
             with assembled(remaining, runtime) as running:
                 _try(running, findings)
         except FormatError as error:  # Nodes or partitions that cannot be worked out.
-            findings.refusals.append(_unreadable(site, str(error)))
+            findings.refusals.append(_unreadable(site, f"Slurm {runtime.version}", str(error)))
         tried, remaining = remaining, None
         for refusal in findings.refusals[known:]:
             remaining = without(remaining or tried, refusal, runtime.version) or remaining
@@ -109,7 +109,7 @@ def _try(running: RunningTwin, findings: Findings) -> None:
     except SlurmError as error:
         said = [each for name, log in running.logs() for each in locator.read(name, log)]
         is_dumps = site.dump and str(error).startswith(site.dump.source)
-        said = [] if is_dumps else said or locator.read("slurm", str(error))
+        said = [] if is_dumps else said or locator.read(build, str(error))
         _refuse(findings, said, Complaint(build, str(error)))
         return
     findings.has_started = True
@@ -151,12 +151,12 @@ def _invalid_nodes(running: RunningTwin, locator: Locator) -> Iterator[Complaint
         yield Complaint("slurmctld", text, False, path, number)
 
 
-def _unreadable(site: SiteFolder, message: str) -> Complaint:
+def _unreadable(site: SiteFolder, build: str, message: str) -> Complaint:
     for path in site.files:
         own = re.escape(str(site.path / site.name_of(path)))
         if found := re.match(rf"{own}:(\d+): (.*)", message):
-            return Complaint("slurm.conf", found[2], True, path, int(found[1]))
-    return Complaint("slurm.conf", message, True)
+            return Complaint(build, found[2], True, path, int(found[1]))
+    return Complaint(build, message, True)
 
 
 def _in_order(complaints: Sequence[Complaint]) -> list[Complaint]:

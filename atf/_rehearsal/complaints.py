@@ -79,6 +79,10 @@ class Locator:
             path, number = sorted(filter(None, place.groups()), key=str.isdecimal)
             if (path := posixpath.normpath(path)) in self._site.files:
                 return Complaint(source, text, is_fatal, path, int(number))
+        if unknown := _UNKNOWN_KEY.search(text):
+            for terms, path, line in self._lines:
+                if unknown[1].lower() in dict(terms):
+                    return Complaint(source, text, is_fatal, path, line)
         words = {word.lower() for word in _WORD.findall(text)}
         words |= {word.rpartition("/")[2] for word in words}
         best = max(self._lines[::-1], key=lambda entry: _likeness(entry[0], words), default=None)

@@ -19,6 +19,11 @@ _OPTION_LISTS = re.compile(
 )
 _PLUGIN = re.compile(r"[a-z_]+/\w+")
 _SET_ASIDE = re.compile(r"proctracktype|taskplugin|switchtype|job\w+type|acctgather\w+type")
+#: Slurm is built with these only where their libraries are, so the site's own build may have them.
+_OPTIONAL = re.compile(
+    r"jobcomp/(elasticsearch|kafka|mysql|lua)|switch/(hpe_slingshot|nvidia_imex)"
+    r"|acct_gather_\w+/(gpu|hdf5|influxdb|ipmi|ofed|xcc)"
+)
 # Only a daemon says that a key is defunct.
 _TRY_LINE = """
 draft=$(mktemp); printf '%s\\n' ClusterName=any SlurmctldHost=localhost "$0" >"$draft"
@@ -46,7 +51,13 @@ def find(running: RunningTwin, locator: Locator) -> Iterator[Complaint]:
             is_plugin = _SET_ASIDE.fullmatch(line.key) and _PLUGIN.fullmatch(item)
             spellings = {item, item.replace("job_container/", "namespace/")}
             if is_plugin and not item.endswith("/none") and not spellings & running.runtime.plugins:
-                yield Complaint(build, f"this build has no plugin {item}.", False, path, number)
+                yield Complaint(
+                    build,
+                    f"this build has no plugin {item}.",
+                    not _OPTIONAL.match(item),
+                    path,
+                    number,
+                )
         if (folder.name_of(path), number) in changed and not twins_own.get(key):
             said = running.run(["sh", "-c", _TRY_LINE, f"{key}=1"]).stderr
             if found := re.search(r"unrecognized key.*|The option.* defunct.*", said):

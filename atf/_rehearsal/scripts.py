@@ -120,7 +120,7 @@ def read_all(folder: Path) -> list[Script]:
 
 def choose_user(running: RunningTwin, script: Script) -> str:
     """The first of the site's users from whom Slurm takes it, or else the first who might try."""
-    people = list(submitters.of(running))
+    people = submitters.of(running)
     fitting = [person for person in people if person.account == script.account] or people
     firsts = {person.account: person.user for person in reversed(fitting)}
     users = [user for user in dict.fromkeys(p.user for p in fitting) if user in firsts.values()]

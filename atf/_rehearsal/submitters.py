@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from atf._rehearsal.running import RunningTwin
@@ -24,25 +24,22 @@ class Submitter(NamedTuple):
         return bool(fits) and not denied & self.lineage and self.partition in ("", name)
 
 
-def of(running: RunningTwin) -> Iterator[Submitter]:
-    """The site's own users first, and root last."""
+def of(running: RunningTwin) -> list[Submitter]:
+    """The site's own users first, then the test user, and last root, whom few limits bind."""
     fields = ["Account", "User", "ParentName", "Partition", "QOS"]
-    rows = running.show("associations", fields)
+    rows, backend = running.show("associations", fields), running.backend
     parents = {row["Account"]: row["ParentName"] for row in rows if not row["User"]}
-    known, ours = running.backend.own_users, ("", running.backend.test_user, "root")
-    for row in sorted(
-        rows,
-        key=lambda row: (
-            ours.index(row["User"]) if row["User"] in ours else 0,
-            row["User"],
-            row["Account"],
-        ),
-    ):
-        if row["User"] in known:
+    people = []
+    for row in sorted(rows, key=lambda row: (row["User"], row["Account"])):
+        if row["User"] in backend.own_users:
             lineage = [row["Account"]]
             while parents.get(lineage[-1]):
                 lineage.append(parents[lineage[-1]])
-            qos = tuple(filter(None, row["QOS"].split(",")))
-            yield Submitter(row["User"], row["Account"], qos, frozenset(lineage), row["Partition"])
+            qos, partition = tuple(filter(None, row["QOS"].split(","))), row["Partition"]
+            people.append(
+                Submitter(row["User"], row["Account"], qos, frozenset(lineage), partition)
+            )
     if not running.engine.store.read().get("AccountingStorageEnforce"):
-        yield from map(Submitter, [*running.twin.users, running.backend.test_user, "root"])
+        people += map(Submitter, [*running.twin.users, backend.test_user, "root"])
+    ranks = {backend.test_user: 1, running.twin.slurm_user: 2, "root": 3}
+    return sorted(people, key=lambda person: ranks.get(person.user, 0))

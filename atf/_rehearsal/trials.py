@@ -48,7 +48,7 @@ def out_of_service(running: RunningTwin) -> dict[str, str]:
 
 def run_everywhere(running: RunningTwin) -> list[Trial]:
     nodes = {node["NodeName"]: node for node in running.engine.queries.show("node")}
-    people, trials = list(submitters.of(running)), []
+    people, trials = submitters.of(running), []
     for partition in running.engine.queries.show("partition"):
         trials.append(trial := Trial(partition["PartitionName"]))
         names = hostlist.expand(partition["Nodes"].replace("(null)", ""))

@@ -54,6 +54,14 @@ class Editor:
         """``None`` for a line that the twin has added."""
         return self._numbers.get(line)
 
+    def origin(self, key: str) -> str:
+        """The site's file and line for a key, and the key, for a message."""
+        folder, lines = self._twin.folder, self.lines(key)
+        path, number = (
+            (lines[-1].document.path, self.number(lines[-1])) if lines else (self.path, 0)
+        )
+        return f"{folder.path / folder.name_of(path)}{f':{number}' if number else ''}: {key}"
+
     def set(self, key: str, value: str | None, why: str, *, is_refused: bool = False) -> None:
         """Make it the value that counts. ``None`` removes every line with the key."""
         lines = self.lines(key)

@@ -53,6 +53,12 @@ def gather_hosts(twin: Twin, conf: Editor) -> None:
 def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
     """Keep the controller's paths, and give each slurmd its own."""
     conf.set("PluginDir", None, "The plugins are those of the build under test.")
+    files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmSchedLogFile"]
+    files += ["JobCompLoc"] if conf.get("JobCompType").endswith("filetxt") else []
+    for key in ("StateSaveLocation", "SlurmdSpoolDir", "TmpFS", *files):
+        if not conf.get(key, "/").startswith("/"):
+            why = "A relative path depends on where the daemon is started."
+            conf.set(key, f"/{conf.get(key)}", why)
     if not _is_file(conf.get("SlurmctldLogFile")):
         conf.set("SlurmctldLogFile", f"{target.log_dir}/slurmctld.log", _LOGS_ARE_READ)
     if "%n" not in conf.get("SlurmdLogFile"):
@@ -65,14 +71,12 @@ def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
         conf.set("SlurmdSpoolDir", posixpath.join(spool.replace("%h", "h"), "%n"), _PER_NODE)
     twin.controller_log = conf.get("SlurmctldLogFile")
     twin.state_dir = conf.get("StateSaveLocation", DEFAULT_STATE_DIR)
-    files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmSchedLogFile"]
-    files += ["JobCompLoc"] if conf.get("JobCompType").endswith("filetxt") else []
     for key in ("SlurmdSpoolDir", *files):
-        _supply(twin, posixpath.dirname(re.sub("%[nh].*", "x", conf.get(key))))
-    _supply(twin, twin.state_dir)
-    if (scratch := conf.get("TmpFS")).startswith("/"):
-        shared = posixpath.dirname(scratch.partition("%")[0] + "x") if "%" in scratch else scratch
-        twin.directories[posixpath.normpath(shared)] = Directory(0o1777)
+        _supply(twin, conf.origin(key), _parent(conf.get(key)))
+    _supply(twin, conf.origin("StateSaveLocation"), twin.state_dir)
+    if scratch := conf.get("TmpFS"):
+        shared = posixpath.normpath(_parent(scratch) if "%" in scratch else scratch)
+        twin.directories[shared] = Directory(conf.origin("TmpFS"), 0o1777, "root")
 
 
 def supply_keys(twin: Twin, conf: Editor, target: Target, *, needs_munge: bool) -> None:
@@ -117,9 +121,9 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
         dbd.set(f"Storage{key}", None, _OWN_DATABASE)
     if not _is_file(dbd.get("LogFile")):
         dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", _LOGS_ARE_READ)
-    for file in (dbd.get("LogFile"), dbd.get("PidFile", "/var/run/slurmdbd.pid")):
-        _supply(twin, posixpath.dirname(file))
-    _supply(twin, dbd.get("ArchiveDir"))
+    for key, default in (("LogFile", ""), ("PidFile", "/var/run/slurmdbd.pid")):
+        _supply(twin, dbd.origin(key), _parent(dbd.get(key, default)))
+    _supply(twin, dbd.origin("ArchiveDir"), dbd.get("ArchiveDir"))
     twin.private.update(posixpath.normpath(document.path) for document in dbd.tree.documents)
     if not dbd.exists:
         del twin.changes[noted:]
@@ -136,6 +140,11 @@ def _is_file(log: str) -> bool:
     return log.startswith("/") and not log.startswith(("/dev/", "/proc/"))
 
 
-def _supply(twin: Twin, directory: str) -> None:
+def _parent(path: str) -> str:
+    """The deepest directory above it that is the same for all nodes."""
+    return posixpath.dirname(re.sub("%[nh].*", "any", path))
+
+
+def _supply(twin: Twin, origin: str, directory: str) -> None:
     if directory.startswith("/"):
-        twin.directories[posixpath.normpath(directory)] = Directory(owner=twin.slurm_user)
+        twin.directories[posixpath.normpath(directory)] = Directory(origin, 0o755, twin.slurm_user)

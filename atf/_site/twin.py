@@ -40,8 +40,10 @@ class SiteChange:
 
 
 class Directory(NamedTuple):
-    mode: int = 0o755
-    owner: str = "root"
+    #: The file, line and key that call for it.
+    origin: str
+    mode: int
+    owner: str
 
 
 class User(NamedTuple):

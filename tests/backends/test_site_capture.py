@@ -1,5 +1,7 @@
 """``atf site capture`` by a user without sudo, on a cluster with read-only consent."""
 
+from pathlib import Path
+
 import pytest
 from rigs.ssh import put
 
@@ -67,3 +69,19 @@ def test_a_configless_cluster_whose_controller_is_closed(bare_site, capture, pro
     assert status == 0, output
     assert "Name=gpu" in (project.directory / "site/etc/slurm/gres.conf").read_text()
     assert main(["site", "check", "site"]) == 0
+
+
+def test_a_login_host_without_any_config_file_gives_what_clients_are_sent(bare_site, capture):
+    hosts = {"controller": "nobody@login", "nodes": {"*": "nobody@node2"}}
+    bare_site.console("node1", "mv /run/slurm/conf /run/slurm/away")
+    try:
+        environment = {"SLURM_CONF_SERVER": "login"}
+        status, output = capture(
+            bare_site, login="guest@node1", hosts=hosts, environment=environment
+        )
+    finally:
+        bare_site.console("node1", "mv /run/slurm/away /run/slurm/conf")
+
+    assert status == 0, output
+    assert "NodeName=node[1-2]" in Path("site/etc/slurm/slurm.conf").read_text()
+    assert "/etc/slurm/gres.conf: it was not found, and " in output

@@ -43,7 +43,8 @@ def test_each_thing_that_is_refused_or_dropped_has_its_line(atf_site, lab):
     lab["old.conf"] = (
         "CacheGroups=0\nSchedulerParameters=bf_continue,\\\nbf_whim\nSelectType=select/cons_res\n"
         "AccountingStoreJobComment=YES\nExtSensorsType=ext_sensors/rrd\n"
-        "PartitionName=p Nodes=n1 Colour=red\n"
+        "PartitionName=p Nodes=n1 Colour=red\nFrontendName=gate\nSwitchType=switch/cray_aries\n"
+        "StateSaveLocation=relative/state\n"
     )
 
     status, output = atf_site("check", "lab", NEW)
@@ -57,6 +58,8 @@ def test_each_thing_that_is_refused_or_dropped_has_its_line(atf_site, lab):
         (refusals, 5, "AccountingStoreJobComment"),
         (complaints, 6, "ExtSensorsType"),
         (refusals, 7, "Colour"),
+        (refusals, 8, "FrontendName"),
+        (refusals, 9, "switch/cray_aries"),
     ):
         place = f"lab/etc/slurm/old.conf:{line}:"
         assert any(place in each and word in each for each in text.splitlines()), output
@@ -87,6 +90,15 @@ def test_a_site_on_which_no_job_can_run_is_not_called_sound(atf_site, lab):
 )
 def test_wrong_usage(atf_site, lab, words):
     assert atf_site(*words)[0] == 2
+
+
+def test_a_folder_that_cannot_be_made_is_named_with_its_line(atf_site, lab):
+    lab.append("slurm.conf", "StateSaveLocation=/dev/null/state\n")
+
+    status, output = atf_site("check", "lab", NEW)
+
+    assert status == 2
+    assert "slurm.conf:5: StateSaveLocation: the twin cannot make /dev/null/state" in output
 
 
 def test_identical_twins_are_the_same_and_no_script_runs(atf_site, lab, tmp_path):

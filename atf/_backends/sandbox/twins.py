@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -66,11 +67,14 @@ def install(view: View, twin: Twin, runtime: Runtime, needed: Collection[Path]) 
     with suppress(OSError):  # It may be out of sight.
         linux.bind(twin.folder.root, twin.folder.root)
         linux.make_read_only(twin.folder.root)
-    for path in sorted(map(Path, twin.assumed_directories)):
+    for path in sorted(map(Path, twin.assumed_directories - twin.directories.keys())):
         with suppress(OSError):  # What a script mentions need not be a directory at all.
             _assume(view, path.resolve(), needed)
-    for name, (mode, owner) in sorted(twin.directories.items()):
-        _provide(view, Path(name).resolve(), mode, uids.get(owner, 0), needed)
+    for name, (origin, mode, owner) in sorted(twin.directories.items()):
+        try:
+            _provide(view, Path(name).resolve(), mode, uids.get(owner, 0), needed)
+        except OSError as error:
+            raise UsageError(f"{origin}: the twin cannot make {name}: {error.strerror}.") from None
     view.directory(Path(CONFIG_DIR), owner=slurm)
     if runtime.config_dir.resolve() != Path(CONFIG_DIR).resolve():
         view.show(Path(CONFIG_DIR), runtime.config_dir)
@@ -109,10 +113,10 @@ def _assume(view: View, path: Path, needed: Collection[Path]) -> None:
 
 
 def _provide(view: View, path: Path, mode: int, owner: int, needed: Collection[Path]) -> None:
-    if any(each.is_relative_to(path) for each in needed) or (path.exists() and view.owns(path)):
+    if any(each.is_relative_to(path) for each in needed):
         view.take_over(path)
-        path.chmod(0o1777)
-    else:
+    is_everyones = path.exists() and view.owns(path) and path.stat().st_mode & stat.S_ISVTX
+    if not is_everyones:  # Such as /tmp.
         view.directory(path, mode, owner)
 
 

@@ -12,7 +12,7 @@ from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.control.config.files import ConfigChanged
 from atf._cluster.control.node_states import NodeWas
 from atf._cluster.control.records.catalog import Snapshot
-from atf._cluster.control.roster import Mark
+from atf._cluster.control.roster import Mark, slurmds_of
 from atf._cluster.core.undo import to_the_end
 from atf._cluster.read.node import Node, outage_of
 from atf._cluster.recovery.health import drift as kinds
@@ -167,7 +167,10 @@ class Health:
         was, meant = before.state, self._engine.roster.marked(Mark.STOPPED | Mark.FROZEN)
         for daemon in sorted(now.frozen - was.frozen - meant):
             yield kinds.DaemonFrozen(daemon, spared=self._spare(self._signalled(daemon, before)))
-        for daemon in sorted((was.running & now.needed) - now.running - meant):
+        gone = (was.running & now.needed) - now.running - meant
+        if gone and self._engine.backend.twin:  # Its power saving may have ended them.
+            gone -= set(slurmds_of(self._engine.backend.absent_nodes()))
+        for daemon in sorted(gone):
             node = now.outages.get(daemon.node)
             is_ours = self._signalled(daemon, before) and (not node or self._took_out(node, before))
             yield kinds.DaemonDown(daemon, spared=self._spare(is_ours))
