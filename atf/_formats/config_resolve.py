@@ -50,6 +50,12 @@ def nodes(tree: Tree) -> dict[str, Fields]:
     return found
 
 
+def dormant_nodes(nodes: Mapping[str, Mapping[str, str]]) -> set[str]:
+    """Those of the configured nodes that begin life without a slurmd."""
+    states = ("FUTURE", "CLOUD", "EXTERNAL")
+    return {name for name, fields in nodes.items() if fields.get("state", "").upper() in states}
+
+
 def partitions(tree: Tree) -> dict[str, Fields]:
     found: dict[str, Fields] = {}
     for line, name, fields in _with_defaults(tree.find("partitionname")):

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from atf._cluster.read.settings import dormant_nodes
 from atf._errors import FormatError, SlurmError
 from atf._formats import hostlist
+from atf._formats.config_resolve import dormant_nodes
 from atf._rehearsal import dropped, trials
 from atf._rehearsal.complaints import Complaint, Locator, without
 from atf._rehearsal.running import RunningTwin, assembled

@@ -20,45 +20,14 @@ MAX_BYTES = 4 << 20
 #: The value of a variable that is new for each job, such as its id.
 VARIES = "(varies)"
 
-_FIELDS = [
-    "Partition",
-    "QOS",
-    "Account",
-    "TimeLimit",
-    "TimeMin",
-    "Priority",
-    "Nice",
-    "NumNodes",
-    "NumCPUs",
-    "NumTasks",
-    "CPUs/Task",
-    "ReqTRES",
-    "MinCPUsNode",
-    "MinMemoryNode",
-    "MinMemoryCPU",
-    "MinTmpDiskNode",
-    "MemPerTres",
-    "CpusPerTres",
-    "TresPerJob",
-    "TresPerNode",
-    "TresPerSocket",
-    "TresPerTask",
-    "Features",
-    "Prefer",
-    "Licenses",
-    "OverSubscribe",
-    "Exclusive",
-    "Requeue",
-    "ReqNodeList",
-    "ExcNodeList",
-    "Reservation",
-    "Comment",
-    "AdminComment",
-    "WCKey",
-    "ArrayTaskId",
-    "MailUser",
-    "MailType",
-]
+_FIELDS = (
+    *("Partition", "QOS", "Account", "TimeLimit", "TimeMin", "Priority", "Nice", "NumNodes"),
+    *("NumCPUs", "NumTasks", "CPUs/Task", "ReqTRES", "MinCPUsNode", "MinMemoryNode"),
+    *("MinMemoryCPU", "MinTmpDiskNode", "MemPerTres", "CpusPerTres", "TresPerJob", "TresPerNode"),
+    *("TresPerSocket", "TresPerTask", "Features", "Prefer", "Licenses", "OverSubscribe"),
+    *("Exclusive", "Requeue", "ReqNodeList", "ExcNodeList", "Reservation", "Comment"),
+    *("AdminComment", "WCKey", "ArrayTaskId", "MailUser", "MailType"),
+)
 #: Larger jobs are only submitted, as each of their nodes would need a slurmd.
 _MOST_NODES = 64
 _MOST_ACCOUNTS = 12

@@ -18,27 +18,11 @@ Snapshot = dict[str, dict[str, dict[str, str]]]
 
 #: What is the moment's, or the twin's own.
 _PASSING = re.compile(r"BOOT_TIME|HASH_VAL|NEXT_JOB_ID|\w+_VERSION|\w+_CONF|Storage\w+|PluginDir")
-_NODE_FIELDS = [
-    "State",
-    "Reason",
-    "Partitions",
-    "CPUTot",
-    "CPUEfctv",
-    "Boards",
-    "Sockets",
-    "CoresPerSocket",
-    "ThreadsPerCore",
-    "RealMemory",
-    "TmpDisk",
-    "CoreSpecCount",
-    "MemSpecLimit",
-    "Gres",
-    "CfgTRES",
-    "AvailableFeatures",
-    "ActiveFeatures",
-    "Weight",
-    "Topology",
-]
+_NODE_FIELDS = (
+    *("State", "Reason", "Partitions", "CPUTot", "CPUEfctv", "Boards", "Sockets", "CoresPerSocket"),
+    *("ThreadsPerCore", "RealMemory", "TmpDisk", "CoreSpecCount", "MemSpecLimit", "Gres"),
+    *("CfgTRES", "AvailableFeatures", "ActiveFeatures", "Weight", "Topology"),
+)
 #: What these files say shows in no command.
 _UNSHOWN = [name for name in COMPANIONS if name not in ("slurmdbd.conf", "topology.conf")]
 

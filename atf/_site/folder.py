@@ -34,8 +34,6 @@ MAX_NODES = 65_536
 MAX_FILES = 20_000
 MAX_BYTES = 512 << 20
 
-_VERSION_CONTROL = (".git", ".hg", ".svn")
-
 
 class File(NamedTuple):
     content: bytes
@@ -164,7 +162,9 @@ class _Walk:
             yield name, File(path.read_bytes(), bool(info.st_mode & 0o111))
         elif stat.S_ISDIR(info.st_mode) and path not in above:
             for entry in sorted(os.listdir(path)):
-                if entry not in _VERSION_CONTROL:
+                # A site's repository may also hold its tests, and what runs them.
+                is_tools = not above and (entry[0] == "." or (path / entry / "pyvenv.cfg").exists())
+                if not is_tools and entry not in (".git", "__pycache__"):
                     yield from self.files(posixpath.join(name, entry), (*above, path))
 
     def _follow(self, name: str, path: Path) -> Path:

@@ -20,6 +20,13 @@ def test_a_folder_with_slurm_conf_is_the_config_directory(lab):
     assert site.name_of("/etc/slurm/slurm.conf") == "slurm.conf"
 
 
+def test_a_repositorys_tools_are_no_part_of_the_site(lab):
+    lab["env/pyvenv.cfg"] = lab[".tox/log"] = ""
+    lab["env/python"].symlink_to("/usr/bin/env")
+
+    assert list(SiteFolder.read(lab).files) == ["/etc/slurm/slurm.conf"]
+
+
 def test_no_slurm_conf(tmp_path):
     with pytest.raises(UsageError, match=r"neither etc/slurm/slurm\.conf nor slurm\.conf"):
         SiteFolder.read(tmp_path)

@@ -16,6 +16,8 @@ def test_a_cloud_node_is_a_real_slurmd_while_it_is_up(slurm):
     slurm.run("scontrol update NodeName=spot-2 State=POWER_UP", user="root")
     until(lambda: slurm.nodes["spot-2"].record["State"] == "IDLE+CLOUD")
 
+    slurm.daemons.reconfigure()
+
     assert slurm.jobs.run("hostname", nodelist="spot-2").stdout == "spot-2\n"
     slurm.run("scontrol update NodeName=spot-2 State=POWER_DOWN", user="root")
     until(lambda: not slurm.daemons.is_running("slurmd", "spot-2"))

@@ -15,15 +15,10 @@ if TYPE_CHECKING:
     from atf._formats.config import ConfigFile
     from atf._hosts.base import Host, Result
 
-_SHARED_KEYS = [
-    "ClusterName",
-    "SlurmUser",
-    "AuthType",
-    "CredType",
-    "AccountingStorageType",
-    "AccountingStorageHost",
-    "AccountingStoragePort",
-]
+_SHARED_KEYS = (
+    *("ClusterName", "SlurmUser", "AuthType", "CredType", "AccountingStorageType"),
+    *("AccountingStorageHost", "AccountingStoragePort"),
+)
 #: Seconds. sacctmgr takes some milliseconds for each association.
 _TIMEOUT = 1800
 

@@ -13,9 +13,10 @@ from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.node import NodeSet, names_of
 from atf._cluster.read.queries import Queries
-from atf._cluster.read.settings import called_for, dormant_nodes
+from atf._cluster.read.settings import called_for
 from atf._errors import UsageError
 from atf._formats import hostlist
+from atf._formats.config_resolve import dormant_nodes
 from atf._hosts.base import Result
 from atf._wait import DEFAULT_TIMEOUT, polls
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon
 from atf._errors import FormatError
 from atf._formats.config import ConfigDraft, ConfigFile
+from atf._formats.config_resolve import dormant_nodes
 from atf._formats.version import Version
 
 #: From this version on, a reconfigure replaces each daemon by a new process.
@@ -35,12 +36,6 @@ _READ_AGAIN = frozenset(
 ADDRESS_FIELDS = ("port", "nodeaddr", "nodehostname")
 
 Records = Mapping[str, Mapping[str, str]]
-
-
-def dormant_nodes(nodes: Records) -> set[str]:
-    """Those of the configured nodes that begin life without a slurmd."""
-    states = ("FUTURE", "CLOUD", "EXTERNAL")
-    return {name for name, fields in nodes.items() if fields.get("state", "").upper() in states}
 
 
 def free_ports(nodes: Records, first: int) -> Iterator[int]:

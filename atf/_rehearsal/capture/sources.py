@@ -17,17 +17,17 @@ MAX_FILE_BYTES = 32 << 20
 
 #: Where a configless slurmd or sackd keeps its copy.
 _CACHE = "/run/slurm/conf"
-# A configless client holds what the controller has sent it in files without a path.
+# A configless client holds what the controller has sent it in files without a path. It has
+# them by the time that it refuses a command.
 _FROM_A_CLIENT = """
-coproc { exec scontrol 2>/dev/null; }; client=$COPROC_PID
-echo version >&"${COPROC[1]}"; exec 3>&"${COPROC[1]}"
-for _ in {1..100}; do ls -l /proc/$client/fd | grep -q memfd:slurm.conf && break; sleep 0.1; done
-sleep 0.3
+coproc { exec scontrol 2>&1 >/dev/null; }; client=$COPROC_PID
+echo no-such-command >&"${COPROC[1]}"
+while read -rt 30 -u "${COPROC[0]}" line && [[ $line != *no-such-command* ]]; do :; done
 for file in /proc/$client/fd/*; do
     name=$(readlink "$file"); name=${name% (deleted)}
     [[ $name != /memfd:* ]] || echo "${name#/memfd:} $(base64 -w0 <"$file")"
 done
-echo quit >&3
+kill $client
 """
 _MATCHING = 'IFS=; for file in $1; do [ ! -f "$file" ] || printf "%s\\0" "$file"; done'
 

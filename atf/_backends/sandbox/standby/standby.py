@@ -17,6 +17,7 @@ from atf._backends.sandbox.standby.plan import AWAKE, DIRECTORY, OFF, Node, Plan
 from atf._errors import DaemonError, EnvironmentFailure, FormatError
 from atf._formats import config_places, hostlist
 from atf._formats.config import ConfigDraft, ConfigFile
+from atf._formats.config_resolve import dormant_nodes
 
 if TYPE_CHECKING:
     from atf._backends.sandbox.builds import Builds
@@ -24,23 +25,12 @@ if TYPE_CHECKING:
 
 _LOG = Path("/var/log/atf-standby.log")
 _MAIN = f"import sys; sys.path.append(sys.argv[1]); from {__package__}.server import main; main()"
-_DORMANT = ("FUTURE", "CLOUD", "EXTERNAL")
 #: The fields of a node that bear on its registration.
-_SHAPE = [
-    "boards",
-    "cpus",
-    "procs",
-    "sockets",
-    "socketsperboard",
-    "corespersocket",
-    "threadspercore",
-    "gres",
-    "corespeccount",
-    "cpuspeclist",
-    "memspeclimit",
-    "parameters",
+_SHAPE = (
+    *("boards", "cpus", "procs", "sockets", "socketsperboard", "corespersocket", "threadspercore"),
+    *("gres", "corespeccount", "cpuspeclist", "memspeclimit", "parameters"),
     "restrictedcorespergpu",
-]
+)
 #: Seconds for all nodes to register.
 _TIMEOUT = 600
 
@@ -158,16 +148,16 @@ class Standby:
                 described[name].append(tuple(fields.items()))
         shapes: dict[object, int] = {}
         usual, nodes = tuple(self._command("", config)), {}
-        for name, fields in config.nodes().items():
+        dormant = dormant_nodes(defined := config.nodes())
+        for name, fields in defined.items():
             if fields.get("port", "").isdecimal():
                 is_usual = name not in self._builds.node_sources
                 command = usual if is_usual else tuple(self._command(name, config))
                 shape = (command, *map(fields.get, _SHAPE), *described.get(name, ()))
                 number = shapes.setdefault(shape, len(shapes))
-                is_dormant = fields.get("state", "").upper() in _DORMANT
                 host = host_name(name, fields)
                 place = (fields.get("nodeaddr", "127.0.0.1"), int(fields["port"]))
-                nodes[name] = Node(place, host, number, command, is_dormant)
+                nodes[name] = Node(place, host, number, command, name in dormant)
         timeout = config.get("MessageTimeout", "")
         return Plan(
             nodes,

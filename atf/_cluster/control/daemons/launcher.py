@@ -28,9 +28,10 @@ from atf._cluster.core.undo import Change
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.queries import Queries, host_batches
-from atf._cluster.read.settings import REEXECUTES, dormant_nodes
+from atf._cluster.read.settings import REEXECUTES
 from atf._errors import DaemonError
 from atf._formats.config import ConfigFile
+from atf._formats.config_resolve import dormant_nodes
 from atf._hosts.base import CommandError, Result
 from atf._wait import polls
 

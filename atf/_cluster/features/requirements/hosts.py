@@ -9,9 +9,9 @@ from atf._cluster.control.config.editor import Editor
 from atf._cluster.control.roster import Mark, Roster
 from atf._cluster.core.session import Session
 from atf._cluster.features.requirements.nodes import CreatedNodes
-from atf._cluster.read.settings import dormant_nodes
 from atf._errors import Unavailable, UsageError
 from atf._formats.config import ConfigFile
+from atf._formats.config_resolve import dormant_nodes
 
 
 class FurtherHosts:

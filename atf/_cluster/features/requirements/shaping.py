@@ -13,9 +13,9 @@ from atf._cluster.control.roster import Roster
 from atf._cluster.features.requirements.nodes import CreatedNodes, Wanted
 from atf._cluster.parts.config import NODE_MEMORY, Config
 from atf._cluster.read.queries import Queries
-from atf._cluster.read.settings import dormant_nodes
 from atf._errors import ConfigRejected, Unavailable
 from atf._formats import hostlist
+from atf._formats.config_resolve import dormant_nodes
 from atf._site.nodes import PATIENT_TIMEOUT, SLOW_TO_START
 from atf._wait import DEFAULT_TIMEOUT
 
