@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from atf._errors import ConfigRejected
@@ -16,7 +17,7 @@ Sacctmgr = Callable[[Sequence[str], str], Result]
 
 _LINE = re.compile(r"line ?\((\d+)\)")
 _WCKEY = re.compile("wckey", re.IGNORECASE)
-_USERS_AT_ONCE = 1000
+_USERS_AT_ONCE, _CALLS_AT_ONCE = 1000, 8
 _NO_FAULT = re.compile("Nothing (new added|modified|added)|Data has not changed")
 
 
@@ -27,10 +28,18 @@ def load(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:
     # An older sacctmgr loads no QOS, and a newer one does not find those of the same file.
     if names := [name for name in dump.names("QOS") if name.lower() != "normal"]:
         _check(dump, qos, sacctmgr(["add", "qos", f"name={','.join(names)}"], ""))
-    for entry in qos:
+
+    def modify(entry: Entry) -> None:
         if settings := [f"{key}={value}" for key, value in entry.fields]:
             words = ["modify", "qos", f"name={entry.name}", "set", *settings]
             _check(dump, [entry], sacctmgr(words, ""))
+
+    # On 22.05 each call mostly waits. Preempt is checked against the other QOS, so it goes alone.
+    preempting = [entry for entry in qos if "preempt" in (key.lower() for key, _ in entry.fields)]
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
+        list(pool.map(modify, (entry for entry in qos if entry not in preempting)))
+    for entry in preempting:
+        modify(entry)
     entries = [_loadable(entry, cluster) for entry in others]
     text = "".join(f"{entry}\n" for entry in entries).replace("#", r"\#")
     _check(dump, entries, sacctmgr(["load", "file=/dev/stdin"], text))

@@ -44,10 +44,9 @@ _UNREACHABLE = "Clients cannot reach slurmdbd. Check AccountingStorageHost and i
 _UNKNOWN_NAME = 2
 # Succeeds if the process has a TCP socket that listens.
 _LISTENS = """
-for inode in $(awk '$4 == "0A" { print $10 }' /proc/net/tcp*); do
-    ls -l "/proc/$0/fd" | grep -qF "socket:[$inode]" && exit
-done
-exit 1
+ls -l "/proc/$0/fd" | grep -o 'socket:.*' | tr -dc '0-9\\n' |
+    awk 'FILENAME == "-" { own[$1]; next } $4 == "0A" && $10 in own { found = 1 }
+        END { exit !found }' - /proc/net/tcp*
 """
 
 
