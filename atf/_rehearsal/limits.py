@@ -11,12 +11,12 @@ Row = dict[str, str]
 _BOTH = (
     *("GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpTRES", "GrpTRESMins", "GrpTRESRunMins"),
     *("GrpWall", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESMinsPerJob", "MaxWallDurationPerJob"),
-    *("MinPrioThreshold", "Priority"),
+    *("MinPrioThresh", "Priority"),
 )
 QOS = (
     *_BOTH,
     *("Flags", "GraceTime", "LimitFactor", "MinTRESPerJob", "Preempt", "PreemptExemptTime"),
-    *("PreemptMode", "UsageFactor", "UsageThreshold"),
+    *("PreemptMode", "UsageFactor", "UsageThreshold", "MaxTRESRunMinsPA", "MaxTRESRunMinsPU"),
     *(
         f"Max{what}Per{whom}"
         for what in ("Jobs", "JobsAccrue", "SubmitJobs", "TRES")

@@ -30,7 +30,7 @@ def load(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:
         _check(dump, qos, sacctmgr(["add", "qos", f"name={','.join(names)}"], ""))
 
     def modify(entry: Entry) -> None:
-        if settings := [f"{key}={value}" for key, value in entry.fields]:
+        if settings := [_setting(key, value) for key, value in entry.fields]:
             words = ["modify", "qos", f"name={entry.name}", "set", *settings]
             _check(dump, [entry], sacctmgr(words, ""))
 
@@ -53,6 +53,12 @@ def load(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:
             names_of_some = ",".join(user.name for user in some)
             words = ["add", "user", f"name={names_of_some}", f"cluster={cluster}", *keys]
             _check(dump, some, sacctmgr(words, ""))
+
+
+def _setting(key: str, value: str) -> str:
+    """sacctmgr dumps this one time in seconds, but takes a bare number for minutes."""
+    is_seconds = key.lower() == "preemptexempttime" and value.isdecimal()
+    return f"{key}=0:{value}" if is_seconds else f"{key}={value}"
 
 
 def _loadable(entry: Entry, cluster: str) -> Entry:

@@ -107,3 +107,12 @@ def test_a_mysqldump_loads_whole_or_not_at_all(slurm, tmp_path):
 
     assert slurm.jobs.submit("true", user="guest", hold=True).record["Account"] == "visitors"
     assert good.read_bytes() == packed
+
+
+def test_a_time_that_sacctmgr_dumps_in_seconds_is_read_so(slurm, tmp_path):
+    (tmp_path / "dump").write_text("QOS - 'brief':PreemptExemptTime=600\nCluster - 'any'\n")
+
+    slurm.accounting.load(tmp_path / "dump")
+
+    [qos] = slurm.accounting.show("qos", "PreemptExemptTime", name="brief")
+    assert qos["PreemptExemptTime"] == "00:10:00"
