@@ -84,7 +84,7 @@ class Locator:
                 if unknown[1].lower() in dict(terms):
                     return Complaint(source, text, is_fatal, path, line)
         words = {word.lower() for word in _WORD.findall(text)}
-        words |= {word.rpartition("/")[2] for word in words}
+        words |= {word.rpartition("/")[2] for word in words} | _plugin_names(words)
         best = max(self._lines[::-1], key=lambda entry: _likeness(entry[0], words), default=None)
         if best and _likeness(best[0], words) >= 2:
             return Complaint(source, text, is_fatal, *best[1:])
@@ -133,7 +133,13 @@ def without(site: SiteFolder, complaint: Complaint, version: Version) -> SiteFol
 
 def _terms(line: Line) -> list[tuple[str, set[str]]]:
     pairs = line.pairs() if line.parses() else [(line.key, "")]
-    return [(key.lower(), set(_WORD.findall(value.lower()))) for key, value in pairs]
+    terms = [(key.lower(), set(_WORD.findall(value.lower()))) for key, value in pairs]
+    return [(key, words | _plugin_names(words)) for key, words in terms]
+
+
+def _plugin_names(words: Iterable[str]) -> set[str]:
+    """Less their kinds, which Slurm may have renamed: crypto/openssl fails as cred/openssl."""
+    return {word[word.index("/") :] for word in words if re.fullmatch(r"\w+/(?!none)\w+", word)}
 
 
 def _likeness(terms: list[tuple[str, set[str]]], words: set[str]) -> float:

@@ -24,7 +24,7 @@ SAME, DIFFERENT, INCONCLUSIVE = 0, 1, 3
 
 #: The ways in which Slurm says that there is no value.
 _NOTHING = re.compile(r"(\(null\)|n/a|\(?none\)?|\w+/none)?")
-_OFF = re.compile(r"no|0( sec)?", re.IGNORECASE)
+_OFF = re.compile(r"no|0( sec)?|unlimited", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

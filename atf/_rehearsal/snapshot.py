@@ -82,7 +82,7 @@ def _settings(running: RunningTwin) -> dict[str, dict[str, str]]:
     )
     for file, client in clients.items():
         shown = running.run([client, "show", "config"]).check().stdout
-        shown = shown.rpartition("SlurmDBD configuration")[2].partition("\nCgroup Support")[0]
+        shown = re.split("\n(?:Cgroup|MPI) ", shown.rpartition("SlurmDBD configuration")[2])[0]
         values: dict[str, str] = {}
         for key, value in parse_show_config(shown).items():
             if not _PASSING.fullmatch(key) and RECORDERS not in value:

@@ -55,10 +55,7 @@ def supply_directories(twin: Twin, conf: Editor, target: Target) -> None:
     conf.set("PluginDir", None, "The plugins are those of the build under test.")
     files = ["SlurmctldLogFile", "SlurmdLogFile", "SlurmSchedLogFile"]
     files += ["JobCompLoc"] if conf.get("JobCompType").endswith("filetxt") else []
-    for key in ("StateSaveLocation", "SlurmdSpoolDir", "TmpFS", *files):
-        if not conf.get(key, "/").startswith("/"):
-            why = "A relative path depends on where the daemon is started."
-            conf.set(key, f"/{conf.get(key)}", why)
+    _anchor(conf, "StateSaveLocation", "SlurmdSpoolDir", "TmpFS", *files)
     if not _is_file(conf.get("SlurmctldLogFile")):
         conf.set("SlurmctldLogFile", f"{target.log_dir}/slurmctld.log", _LOGS_ARE_READ)
     if "%n" not in conf.get("SlurmdLogFile"):
@@ -119,6 +116,7 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
     dbd.set("StorageUser", target.database_user, _OWN_DATABASE)
     for key in ("BackupHost", "Port", "Pass", "PassScript", "Parameters"):
         dbd.set(f"Storage{key}", None, _OWN_DATABASE)
+    _anchor(dbd, "LogFile", "PidFile", "ArchiveDir")
     if not _is_file(dbd.get("LogFile")):
         dbd.set("LogFile", f"{target.log_dir}/slurmdbd.log", _LOGS_ARE_READ)
     for key, default in (("LogFile", ""), ("PidFile", "/var/run/slurmdbd.pid")):
@@ -134,6 +132,12 @@ def use_own_database(twin: Twin, dbd: Editor, conf: Editor, target: Target) -> N
 
 def has_accounting(conf: Editor) -> bool:
     return conf.get("AccountingStorageType").lower().endswith("slurmdbd")
+
+
+def _anchor(file: Editor, *keys: str) -> None:
+    for key in keys:
+        if not file.get(key, "/").startswith("/"):
+            file.set(key, f"/{file.get(key)}", "A relative path depends on where a daemon starts.")
 
 
 def _is_file(log: str) -> bool:
