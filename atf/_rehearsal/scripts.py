@@ -11,6 +11,7 @@ from pathlib import Path
 from atf._errors import UsageError
 from atf._hosts.base import Result
 from atf._rehearsal import submitters
+from atf._rehearsal.pending import Wait
 from atf._rehearsal.running import RunningTwin
 from atf._wait import polls
 
@@ -33,7 +34,6 @@ _MOST_NODES = 64
 _MOST_ACCOUNTS = 12
 #: Seconds for a job to start and end. A cloud node takes 30 to get its first.
 _PATIENCE = 100
-_WAITS = ("None", "Resources", "Priority", "Prolog", "Nodes required")
 #: sbatch would wait for the job's end.
 _WAIT_OPTION = re.compile(r"(?<=\s)(--wait|-W)(?=\s|$)")
 #: The same for every build, whose programs are linked in the first of these.
@@ -140,11 +140,9 @@ def _run(
     running.backend.login.remove(_report(running))
     if not (job := _job_of(_submit(running, script, user, "--begin=now", *options))):
         return "refused", {}
-    outcome = "did not end in time"
+    outcome, wait = "did not end in time", Wait()
     for states in _watch(running):
-        blocked = [
-            why for state, why in states if state == "PENDING" and not why.startswith(_WAITS)
-        ]
+        blocked = [why for state, why in states if state == "PENDING" and wait.is_hopeless(why)]
         if blocked or not states:
             outcome = f"does not start: {blocked[0]}" if blocked else "started"
             break

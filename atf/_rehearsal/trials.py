@@ -10,6 +10,7 @@ from typing import Literal
 from atf._formats import gres, hostlist
 from atf._formats.node_state import parse_node_state
 from atf._rehearsal import submitters
+from atf._rehearsal.pending import Wait
 from atf._rehearsal.running import RunningTwin
 from atf._rehearsal.submitters import Submitter
 from atf._wait import polls
@@ -19,8 +20,7 @@ Record = Mapping[str, str]
 #: Seconds without any job's progress. A cloud node takes 30 to get its first job.
 _PATIENCE = 120
 _MOST_ACCOUNTS = 12
-_LIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED")
-_WAITS = ("None", "Resources", "Priority", "BeginTime", "Prolog", "Nodes_required", "ReqNodeNot")
+_ACTIVE = ("CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED")
 _SCRIPT = "#!/bin/sh\nsrun true\n"
 
 
@@ -34,6 +34,7 @@ class Trial:
     ways: Iterator[tuple[str, list[str]]] = field(default_factory=lambda: iter(()))
     way: tuple[str, list[str]] = ("", [])
     was_requeued: bool = False
+    wait: Wait = field(default_factory=Wait)
     nodes: Sequence[str] = ()
 
     def __str__(self) -> str:
@@ -127,7 +128,7 @@ def _submit(running: RunningTwin, trial: Trial) -> None:
         result = running.run(["sbatch", "--parsable", "--time=1", output, *options], user, _SCRIPT)
         if result.ok:
             trial.job = result.stdout.split()[-1].partition(";")[0]
-            trial.way = user, options
+            trial.way, trial.wait = (user, options), Wait()
             return
         said = (line.removeprefix("sbatch: ") for line in result.stderr.splitlines())
         trial.detail = trial.detail or f"no job is accepted: {'; '.join(said)}"
@@ -141,7 +142,7 @@ def _await(running: RunningTwin, trials: Sequence[Trial]) -> None:
             jobs = {job["JobId"]: job for job in running.engine.queries.show("job")}
             lost = {n: why for n, why in out_of_service(running).items() if n not in before}
             for trial in waiting:
-                _judge(running, trial, jobs.get(trial.job, {}), lost)
+                _judge(running, trial, jobs, lost)
             if len(left := [t for t in waiting if t.outcome == "undecided"]) < len(waiting):
                 waiting = left
                 break
@@ -149,7 +150,10 @@ def _await(running: RunningTwin, trials: Sequence[Trial]) -> None:
             return
 
 
-def _judge(running: RunningTwin, trial: Trial, job: Record, lost: Mapping[str, str]) -> None:
+def _judge(
+    running: RunningTwin, trial: Trial, jobs: Mapping[str, Record], lost: Mapping[str, str]
+) -> None:
+    job, is_busy = jobs.get(trial.job, {}), any(j["JobState"] in _ACTIVE for j in jobs.values())
     state, reason = job.get("JobState", "COMPLETED"), job.get("Reason", "None")
     nodes = hostlist.expand(job.get("NodeList", "").replace("(null)", ""))
     is_requeued = state == "PENDING" and job.get("Restarts", "0") != "0"
@@ -167,10 +171,10 @@ def _judge(running: RunningTwin, trial: Trial, job: Record, lost: Mapping[str, s
         else:  # Another partition's may have preempted it.
             trial.was_requeued, trial.ways = True, chain([trial.way], trial.ways)
             _submit(running, trial)
-    elif state not in _LIVE:
+    elif state not in ("PENDING", *_ACTIVE):
         output = running.run(["tail", "-n3", job["StdOut"]]).stdout.strip().replace("\n", "; ")
         trial.outcome, trial.detail = "failed", f"its job ended as {state} ({reason}). {output}"
-    elif state == "PENDING" and not reason.startswith(_WAITS):
+    elif state == "PENDING" and trial.wait.is_hopeless(reason, others_run=is_busy):
         running.run(["scancel", trial.job])
         trial.detail = f"its job cannot start: {reason}"
         _submit(running, trial)
