@@ -138,6 +138,8 @@ class Backend(ABC):
     nodes_apart: bool = False
     #: Whether ``start_database`` brings up a server of our own, so accounting can be turned on.
     supplies_database: bool = False
+    #: The file of a key for auth/jwt, if we have made one.
+    token_key: str | None = None
     #: Whether its files and clock are this machine's, so that a look at them costs next to nothing.
     at_hand: bool = False
     #: Where this process finds the logs of all daemons and services, if we keep them in one place.

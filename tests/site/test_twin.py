@@ -42,6 +42,12 @@ def test_the_sites_lua_gpus_limits_and_mail(slurm):
         slurm.site.calls("MailProgram")
 
 
+def test_rest_works_though_the_site_has_no_tokens(slurm):
+    paths = slurm.rest.get("/openapi/v3").json()["paths"]
+    accounts = max(path for path in paths if path.endswith("/accounts/"))
+    assert "survey" in [each["name"] for each in slurm.rest.get(accounts).json()["accounts"]]
+
+
 def test_the_site_folder_cannot_be_changed(slurm):
     assert "Read-only" in slurm.run(f"touch {SITE}/new", check=False).stderr
 

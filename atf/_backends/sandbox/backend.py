@@ -67,6 +67,7 @@ class SandboxBackend(Backend):
     ) -> None:
         self.clock = host.clock
         self._runtime = machine.runtime
+        self.token_key = str(slurm_files.jwt_key(machine.runtime))
         self.login = host
         self.config_dir = machine.runtime.config_dir
         self._outside = outside

@@ -17,6 +17,7 @@ from atf._cluster.features.rest.server import PROGRAM, RestServer
 from atf._cluster.read.config_store import DBD_CONF, MAIN
 from atf._cluster.read.settings import has_accounting
 from atf._errors import SlurmError, Unavailable, UsageError
+from atf._formats.config import ConfigFile
 
 _SUBMISSION = re.compile(r"/*slurm/[^/]+/job/(submit|allocate)/?(\?.*)?")
 _ONE_JOB = re.compile(r"/*slurm/[^/]+/job/(\d+)[\d_+]*/?(\?.*)?")
@@ -118,10 +119,16 @@ class Rest:
             raise Unavailable(
                 f"Needs auth/jwt, which this build of Slurm {backend.build.version} lacks."
             )
-        if backend.throwaway and "jwt_key" in config.get("AuthAltParameters", ""):
+        if backend.token_key or (backend.throwaway and _has_key(config)):
             with undo.recording_in(undo.outermost), self._editor.batch():
                 for file in (MAIN, DBD_CONF) if backend.supplies_database else (MAIN,):
                     with self._editor.edit(file) as each:
                         each.add("AuthAltTypes", "auth/jwt")
+                        if backend.token_key and not _has_key(each):
+                            each.add("AuthAltParameters", f"jwt_key={backend.token_key}")
         elif "jwt" not in config.get("AuthAltTypes", ""):
             raise Unavailable(f"Needs AuthAltTypes=auth/jwt, which cluster {backend.name} lacks.")
+
+
+def _has_key(config: ConfigFile) -> bool:
+    return "jwt_key" in config.get("AuthAltParameters", "")
