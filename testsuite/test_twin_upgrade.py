@@ -22,7 +22,7 @@ def limits(slurm):
 
 def usage(slurm, account):
     words = ["sshare", "--noheader", "--parsable2", f"--accounts={account}", "--format=RawUsage"]
-    return int(slurm.run(words).stdout.split()[0])
+    return int(slurm.run(words, user="root").stdout.split()[0])
 
 
 def test_jobs_reservations_limits_and_usage_outlive_each_step(slurm, tmp_path):

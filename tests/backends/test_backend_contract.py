@@ -34,6 +34,7 @@ def test_sandbox(project):
     assert outcome(output) == ALL_PASSED, output
 
 
+@pytest.mark.thorough
 def test_local(site):
     (directory := site.shared_dir / "project").mkdir()
     project = Project(directory)

@@ -50,6 +50,7 @@ def test_declared(slurm):
 
 
 @pytest.mark.parametrize(("signal", "expected"), [("SEGV", "1 failed"), ("TERM", "1 passed")])
+@pytest.mark.thorough
 def test_a_read_only_run_tells_a_crash_from_an_administrators_restart(
     project, site, signal, expected
 ):
@@ -67,7 +68,7 @@ def test_it(slurm):
     assert outcome(output) == expected, output
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_in_containers(project):
     source = """
 def test_crash(slurm): end(slurm, "SEGV", "node1")

@@ -1,5 +1,6 @@
 """A failure on a cluster that was running before, and whose logs are cut by their time stamps."""
 
+import pytest
 from report.conftest import Recorded
 
 from backends.projects import over_ssh
@@ -15,6 +16,7 @@ def test_fails(slurm):
 """
 
 
+@pytest.mark.thorough
 def test_evidence_comes_from_every_host_and_leaves_out_other_peoples_jobs(project, site):
     submit = "sbatch --parsable --hold -J theirs -D /tmp --wrap true"
     foreign = site.console("login", submit, user="guest").stdout.strip()

@@ -1,5 +1,7 @@
 """A flat module against a cluster that was running before it, and must run on after it."""
 
+import pytest
+
 from backends.projects import outcome, over_ssh
 
 MODULE = """
@@ -33,6 +35,7 @@ def test_clean_start():
 """
 
 
+@pytest.mark.thorough
 def test_only_what_consent_allows_is_done_and_all_of_it_is_undone(project, site):
     submit = "sbatch --parsable --hold -J theirs -D /tmp --wrap true"
     foreign = site.console("login", submit, user="atf").stdout.strip()

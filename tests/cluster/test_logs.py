@@ -316,6 +316,7 @@ def test_the_cost_is_in_the_bytes_after_the_mark(slurm_logs, log, fetched):
     assert sum(fetched) < 10_000
 
 
+@pytest.mark.thorough
 def test_a_search_far_into_a_large_log_leaves_the_bulk_on_its_host(log, mark, fetched):
     bulk = "sched: Allocate JobId=1234 NodeList=node[1-2]\n" * 400_000
     for number in (1, 2):

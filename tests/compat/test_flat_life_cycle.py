@@ -149,6 +149,7 @@ def test_a_version_requirement_skips_at_import_unless_it_is_ignored(run):
 
 
 @pytest.mark.parametrize(("condition", "outcome"), [(True, "xfailed"), (False, "errors")])
+@pytest.mark.thorough
 def test_a_job_that_outlasts_the_module_fails_its_teardown(run, condition, outcome):
     source = f"""
         import functools, atf, pytest

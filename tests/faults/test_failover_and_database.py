@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.slurm(backup_controller=True)
+@pytest.mark.thorough
 def test_jobs_outlive_a_failover_and_the_way_back(slurm, tmp_path):
     job = slurm.jobs.submit(f"until [ -e {tmp_path}/go ]; do sleep 0.1; done")
     job.wait_for("RUNNING")

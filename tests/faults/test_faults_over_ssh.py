@@ -18,6 +18,7 @@ def here(site, tmp_path, monkeypatch):
     return Workstation(tmp_path, site)
 
 
+@pytest.mark.thorough
 def test_restore_mends_the_faults_of_a_killed_run(here, site):
     def devices():
         return site.sh("stat -c '%n %F %t:%T %a %U' /dev/nvidia*", "node1")

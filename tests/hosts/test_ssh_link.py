@@ -17,6 +17,8 @@ from atf._hosts import ssh
 from atf._hosts.base import HostUnreachable
 from atf._wait import hold, wait_until
 
+pytestmark = pytest.mark.thorough
+
 LINK_TIMEOUT = 2
 
 

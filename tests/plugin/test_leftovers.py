@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from rigs.runs import ATF, PYTEST, WatchedRun, eventually
 
+pytestmark = pytest.mark.thorough
+
 MODULE = """
     import os, pathlib, time
     import pytest

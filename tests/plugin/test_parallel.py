@@ -35,6 +35,7 @@ def test_modules_stay_whole(pytester):
     assert result.stderr.lines == []
 
 
+@pytest.mark.thorough
 def test_the_longest_starts_first_by_guess_and_then_by_measurement(pytester):
     make_modules(pytester, a=1, b=3, c=2)
     assert modules_run(pytester.runpytest_subprocess("-n1", "-v")) == ["b", "c", "a"]

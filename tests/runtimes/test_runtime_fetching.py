@@ -52,6 +52,7 @@ def processes_using(folder):
     return found
 
 
+@pytest.mark.thorough
 def test_killed_fetch_is_followed_by_two_that_share_one_download(home):
     with start_fetch() as killed:
         assert "reading the index" in killed.stderr.readline()

@@ -55,6 +55,7 @@ def gate(*options):
     return subprocess.run([*ATF, "gate", *options], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.thorough
 def test_debians_packages_are_gated_and_cached_by_their_checksums(system, project):
     for file in system.glob("var/cache/apt/archives/*slurm*.deb"):
         shutil.copy(file, "debs")

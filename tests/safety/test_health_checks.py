@@ -149,6 +149,7 @@ def test_a_flat_module_carries_its_state_and_gets_one_line(in_sandbox):
     assert re.search(r"test_it.py carried state .* reason 'carried' \(since test_first\)", line)
 
 
+@pytest.mark.thorough
 def test_a_flat_module_is_healed_when_it_ends(here, site):
     ended = here.pytest("modify", FLAT)
     assert "2 passed" in ended.output, ended

@@ -35,6 +35,7 @@ def test_a_file_that_was_restored_but_not_applied_is_applied(here, site):
     assert here.atf(*RESTORE).status == 0
 
 
+@pytest.mark.thorough
 def test_someone_elses_edit_stays_and_a_conflict_stops_runs_until_it_is_settled(here, own_site):
     site, original = own_site, own_site.config_text()
     changes = """
@@ -113,6 +114,7 @@ def test_a_folder_that_another_user_has_made_is_not_trusted(here, site):
     site.sh("rmdir /var/tmp/slurm-atf-0")
 
 
+@pytest.mark.thorough
 def test_a_sweep_takes_what_dead_runs_left_and_nothing_else(here, site):
     submit = "slurm.jobs.submit('sleep 600').wait_for('RUNNING')"
     by_hand = site.sh("sbatch --parsable --hold -D /tmp --wrap true", user="atf")

@@ -93,6 +93,7 @@ def test_jobs_that_depend_on_live_settings_do_not_notice(site, slurm):
 
 
 @one_version
+@pytest.mark.thorough
 def test_an_edit_displaces_a_live_setting_only_while_it_lasts(site, slurm):
     site.sh("scontrol update partitionname=batch maxtime=300")
     with leaving_all_as_it_is(site), slurm.scope():
@@ -102,6 +103,7 @@ def test_an_edit_displaces_a_live_setting_only_while_it_lasts(site, slurm):
 
 
 @one_version
+@pytest.mark.thorough
 def test_live_settings_outlast_a_run_that_is_killed(site, tmp_path):
     here = Workstation(tmp_path, site)
     site.sh("scontrol create partitionname=urgent nodes=node2; scontrol update node=node2 weight=5")
@@ -165,6 +167,7 @@ def test_a_start_that_would_discard_jobs_is_refused(site, slurm):
 
 
 @one_version
+@pytest.mark.thorough
 def test_flat_functions_are_refused_alike(site, tmp_path):
     source = """
         import atf
@@ -189,6 +192,7 @@ def test_a_node_that_nobody_uses_may_fail_and_gets_no_job_meanwhile(site, slurm)
 
 
 @one_version
+@pytest.mark.thorough
 def test_an_undo_waits_for_someone_who_uses_what_we_added(site, tmp_path):
     here = Workstation(tmp_path, site)
     here.killed_after("modify", "slurm.config.set_partition('ours', Nodes='node2')")

@@ -66,6 +66,7 @@ def test_a_resting_node_comes_back_from_down(slurm):
     assert slurm.jobs.run("hostname", nodelist="ccd30").stdout == "ccd30\n"
 
 
+@pytest.mark.thorough
 def test_pings_spare_nodes_that_rest_and_find_one_that_has_died(slurm):
     slurm.config.update({"SlurmdTimeout": 3, "MessageTimeout": 2})
 
