@@ -13,6 +13,8 @@ from atf._backends.base import SLURMCTLD, Daemon
 from atf._backends.choice import open_backend
 from backends.projects import outcome, over_ssh, sweep_dead
 
+pytestmark = pytest.mark.thorough
+
 NODE1, NODE2 = Daemon("slurmd", "node1"), Daemon("slurmd", "node2")
 
 
@@ -87,7 +89,6 @@ def test_local_needs_no_file_no_sudo_and_no_ssh(site):
     assert outcome(done.stdout) == "1 passed", done.stdout
 
 
-@pytest.mark.thorough
 def test_a_missing_shared_directory_is_said_once_and_hooks_work_without(project, bare_site):
     (project.directory / "test_hook.py").write_text(
         "def test_hook(slurm):\n"
@@ -160,7 +161,6 @@ def test_asking_for_another_slurm_is_an_error(project, site):
         project.open(over_ssh(site), slurm="26.05")
 
 
-@pytest.mark.thorough
 def test_another_process_brings_a_daemon_back_as_it_ran_and_then_sweeps(project, bare_site):
     line = "slurmd -N node2 --conf-server login -v"
     replace_slurmd(bare_site, "node2", f"ulimit -l 1234; SITE='a b' {line} -c")

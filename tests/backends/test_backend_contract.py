@@ -52,8 +52,8 @@ def test_ssh(project, site):
     assert outcome(output) == ALL_PASSED, output
 
 
-@pytest.mark.slow
 @sole_sweeper()
+@pytest.mark.thorough
 def test_own_containers(project):
     output = run_on(project, OWNED, CONTRACT)
     assert outcome(output) == ALL_PASSED, output

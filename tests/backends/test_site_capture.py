@@ -61,6 +61,7 @@ def test_it_takes_what_the_config_leads_to_and_no_secret(site, capture, project)
     assert capture(site)[0] == 2  # The folder is no longer empty.
 
 
+@pytest.mark.thorough
 def test_a_configless_cluster_whose_controller_is_closed(bare_site, capture, project):
     hosts = {"controller": "nobody@login"}
 

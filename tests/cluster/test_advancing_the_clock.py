@@ -9,7 +9,7 @@ import pytest
 
 from atf import UsageError
 
-pytestmark = pytest.mark.slurm(nodes=2, cpus=4, accounting=True, clock=True)
+pytestmark = [pytest.mark.thorough, pytest.mark.slurm(nodes=2, cpus=4, accounting=True, clock=True)]
 
 HOUR, DAY = 3600, 86400
 LATE = 120

@@ -4,7 +4,7 @@ import pytest
 
 import atf
 
-pytestmark = pytest.mark.slurm(nodes=2, cpus=4)
+pytestmark = [pytest.mark.thorough, pytest.mark.slurm(nodes=2, cpus=4)]
 
 # The first attempt lasts, and leaves a line unfinished.
 TWICE = """

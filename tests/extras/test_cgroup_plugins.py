@@ -6,6 +6,8 @@ import pytest
 
 import atf
 
+pytestmark = pytest.mark.thorough
+
 HOST_HAS_V1 = len(Path("/proc/self/cgroup").read_text().splitlines()) > 1
 
 on_v1 = pytest.mark.skipif(not HOST_HAS_V1, reason="needs a host with cgroup v1")

@@ -10,10 +10,13 @@ import pytest
 import atf
 from atf._formats.core_file import CoreFile
 
-pytestmark = pytest.mark.skipif(
-    Path("/proc/sys/kernel/core_pattern").read_text()[0] in "/|@",
-    reason="kernel.core_pattern sends core files out of the sandbox",
-)
+pytestmark = [
+    pytest.mark.thorough,
+    pytest.mark.skipif(
+        Path("/proc/sys/kernel/core_pattern").read_text()[0] in "/|@",
+        reason="kernel.core_pattern sends core files out of the sandbox",
+    ),
+]
 
 
 @pytest.fixture(autouse=True)

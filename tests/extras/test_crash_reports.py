@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from rigs.runs import PYTEST
 
+pytestmark = pytest.mark.thorough
+
 CRASHES = """
 import atf
 

@@ -7,6 +7,8 @@ import pytest
 
 import atf
 
+pytestmark = pytest.mark.thorough
+
 Skipped, Failed = pytest.skip.Exception, pytest.fail.Exception
 
 PING = """

@@ -4,6 +4,8 @@ import pytest
 
 import atf
 
+pytestmark = pytest.mark.thorough
+
 Skipped, Failed = pytest.skip.Exception, pytest.fail.Exception
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from rigs.runs import ATF, PYTEST, eventually
 
+pytestmark = pytest.mark.thorough
+
 SELECTION = """
     import pytest, atf
 

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.thorough
+
 STATEFUL = """
     import os, pytest, atf
     {mark}
@@ -35,7 +37,6 @@ def test_modules_stay_whole(pytester):
     assert result.stderr.lines == []
 
 
-@pytest.mark.thorough
 def test_the_longest_starts_first_by_guess_and_then_by_measurement(pytester):
     make_modules(pytester, a=1, b=3, c=2)
     assert modules_run(pytester.runpytest_subprocess("-n1", "-v")) == ["b", "c", "a"]

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.thorough
+
 ATF = Path(sys.executable).with_name("atf")
 MODULE = """
 import atf

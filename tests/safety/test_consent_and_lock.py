@@ -66,6 +66,7 @@ def test_disposable_allows_the_rest(here, own_site):
         slurm.daemons.restart("slurmctld", clean=True)
 
 
+@pytest.mark.thorough
 def test_the_lock_names_its_holder_and_keeps_only_changing_runs_out(here, site):
     with here.script("modify", "slurm.nodes.drain('node1', 'mine')") as holder:
         refused = here.pytest("disposable", "def test_it(slurm): pass")

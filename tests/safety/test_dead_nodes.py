@@ -1,5 +1,7 @@
 """Every real cluster has a dead node."""
 
+import pytest
+
 from safety.sites import HOSTS
 
 
@@ -19,6 +21,7 @@ def test_a_node_that_is_dead_from_the_start_is_passed_over(here, own_site):
     assert (own_site.journals(), own_site.reason("node2")) == ([], "dead")
 
 
+@pytest.mark.thorough
 def test_a_host_that_is_lost_gets_its_undo_when_it_is_back(here, own_site):
     site, before, original = own_site, own_site.picture(), own_site.config_text()
     first = """

@@ -11,6 +11,8 @@ from rigs.runs import ATF, PYTEST, eventually
 
 import atf
 
+pytestmark = pytest.mark.thorough
+
 STOP_SLURMD = "p=$(pgrep -x slurmd); kill $p; tail -s .02 --pid=$p -f /dev/null"
 
 
@@ -50,7 +52,6 @@ def test_a_sweep_lists_a_kept_sandbox_and_leaves_it_up(tmp_path):
         os.kill(pid, signal.SIGTERM)
 
 
-@pytest.mark.thorough
 def test_a_cluster_gets_remedies_and_is_healed_within_consent(here, own_site):
     site = own_site
     here.killed_after("modify", "slurm.reservations.create('left')")
@@ -80,7 +81,6 @@ def test_a_cluster_out_of_reach_exits_3(here, own_site):
     assert here.atf("doctor", "--atf-cluster=modify").status == 3
 
 
-@pytest.mark.thorough
 def test_watching_keeps_healing_but_leaves_a_live_run_alone(here, site):
     def is_up():
         return site.sh("pgrep -x slurmd", "node1", check=False)

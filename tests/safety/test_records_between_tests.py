@@ -1,5 +1,7 @@
 """What raw commands do to reservations, licences and accounting does not reach the next test."""
 
+import pytest
+
 from atf._runtimes import cache_dir
 from safety.runs import Workstation
 from safety.sites import running_site
@@ -54,6 +56,7 @@ def test_a_sandbox_heals_them_and_says_so(pytester, monkeypatch):
     )
 
 
+@pytest.mark.thorough
 def test_a_shared_cluster_keeps_what_its_administrator_did(tmp_path):
     with running_site(accounting=True) as site:
         reserve = "scontrol create users=root nodes=node1 start=now+%dday duration=9 reservation="
