@@ -66,7 +66,8 @@ def _count(text: str) -> int:
 def _run(options: argparse.Namespace, reference: Outcomes, for_pytest: list[str]) -> Outcomes:
     if options.checkout.startswith("debian:"):
         checkout = edition.checkout(options.checkout.removeprefix("debian:"))
-        for_pytest = [f"--atf-slurm={options.checkout}", *for_pytest]
+        if not any(word.partition("=")[0] == "--atf-slurm" for word in for_pytest):
+            for_pytest = [f"--atf-slurm={options.checkout}", *for_pytest]
     else:
         checkout = Path(options.checkout)
     files = running.module_files(checkout, (case.module for case in reference))
