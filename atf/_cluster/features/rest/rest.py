@@ -17,7 +17,6 @@ from atf._cluster.features.rest.server import PROGRAM, RestServer
 from atf._cluster.read.config_store import DBD_CONF, MAIN
 from atf._cluster.read.settings import has_accounting
 from atf._errors import SlurmError, Unavailable, UsageError
-from atf._formats.config import ConfigFile
 
 _SUBMISSION = re.compile(r"/*slurm/[^/]+/job/(submit|allocate)/?(\?.*)?")
 _ONE_JOB = re.compile(r"/*slurm/[^/]+/job/(\d+)[\d_+]*/?(\?.*)?")
@@ -113,22 +112,18 @@ class Rest:
             self._has_database = has_database
 
     def _allow_tokens(self) -> None:
-        """A cluster of our own that has a key gets auth/jwt, for the rest of the module."""
-        backend, undo, config = self._session.backend, self._session.undo, self._editor.read()
+        """A cluster for which we have made a key gets auth/jwt, for the rest of the module."""
+        backend, undo = self._session.backend, self._session.undo
         if "auth/jwt" not in backend.build.plugins:
             raise Unavailable(
                 f"Needs auth/jwt, which this build of Slurm {backend.build.version} lacks."
             )
-        if backend.token_key or (backend.throwaway and _has_key(config)):
+        if backend.token_key:
             with undo.recording_in(undo.outermost), self._editor.batch():
-                for file in (MAIN, DBD_CONF) if backend.supplies_database else (MAIN,):
-                    with self._editor.edit(file) as each:
-                        each.add("AuthAltTypes", "auth/jwt")
-                        if backend.token_key and not _has_key(each):
-                            each.add("AuthAltParameters", f"jwt_key={backend.token_key}")
-        elif "jwt" not in config.get("AuthAltTypes", ""):
+                for file in (MAIN, DBD_CONF):
+                    with self._editor.edit(file) as config:
+                        config.add("AuthAltTypes", "auth/jwt")
+                        if "jwt_key" not in config.get("AuthAltParameters", ""):
+                            config.add("AuthAltParameters", f"jwt_key={backend.token_key}")
+        elif "jwt" not in self._editor.read().get("AuthAltTypes", ""):
             raise Unavailable(f"Needs AuthAltTypes=auth/jwt, which cluster {backend.name} lacks.")
-
-
-def _has_key(config: ConfigFile) -> bool:
-    return "jwt_key" in config.get("AuthAltParameters", "")
