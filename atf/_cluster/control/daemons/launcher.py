@@ -141,11 +141,13 @@ class Launcher:
                     self._start_slurmds(group, config, options, extent, SLURMCTLD in down)
                 elif group[0] == SLURMCTLD and self._overrides.is_active:
                     self._start_keeping_settings(config, options, mark)
+                elif group[0] == SLURMDBD and extent == "ready":
+                    with self.readiness.awaiting_slurmdbd(mark):
+                        self._spawn(group, config, options)
                 else:
-                    before = self.readiness.before(group, new_controller=True)
                     self._spawn(group, config, options)
                     if extent == "ready":
-                        self.readiness.await_service(group[0], mark, before)
+                        self.readiness.await_controller(mark)
                 for daemon in group if extent == "ready" else ():
                     roster[daemon].proven = None
         if SLURMCTLD in down and until == "ready":
@@ -279,7 +281,7 @@ class Launcher:
             report = self.readiness.error({SLURMCTLD: "did not reconfigure"}, mark)
             raise DaemonError(f"{report}\n{result}")
         # In the foreground, slurmctld reports success before it has read anything.
-        self.readiness.await_service(SLURMCTLD, mark)
+        self.readiness.await_controller(mark)
         self._overrides.set_again()
 
     def _restart_controller(self, slurmds: Sequence[Daemon], config: ConfigFile) -> None:
@@ -316,7 +318,7 @@ class Launcher:
         self._overrides.save(answers=False)
         recovery = ("-R",) if self._overrides.need_saved_state(restart=True) else ()
         self._spawn([SLURMCTLD], config, once or recovery)
-        self.readiness.await_service(SLURMCTLD, mark)
+        self.readiness.await_controller(mark)
         options = self._roster.arguments(SLURMCTLD)
         self._overrides.is_verbose = any(re.fullmatch(r"-\w*v\w*", word) for word in options)
         self._overrides.set_again()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Backend, Daemon
@@ -91,9 +92,8 @@ class Readiness:
         return _is_answer(self._probe(daemon))
 
     def before(self, slurmds: Sequence[Daemon], *, new_controller: bool = False) -> Registrations:
-        """How things stand before these daemons are started or reconfigured."""
-        suspects = {SLURMDBD, *self._failed}.intersection(slurmds)
-        complaints = {each: self._complaint(each) for each in suspects}
+        """How things stand before these slurmds are started or reconfigured."""
+        complaints = {each: self._complaint(each) for each in self._failed.intersection(slurmds)}
         if new_controller or not slurmds:
             return Registrations(complaints=complaints)
         times, report = self._start_times(slurmds), self._roster.ask("sdiag").stdout
@@ -106,26 +106,33 @@ class Readiness:
         states = _STATE.findall(self._listing())
         return {node for node, state in states if not re.search("FUTURE|POWERED_DOWN", state)}
 
+    def await_controller(self, mark: int) -> None:
+        """Wait for slurmctld to answer. ``mark`` is from before it was launched."""
+        self._await([SLURMCTLD], lambda _: [] if self.answers(SLURMCTLD) else [SLURMCTLD], mark)
+
+    @contextmanager
+    def awaiting_slurmdbd(self, mark: int) -> Iterator[None]:
+        """Wait for slurmdbd, which the block launches, to answer."""
+        before = Registrations(complaints={SLURMDBD: self._complaint(SLURMDBD)})
+        was_listening = False
+
+        def unready(_: object) -> list[Daemon]:
+            nonlocal was_listening
+            if _is_answer(result := self._probe(SLURMDBD)):
+                return []
+            if was_listening and "refused" in result.stderr:
+                raise DaemonError(f"{_UNREACHABLE} {result}")
+            was_listening = "refused" in result.stderr and self._slurmdbd_listens()
+            return [SLURMDBD]
+
+        yield
+        self._await([SLURMDBD], unready, mark, before)
+
     def require_address(self, name: str) -> None:
         """Refuse a name for slurmdbd that leads nowhere. Its clients would try for minutes."""
         host = self._backend.host_of(SLURMCTLD)
         if host.run(["getent", "ahosts", "--", name], cwd="/").exit_code == _UNKNOWN_NAME:
             raise DaemonError(f"{_UNREACHABLE} No host is called {name!r}.")
-
-    def await_service(self, daemon: Daemon, mark: int, before: Registrations = _NOTHING) -> None:
-        """Wait for slurmctld or slurmdbd to answer. ``mark`` is from before it was launched."""
-        was_listening = False
-
-        def unready(_: object) -> list[Daemon]:
-            nonlocal was_listening
-            if _is_answer(result := self._probe(daemon)):
-                return []
-            if was_listening and "refused" in result.stderr:
-                raise DaemonError(f"{_UNREACHABLE} {result}")
-            was_listening = "refused" in result.stderr and self._listens(daemon)
-            return [daemon]
-
-        self._await([daemon], unready, mark, before)
 
     def await_process(self, slurmds: Sequence[Daemon], mark: int) -> None:
         """Wait for the slurmds to show up under the names of their nodes."""
@@ -176,7 +183,7 @@ class Readiness:
         daemons: Sequence[Daemon],
         unready: Callable[[Sequence[Daemon]], list[Daemon]],
         mark: int,
-        before: Registrations,
+        before: Registrations = _NOTHING,
     ) -> None:
         """Wait until each daemon is ready or has failed, so that none fails later unnoticed."""
         timeout = _TIMEOUTS.get(daemons[0].program, DEFAULT_TIMEOUT) if daemons else 0.0
@@ -219,10 +226,10 @@ class Readiness:
     def _probe(self, daemon: Daemon) -> Result:
         return self._roster.ask(*_PROBES[daemon.program], server=daemon)
 
-    def _listens(self, daemon: Daemon) -> bool:
-        """Whether slurmdbd is done with its database, and so has opened its port."""
-        pids = self._backend.pids([daemon])[daemon] if daemon == SLURMDBD else []
-        host, command = self._backend.host_of(daemon), ["sh", "-c", _LISTENS, *map(str, pids)]
+    def _slurmdbd_listens(self) -> bool:
+        """Whether it is done with its database, and so has opened its port."""
+        pids = self._backend.pids([SLURMDBD])[SLURMDBD]
+        host, command = self._backend.host_of(SLURMDBD), ["sh", "-c", _LISTENS, *map(str, pids)]
         return bool(pids) and host.run(command, user=host.admin, cwd="/").ok
 
     def _start_times(self, slurmds: Sequence[Daemon]) -> dict[str, int]:
