@@ -43,8 +43,10 @@ class ModuleHealth:
         self._reported: set[Drift] = set()
         #: Whether a phase of the present test has failed.
         self.has_failed = False
-        #: The first test after which nobody has looked.
-        self._unseen_since = ""
+        #: The last state that was seen, and the tests since, with whether each is a suspect.
+        self._last_seen: Baseline | None = None
+        self._unseen: dict[str, bool] = {}
+        self._suspects = 0
 
     @contextmanager
     def around_module(self) -> Iterator[None]:
@@ -67,7 +69,8 @@ class ModuleHealth:
     @contextmanager
     def around_test(self, item: pytest.Item) -> Iterator[None]:
         """Encloses the undoing of the test's changes."""
-        self._expected, self.has_failed = self._baseline(), False
+        self._expected, self._last_seen = self._last_seen or self._baseline(), None
+        self.has_failed = False
         began = self._engine.clock.time()
         try:
             yield
@@ -82,6 +85,7 @@ class ModuleHealth:
     def note_wider_fixture(self) -> None:
         """What a fixture of a class or module does is part of the state that tests get."""
         self._health.forget()
+        self._last_seen = None
         if self._expected:
             self._expected = self._baseline()
 
@@ -105,13 +109,16 @@ class ModuleHealth:
     def _remember(self, item: pytest.Item, expected: Baseline, began: float) -> None:
         """A look costs as much as a short test. In a sandbox it only explains, so it may wait."""
         is_suspect = any(map(may_change_cluster, self._engine.session.events.commands_since(began)))
-        is_suspect &= item.nodeid != self._last_test
+        self._unseen[item.name] = is_suspect
+        self._suspects += is_suspect
+        is_due = is_suspect and self._suspects.bit_count() == 1 and item.nodeid != self._last_test
         may_wait = self._health_hooks.run.inside and not self._uses_fixtures
-        earlier, self._unseen_since = self._unseen_since, ""
-        if may_wait and not (is_suspect or self.has_failed):
-            self._unseen_since = earlier or item.name
+        if may_wait and not (is_due or self.has_failed):
+            self._last_seen = expected
             return
-        culprit = f"{earlier} or later" if earlier and not is_suspect else item.name
+        unseen, self._unseen = self._unseen, {}
+        first, *later = list(filter(unseen.get, unseen)) or unseen
+        culprit = f"{first} or later" if later else first
         with self._health_hooks.giving_up_on_error(item.nodeid):
             self._engine.undo.confirm()
             for drift in self._health.compare(expected):

@@ -149,6 +149,25 @@ def test_a_flat_module_carries_its_state_and_gets_one_line(in_sandbox):
     assert re.search(r"test_it.py carried state .* reason 'carried' \(since test_first\)", line)
 
 
+def test_a_failure_is_explained_by_what_was_carried_between_two_looks(in_sandbox):
+    result = in_sandbox("""
+        import atf, pytest
+
+        @pytest.mark.parametrize("change", ["Comment=a", "Comment=b", "State=DRAIN Reason=third"])
+        def test_change(change):
+            atf.require_slurm_running()
+            atf.run_command(f"scontrol update NodeName=ALL {change}", user="root", fatal=True)
+
+        def test_idle():
+            pass
+
+        def test_victim():
+            assert "idle" in atf.run_command_output("sinfo")
+    """)
+    result.assert_outcomes(passed=4, failed=1)
+    result.stdout.re_match_lines([r".* carried .* reason 'third' \(since test_change\[State"])
+
+
 @pytest.mark.thorough
 def test_a_flat_module_is_healed_when_it_ends(here, site):
     ended = here.pytest("modify", FLAT)
