@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path, PurePath
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from atf._errors import EnvironmentFailure, Unavailable
 
@@ -62,8 +62,21 @@ class Exit:
     status: int
 
 
+#: The status of a process that only its parent could have asked for. No real one is that high.
+UNKNOWN_STATUS = 256
+
+
 @dataclass(frozen=True)
-class Sharing:
+class Vanished(Exit):
+    """An end that only the daemon's log can explain, with what is needed to find it there."""
+
+    #: How many new processes of the daemon have been seen since.
+    later_starts: int = 0
+    #: Whether those may have come from a reconfigure, as their environment was hidden.
+    may_be_reconfigured: bool = False
+
+
+class Sharing(NamedTuple):
     """Whether tests can exchange files with jobs and hooks."""
 
     #: A directory of this run that the login host and the nodes have in common.
@@ -74,8 +87,7 @@ class Sharing:
     problem: str = ""
 
 
-@dataclass(frozen=True)
-class StateDirectory:
+class StateDirectory(NamedTuple):
     """Where runs keep their locks and journals."""
 
     host: Host

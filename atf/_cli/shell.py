@@ -136,7 +136,7 @@ def _run(options: argparse.Namespace, command: Sequence[str]) -> int:
             return _NO_CLUSTER
         inside.close()
         if options.clock:
-            advance.provide(engine.cluster_clock)
+            advance.provide(engine.extras.clock)
         return _become(command)
 
     with inside:

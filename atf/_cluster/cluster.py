@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from atf._backends.choice import open_backend
 from atf._cluster.core.deferred import Deferred
-from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine
 from atf._cluster.features import clients
 from atf._cluster.features.accounting.accounting import Accounting
@@ -47,37 +46,37 @@ class Cluster:
     """A Slurm cluster. Tests get one from the ``slurm`` fixture, and scripts from ``open``."""
 
     def __init__(self, engine: Engine, release: Callable[[], None] | None = None) -> None:
-        self._engine = engine
+        self._engine, extras = engine, engine.extras
         self._release = release or engine.backend.close
         self.config: Config = engine.config
         """The config files."""
         self.daemons: Daemons = engine.daemons
         """slurmctld, slurmdbd and the slurmds."""
-        self.jobs: Jobs = engine.jobs
+        self.jobs: Jobs = extras.jobs
         """Submitting jobs."""
-        self.nodes: Nodes = engine.nodes
+        self.nodes: Nodes = extras.nodes
         """The nodes and their states."""
-        self.reservations: Reservations = engine.reservations
+        self.reservations: Reservations = extras.reservations
         """The reservations."""
-        self.partitions: Partitions = engine.partitions
+        self.partitions: Partitions = extras.partitions
         """The partitions."""
-        self.licenses: Licenses = engine.licenses
+        self.licenses: Licenses = extras.licenses
         """The licences."""
-        self.users: Users = engine.users
+        self.users: Users = extras.users
         """A sandbox's Unix users."""
-        self.rest: Rest = engine.rest
+        self.rest: Rest = extras.rest
         """The REST API."""
         self.logs: Logs = engine.logs
         """The daemons' logs."""
-        self.hooks: Hooks = engine.hooks
+        self.hooks: Hooks = extras.hooks
         """Scripts that Slurm runs."""
-        self.faults: Faults = engine.faults
+        self.faults: Faults = extras.faults
         """Things that go wrong."""
-        self.accounting: Accounting = engine.accounting
+        self.accounting: Accounting = extras.accounting
         """The accounting database."""
-        self.site: Site = engine.site
+        self.site: Site = extras.site
         """The site whose twin this is."""
-        self.clock: ClusterClock = engine.cluster_clock
+        self.clock: ClusterClock = extras.clock
         """The cluster's time."""
 
     @classmethod
@@ -204,12 +203,8 @@ class Cluster:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Undo the changes that are made in a ``with`` block, and cancel its jobs, when it ends."""
-        scope = Scope(began=self._engine.clock.now())
-        try:
-            with self._engine.undo.recording_in(scope):
-                yield
-        finally:
-            self._engine.undo.undo(scope)
+        with self._engine.scope():
+            yield
 
     def close(self) -> None:
         """Destroy a throw-away cluster, or undo what was changed on any other."""

@@ -1,10 +1,11 @@
-"""``Engine``: every mechanism and part of one cluster, and what undoes each kind of change."""
+"""``Engine``: the mechanisms of one cluster, and what undoes their changes."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from atf._backends.base import Backend
 from atf._cluster.control.config.applier import Applier
@@ -27,54 +28,30 @@ from atf._cluster.control.overrides import (
     SettingsChanged,
     SettingsOverridden,
 )
-from atf._cluster.control.power import NodesSwitched, Power
 from atf._cluster.control.records.catalog import Catalog
 from atf._cluster.control.roster import Roster
 from atf._cluster.control.upgrades import ProgramsReplaced, Upgrades
 from atf._cluster.core import deferred
 from atf._cluster.core.session import Session
 from atf._cluster.core.undo import Change, Handler, Journal, Scope, UndoStack
-from atf._cluster.features.accounting.accounting import Accounting
 from atf._cluster.features.accounting.database import DatabaseDumps, DatabaseSaved
-from atf._cluster.features.accounting.loader import DumpLoader
-from atf._cluster.features.accounting.modify import Modifications, RecordsModified
 from atf._cluster.features.accounting.setup import AccountingSetup
-from atf._cluster.features.accounting.undo import Additions, EntityAdded
-from atf._cluster.features.clock.clock import ClusterClock
-from atf._cluster.features.faults.daemons import DaemonFaults, DaemonKilled, DaemonPaused
-from atf._cluster.features.faults.devices import DeviceChanged, DeviceFaults
-from atf._cluster.features.faults.failover import FailedOver, Failovers
-from atf._cluster.features.faults.faults import Faults
-from atf._cluster.features.faults.network import NetworkCut, NetworkFaults
-from atf._cluster.features.faults.nodes import NodeFaults, NodesCrashed
-from atf._cluster.features.faults.servers import ServerFaults, ServerStopped
-from atf._cluster.features.faults.targets import NodesUpset, Targets
-from atf._cluster.features.hooks.files import HookFiles, HookFilesAdded, HookMayDrain
-from atf._cluster.features.hooks.hooks import Hooks
-from atf._cluster.features.hooks.plugins import Plugins
-from atf._cluster.features.hooks.programs import Programs
 from atf._cluster.features.requirements.hosts import FurtherHosts
 from atf._cluster.features.requirements.nodes import CreatedNodes
 from atf._cluster.features.requirements.shaping import NodeShaper
 from atf._cluster.features.requirements.supply import Supplier
-from atf._cluster.features.rest.rest import Rest
 from atf._cluster.features.rest.server import RestServer
-from atf._cluster.features.site import Site
-from atf._cluster.features.users import UserAdded, UserFiles, Users
-from atf._cluster.parts import reservations
 from atf._cluster.parts.config import Config
 from atf._cluster.parts.daemons import Daemons
-from atf._cluster.parts.jobs.jobs import Jobs
-from atf._cluster.parts.jobs.tracker import JobTracker
-from atf._cluster.parts.licenses import Licenses
 from atf._cluster.parts.logs import rotation
 from atf._cluster.parts.logs.logs import Logs
-from atf._cluster.parts.nodes import Nodes
-from atf._cluster.parts.partitions import Partitions
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.queries import Queries
 from atf._formats.version import Version
+
+if TYPE_CHECKING:
+    from atf._cluster.extras import Extras
 
 
 class Engine:
@@ -87,18 +64,54 @@ class Engine:
         self.clock = backend.clock
         #: Set by ``--atf-ignore-version``.
         self.ignore_version = ignore_version
-        self.undo = UndoStack(lambda kind: HANDLERS[kind](self), backend.can_spare, journal)
+        self.undo = UndoStack(self._handler_of, backend.can_spare, journal)
         self.session = Session(backend, self.undo)
         self.store = ConfigStore(backend)
         self.queries = Queries(self.session, self.store)
         self.log_reader = LogReader(backend, self.store, self.queries)
         self._build_control()
         self._build_parts()
-        self._build_faults()
 
     @property
     def version(self) -> Version:
         return self.session.version
+
+    @cached_property
+    def extras(self) -> Extras:
+        """A module of flat functions starts a tenth sooner for not importing them."""
+        from atf._cluster.extras import Extras
+
+        return Extras(
+            self.session,
+            self.store,
+            self.queries,
+            self.log_reader,
+            self.registry,
+            self.node_states,
+            self.catalog,
+            self.roster,
+            self.guard,
+            self.services,
+            self.launcher,
+            self.supervisor,
+            self.live_changes,
+            self.editor,
+            self.config,
+            self.accounting_setup,
+            self.dumps,
+            self.hosts,
+            self.rest_server,
+        )
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Record the block's changes in a new scope, which is undone when it ends."""
+        scope = Scope(began=self.clock.now())
+        try:
+            with self.undo.recording_in(scope):
+                yield
+        finally:
+            self.undo.undo(scope)
 
     def finish(self, *, is_thrown_away: bool) -> None:
         """End the outermost scope. Of a cluster that goes, only the tests' own clean-up is run."""
@@ -133,39 +146,14 @@ class Engine:
         self.upgrades = Upgrades(session, store, queries, roster, launcher, registry, self.catalog)
 
     def _build_parts(self) -> None:
-        session, backend, queries, logs = self.session, self.backend, self.queries, self.log_reader
+        session, backend, queries = self.session, self.backend, self.queries
         roster, registry, editor = self.roster, self.registry, self.editor
         self.config = config = Config(backend, queries, editor)
         self.daemons = Daemons(backend, roster, self.supervisor, self.crashes, self.upgrades)
-        self.reservations = reservations.Reservations(session, queries, registry)
-        self.logs = Logs(session, logs)
-        self.hook_files = files = HookFiles(session, self.store, queries, self.node_states)
-        programs = Programs(session, queries, roster, registry, editor, files)
-        self.hooks = Hooks(
-            backend, queries, logs, files, programs, Plugins(session, editor, files, programs)
-        )
-        self.power = Power(session, self.store, queries, self.launcher, programs.provide_power)
-        self.nodes = Nodes(self.clock, queries, self.node_states, self.live_changes, self.power)
-        self.partitions = Partitions(self.clock, queries, self.live_changes)
-        self.licenses = Licenses(queries)
-        self.user_files = UserFiles(session)
-        self.users = Users(session, roster, self.supervisor, self.user_files)
+        self.logs = Logs(session, self.log_reader)
         self.rest_server = RestServer(session, self.store, queries, self.services)
-        self.rest = Rest(session, editor, registry, self.services, self.rest_server)
-        #: Evidence takes from these the output of jobs that Slurm has forgotten.
-        self.recent_jobs: deque[JobTracker] = deque(maxlen=100)
-        self.jobs = Jobs(session, queries, logs, registry, self.recent_jobs, self.hook_files.admit)
         self.accounting_setup = setup = AccountingSetup(session, editor)
-        self.modifications = Modifications(
-            session, queries, roster, registry, self.catalog.accounting
-        )
         self.dumps = DatabaseDumps(session, self.store, self.launcher)
-        loader = DumpLoader(session, self.store, editor, self.launcher, setup, self.dumps)
-        self.accounting = Accounting(
-            session, queries, roster, registry, config, setup, loader, self.modifications
-        )
-        self.site = Site(backend)
-        self.cluster_clock = ClusterClock(session, self.store, queries, roster)
         created = CreatedNodes()
         self.hosts = FurtherHosts(session, roster, editor, created)
         shaper = NodeShaper(backend, queries, roster, self.launcher, registry, config, created)
@@ -180,30 +168,11 @@ class Engine:
             ignore_version=self.ignore_version,
         )
 
-    def _build_faults(self) -> None:
-        session, store, queries, roster = self.session, self.store, self.queries, self.roster
-        launcher, supervisor, hosts = self.launcher, self.supervisor, self.hosts
-        targets = Targets(session, queries, roster, launcher, self.guard, self.node_states, hosts)
-        self.targets = targets
-        self.daemon_faults = DaemonFaults(session, roster, supervisor, targets)
-        self.node_faults = NodeFaults(session, store, roster, supervisor, targets)
-        self.device_faults = DeviceFaults(session, store, roster, supervisor, targets)
-        self.network_faults = NetworkFaults(session, store, queries, roster, targets)
-        self.server_faults = ServerFaults(
-            session, store, roster, launcher, targets, self.accounting_setup
-        )
-        self.failovers = Failovers(session, store, roster, supervisor, hosts)
-        self.faults = Faults(
-            self.daemon_faults,
-            self.node_faults,
-            self.device_faults,
-            self.network_faults,
-            self.server_faults,
-            self.failovers,
-        )
+    def _handler_of(self, kind: type[Change]) -> Handler:
+        return HANDLERS[kind](self) if kind in HANDLERS else self.extras.handler_of(kind)
 
 
-#: Every kind of change. The names of these classes and of their fields are stored in journals.
+#: The names of these classes and of their fields are stored in journals.
 HANDLERS: Mapping[type[Change], Callable[[Engine], Handler]] = {
     ConfigChanged: lambda e: e.applier.undo,
     NodesOutdated: lambda e: e.applier.undo_outdated,
@@ -217,28 +186,11 @@ HANDLERS: Mapping[type[Change], Callable[[Engine], Handler]] = {
     OurJob: lambda e: e.registry.undo,
     JobSuspended: lambda e: e.registry.undo_suspensions,
     SettingsChanged: lambda e: e.live_changes.undo,
-    NodesSwitched: lambda e: e.power.undo,
     FileWritten: lambda e: e.host_files.undo_writes,
     ModeChanged: lambda e: e.host_files.undo_modes,
     FolderMade: lambda e: e.host_files.undo_folders,
     deferred.Deferred: lambda e: deferred.undo,
-    UserAdded: lambda e: e.user_files.undo,
-    RecordsModified: lambda e: e.modifications.undo,
     NodeWas: lambda e: e.node_states.undo,
-    reservations.ReservationCreated: lambda e: partial(
-        reservations.undo, e.session, e.queries, e.registry
-    ),
     rotation.LogRotated: lambda e: partial(rotation.undo, e.backend),
-    HookFilesAdded: lambda e: e.hook_files.undo,
-    HookMayDrain: lambda e: e.hook_files.undo_drains,
-    EntityAdded: lambda e: Additions(e.session, e.queries, e.registry).undo,
     DatabaseSaved: lambda e: e.dumps.undo,
-    DaemonKilled: lambda e: e.daemon_faults.undo,
-    DaemonPaused: lambda e: e.daemon_faults.undo,
-    NodesCrashed: lambda e: e.node_faults.undo,
-    DeviceChanged: lambda e: e.device_faults.undo,
-    NetworkCut: lambda e: e.network_faults.undo,
-    ServerStopped: lambda e: e.server_faults.undo,
-    FailedOver: lambda e: e.failovers.undo,
-    NodesUpset: lambda e: e.targets.undo,
 }

@@ -7,9 +7,9 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from atf._cluster.read.node import Node
 from atf._cluster.read.queries import despite_hidden_nodes
@@ -67,8 +67,7 @@ class RunOptions(OptionsButQuiet, OptionsButTimeout, total=False):
     """The keywords of ``run_command``, which many other functions pass on to it."""
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """A command that is ready to start."""
 
     text: str
@@ -137,7 +136,7 @@ def query(words: Sequence[str], options: RunOptions, **overrides: Unpack[RunOpti
     launch = Launch.prepare(words, merged.get("quiet", False), merged)
     if not merged.get("env_vars"):
         command, env = engine.queries.prepare(words, hidden_too, merged["user"])
-        launch = replace(launch, command=command, env=env)
+        launch = launch._replace(command=command, env=env)
     return _finish(launch, merged, despite_hidden_nodes)
 
 

@@ -6,9 +6,8 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from atf._cluster.read.builds import source_of
 from atf._compat import state
@@ -32,8 +31,7 @@ done
 """
 
 
-@dataclass(frozen=True)
-class Trees:
+class Trees(NamedTuple):
     """What a program is compiled and linked against."""
 
     prefix: Path

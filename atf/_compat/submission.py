@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import threading
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from atf._compat import state
@@ -156,7 +155,7 @@ def _submit_in_background(command: str, pattern: re.Pattern[str], options: RunOp
     launch = Launch.prepare(command, quiet, options)
     launch.try_out()
     if launch.input is None:
-        launch = replace(launch, command=f"{_ENDLESS_STDIN}; {launch.text}")
+        launch = launch._replace(command=f"{_ENDLESS_STDIN}; {launch.text}")
     process = launch.spawn()
     state.current().cleanup.callback(process.wait, 0)
     state.engine().session.events.started(launch.text, launch.user)

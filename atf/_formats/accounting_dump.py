@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from atf._errors import FormatError
 from atf._formats.text import brief
@@ -27,8 +27,7 @@ _TRES = re.compile(r"((?:gres|license|bb|fs|ic)/[^=,]+)=", re.IGNORECASE)
 _QOS_FIELDS = ("qos", "qos+", "qoslevel", "defaultqos", "preempt")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     line: int
     #: QOS, Cluster, Parent, Account or User.
     kind: str
@@ -40,8 +39,7 @@ class Entry:
         return f"{self.kind} - {_quoted(self.name)}{fields}"
 
 
-@dataclass(frozen=True)
-class Dump:
+class Dump(NamedTuple):
     #: The file's name, for messages.
     source: str
     entries: Sequence[Entry]

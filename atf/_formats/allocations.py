@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from atf._errors import FormatError
 from atf._formats import hostlist
@@ -24,8 +25,7 @@ class Gres:
     indices: tuple[int, ...]  # empty for a resource that has no device files
 
 
-@dataclass(frozen=True)
-class NodeAllocation:
+class NodeAllocation(NamedTuple):
     """A job's share of one node, less its CPU_IDs, which scontrol may cut short."""
 
     memory_mb: int

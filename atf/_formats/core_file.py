@@ -6,7 +6,7 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 #: Gives at most so many bytes from an offset.
 Reader = Callable[[int, int], bytes]
@@ -27,8 +27,7 @@ _BUILD_ID = re.compile(rb"\x04\0\0\0([\x08-\x40])\0\0\0\x03\0\0\0GNU\0")
 _FAULTS = (4, 5, 6, 7, 8, 11)
 
 
-@dataclass(frozen=True)
-class CoreFile:
+class CoreFile(NamedTuple):
     pid: int
     #: The path that the program had.
     program: str

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 _KEY = r"[A-Z][\w/:]*"  # as in CPUs/Task, AllocNode:Sid and MCS_label
@@ -24,8 +23,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)\.[0-9]+")
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     """Where one kind of record holds free text."""
 
     # The first keys of lines that every such record has.

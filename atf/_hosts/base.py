@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from textwrap import indent
+from typing import NamedTuple
 
 from atf._errors import EnvironmentFailure, SlurmError
 from atf._hosts import file_attributes
@@ -139,8 +140,7 @@ class Result:
         return f"<Result: {self}>"
 
 
-@dataclass(frozen=True)
-class FileInfo:
+class FileInfo(NamedTuple):
     """A file's identity and attributes, with symbolic links followed."""
 
     device: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,14 @@ class Engaged:
         self.run.modules.add(path)
         return proxies.Module.from_parent(parent, path=path) if self.run.delegates else None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path, config: pytest.Config) -> bool | None:
+        """For each file that is named, pytest would make a node of every neighbour, and drop it."""
+        session: pytest.Session = config.pluginmanager.getplugin("session")
+        if collection_path.suffix != ".py" or session.isinitpath(collection_path):
+            return None
+        return not _is_within_named(session, collection_path.parent) or None
+
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if collector.path in self.run.modules:
             self.run.prepare(collector.session)
@@ -65,6 +74,11 @@ class Engaged:
         parallel.announce(self.run.config, self.run.modules, session.items)
         if target := self.run.config.getoption("collect_file", None):
             _write_module_list(items, self.run.config.invocation_params.dir / target)
+
+
+@lru_cache(maxsize=1)
+def _is_within_named(session: pytest.Session, folder: Path) -> bool:
+    return any(map(session.isinitpath, (folder, *folder.parents)))
 
 
 def _write_module_list(items: list[pytest.Item], target: Path) -> None:

@@ -70,7 +70,8 @@ def _atf_function(
 @pytest.fixture(scope="module")
 def _atf_cluster(_atf_module: ModuleRun) -> Cluster:
     """What ``slurm`` gives, under a name that no module shadows."""
-    return _atf_module.running_cluster()
+    _atf_module.bring_up()
+    return _atf_module.cluster
 
 
 @pytest.fixture(scope="module")

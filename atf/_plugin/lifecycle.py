@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ import pytest
 from atf._backends.base import Sharing
 from atf._backends.choice import SANDBOX
 from atf._backends.sandbox.backend import SandboxBackend
-from atf._cluster.cluster import Cluster
 from atf._cluster.core.undo import Scope
 from atf._cluster.engine import Engine
 from atf._compat import lifecycle as flat
@@ -28,6 +28,7 @@ from atf._plugin.notes import notes_of
 from atf._plugin.versions import Versions
 
 if TYPE_CHECKING:
+    from atf._cluster.cluster import Cluster
     from atf._plugin.run import Run
 
 #: Real seconds after which pytest-timeout ends a test for which no time-out is configured.
@@ -47,7 +48,6 @@ class ModuleRun:
         self.node = node
         self.context = context
         self.engine = context.engine
-        self.cluster = Cluster(context.engine)
         self.health = ModuleHealth(health_hooks, self.engine, node)
         self.versions = Versions(self.engine)
         #: The test that is being set up or run.
@@ -55,10 +55,15 @@ class ModuleRun:
         self.sharing = Sharing()
         self._scopes: dict[str, Scope] = {}
 
-    def running_cluster(self) -> Cluster:
-        """The cluster, brought up as the current test's marks ask."""
+    @cached_property
+    def cluster(self) -> Cluster:
+        from atf._cluster.cluster import Cluster  # Flat functions do without.
+
+        return Cluster(self.engine)
+
+    def bring_up(self) -> None:
+        """Have the cluster run as the current test's marks ask."""
         self.engine.supplier.provide(marks.requirements_of(self.item or self.node))
-        return self.cluster
 
     @contextmanager
     def around_module(self, directories: pytest.TempPathFactory) -> Iterator[None]:
@@ -78,7 +83,7 @@ class ModuleRun:
             stack.enter_context(self.health.around_module())
             stack.callback(self.engine.finish, is_thrown_away=backend.name == SANDBOX)
             if backend.name == SANDBOX and not self.context.auto_config:
-                self.running_cluster()
+                self.bring_up()
             stack.enter_context(flat.around_module(self.context, self.node))
             stack.callback(self.fail_on_crash)  # In the teardown of the module's fixtures.
             stack.enter_context(_working_in(directory))
@@ -94,7 +99,7 @@ class ModuleRun:
     @contextmanager
     def around_test(self, item: pytest.Item, directory: Path) -> Iterator[None]:
         if marks.requirements_of(item):
-            self.running_cluster()
+            self.bring_up()
         with ExitStack() as stack:
             stack.callback(self.fail_on_crash)  # One that the clean-up caused, or came across.
             stack.enter_context(self.health.around_test(item))
@@ -124,7 +129,7 @@ class ModuleRun:
 
     @contextmanager
     def _scope(self, name: str) -> Iterator[None]:
-        with self.cluster.scope():
+        with self.engine.scope():
             self._scopes[name] = self.engine.undo.current
             try:
                 yield

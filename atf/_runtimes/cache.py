@@ -17,8 +17,8 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from atf._errors import EnvironmentFailure
 from atf._runtimes.spec import SUITE_NAME
@@ -38,8 +38,7 @@ class DamagedEntry(EnvironmentFailure):
     """A cache entry cannot be used as it is."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A fetched tree, as its metadata describes it."""
 
     root: Path

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from atf._errors import EnvironmentFailure, UsageError
 from atf._runtimes import cache, fetched, installed, packages
@@ -17,8 +16,7 @@ ToolName = Literal["mariadb", "munge"]
 TOOLS: tuple[str, ...] = get_args(ToolName)
 
 
-@dataclass(frozen=True)
-class _Packages:
+class _Packages(NamedTuple):
     """A request for the build that some ``.deb`` files hold."""
 
     files: list[Path]

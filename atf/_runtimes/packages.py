@@ -7,9 +7,9 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
+from typing import NamedTuple
 
 from atf._errors import EnvironmentFailure, UsageError
 
@@ -23,8 +23,7 @@ _UNUSED = re.compile(r"-(dbgsym|dbg|doc|perl|torque|openlava|emulator)$|sview|li
 _RELATION = re.compile(r"\s*([a-z0-9][a-z0-9+.-]*)[^(]*(?:\(\s*([<=>]+)\s*([^\s)]+)\s*\))?")
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(NamedTuple):
     """One clause of ``Depends``, which any of its alternatives meets."""
 
     #: Each a package's name, and an operator and a version that may be empty.
@@ -47,8 +46,7 @@ class Need:
         return " or ".join(" ".join(filter(None, each)) for each in self.alternatives)
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(NamedTuple):
     file: Path
     name: str
     version: str

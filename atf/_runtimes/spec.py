@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from atf._errors import UsageError
 from atf._formats.version import Version
@@ -23,8 +22,7 @@ CHOICES = (
 )
 
 
-@dataclass(frozen=True)
-class DebianSpec:
+class DebianSpec(NamedTuple):
     """A request for one of Debian's builds."""
 
     text: str

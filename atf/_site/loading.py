@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from atf._errors import ConfigRejected
 from atf._formats.accounting_dump import Dump, Entry
@@ -64,7 +63,7 @@ def _setting(key: str, value: str) -> str:
 def _loadable(entry: Entry, cluster: str) -> Entry:
     """With a WCKey in it, sacctmgr drops the whole file and reports success."""
     fields = [(key, value) for key, value in entry.fields if not _WCKEY.search(key)]
-    return replace(entry, name=cluster if entry.kind == "Cluster" else entry.name, fields=fields)
+    return entry._replace(name=cluster if entry.kind == "Cluster" else entry.name, fields=fields)
 
 
 def _verify(dump: Dump, cluster: str, sacctmgr: Sacctmgr) -> None:

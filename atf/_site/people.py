@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from atf._errors import UsageError
 from atf._formats.accounting_dump import Dump, Entry
@@ -80,7 +79,7 @@ def supply_accounts(twin: Twin, conf: Editor, partitions: Partitions, target: Ta
         last.append(Entry(0, "User", target.test_user, settings))
         why = "Tests submit as this user unless they name another. It has no shares."
         twin.note(path, "User", None, f"{target.test_user} in account root", why)
-    twin.accounts = replace(dump, entries=[*first, *dump.entries, *last])
+    twin.accounts = dump._replace(entries=[*first, *dump.entries, *last])
 
 
 def _named(partitions: Partitions, *keys: str) -> list[str]:

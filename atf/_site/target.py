@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from atf._formats.version import Version
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     version: Version
     plugins: Collection[str]
     #: The ``CgroupPlugin`` with which its slurmd runs without cgroups.

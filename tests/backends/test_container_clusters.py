@@ -140,7 +140,7 @@ def test_files_outside_volumes_stay_reachable_while_a_container_is_stopped(proje
 
         assert host.read("/etc/first") == b"1"
         # An archive of a stopped container has times in whole seconds.
-        assert replace(host.stat("/etc/first"), modified=identity.modified) == identity
+        assert host.stat("/etc/first")._replace(modified=identity.modified) == identity
         host.remove("/etc/first")
         host.write("/etc/second", b"2", mode=0o640, owner="slurm")
         with pytest.raises(Unavailable, match="cannot be given the arguments -b"):

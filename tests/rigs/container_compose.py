@@ -7,9 +7,9 @@ take their names in the entry point. All share /etc/slurm, /data and one log dir
 
 from rigs.containers import ContainerRig
 
-from atf._backends.attached.fleet import side_by_side
 from atf._backends.containers import image
 from atf._clock import Clock
+from atf._hosts.side_by_side import side_by_side
 from atf._runtimes import resolve
 from atf._wait import wait_until
 

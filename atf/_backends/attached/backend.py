@@ -12,13 +12,7 @@ from threading import RLock
 from atf._backends.attached import leftovers
 from atf._backends.attached.daemons import SiteDaemons
 from atf._backends.attached.files import SiteFiles
-from atf._backends.attached.fleet import (
-    Fleet,
-    SwitchedHost,
-    output_of,
-    side_by_side,
-    where_reachable,
-)
+from atf._backends.attached.fleet import Fleet, SwitchedHost, output_of
 from atf._backends.attached.login import RemoteLogin, ThisMachine
 from atf._backends.attached.manifest import RunManifest, owner_of
 from atf._backends.attached.site import Site
@@ -38,6 +32,7 @@ from atf._clock import Clock
 from atf._errors import AtfError, Unavailable
 from atf._formats.config import ConfigFile
 from atf._hosts.base import Host, Result
+from atf._hosts.side_by_side import side_by_side, where_reachable
 
 #: Up to this many nodes, all get a scratch directory at once, since a job may land on any.
 _FEW_NODES = 32

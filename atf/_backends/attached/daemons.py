@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from atf._backends.attached import processes
 from atf._backends.attached.control import Method, Target, method_for
 from atf._backends.attached.exits import ExitWatch
-from atf._backends.attached.fleet import SwitchedHost, output_of, side_by_side
+from atf._backends.attached.fleet import SwitchedHost, output_of
 from atf._backends.attached.installation import Installation
 from atf._backends.attached.manifest import FoundDaemon, RunManifest
 from atf._backends.attached.processes import Launch, Running
@@ -19,6 +19,7 @@ from atf._errors import EnvironmentFailure
 from atf._formats.config import ConfigFile
 from atf._formats.config_places import spool_dir, state_dir
 from atf._hosts.base import Host, HostUnreachable, Result
+from atf._hosts.side_by_side import side_by_side
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

@@ -3,26 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from threading import Lock
 
 from atf._backends.attached.processes import Running
-from atf._backends.base import Daemon, Exit
+from atf._backends.base import UNKNOWN_STATUS, Daemon, Vanished
 
-#: The status of a process that only its parent could have asked for. No real one is that high.
-UNKNOWN_STATUS = 256
 #: Clock ticks within which a new process is a fork by which the daemon detaches.
 _DETACHING = 50
-
-
-@dataclass(frozen=True)
-class Vanished(Exit):
-    """An end that only the daemon's log can explain, with what is needed to find it there."""
-
-    #: How many new processes of the daemon have been seen since.
-    later_starts: int = 0
-    #: Whether those may have come from a reconfigure, as their environment was hidden.
-    may_be_reconfigured: bool = False
 
 
 class ExitWatch:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from atf._backends.attached.fleet import Fleet, output_of, where_reachable
+from atf._backends.attached.fleet import Fleet, output_of
 from atf._backends.attached.manifest import RunManifest
 from atf._backends.attached.site import Site
 from atf._backends.base import SLURMCTLD, SLURMDBD, Daemon, Sharing
@@ -14,6 +14,7 @@ from atf._backends.settings.model import Attached
 from atf._clock import Clock
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.base import Host
+from atf._hosts.side_by_side import where_reachable
 
 #: How many nodes stand for all in a probe.
 _SAMPLE = 6

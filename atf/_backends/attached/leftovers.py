@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from atf._backends.attached.daemons import SiteDaemons
-from atf._backends.attached.fleet import Fleet, output_of, where_reachable
+from atf._backends.attached.fleet import Fleet, output_of
 from atf._backends.attached.manifest import Entries
+from atf._hosts.side_by_side import where_reachable
 
 _Item = TypeVar("_Item")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from atf._backends.attached.backend import AttachedBackend
-from atf._backends.attached.fleet import Fleet, HostAddress, where_reachable
+from atf._backends.attached.fleet import Fleet, HostAddress
 from atf._backends.base import IsOver, StateDirectory
 from atf._backends.containers.engine import SERVICE_LABEL, Container, Engine
 from atf._backends.containers.stoppable import StoppableContainer
@@ -17,6 +17,7 @@ from atf._backends.settings.model import Attached
 from atf._errors import EnvironmentFailure
 from atf._hosts.base import Host
 from atf._hosts.local import LocalHost
+from atf._hosts.side_by_side import where_reachable
 
 _PROJECT_LABEL = "com.docker.compose.project"
 _ONE_OFF_LABEL = "com.docker.compose.oneoff"

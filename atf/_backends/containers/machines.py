@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from atf._backends.attached.fleet import Fleet, HostAddress, output_of, side_by_side
+from atf._backends.attached.fleet import Fleet, HostAddress, output_of
 from atf._backends.attached.manifest import new_run_name
 from atf._backends.containers import image
 from atf._backends.containers.engine import Engine, owner_label
@@ -20,6 +20,7 @@ from atf._backends.settings.model import Owned
 from atf._errors import EnvironmentFailure, Unavailable
 from atf._hosts.base import Host
 from atf._hosts.container import ContainerHost
+from atf._hosts.side_by_side import side_by_side
 from atf._runtimes import Runtime
 
 CONTROLLER = "controller"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from atf._backends.attached.backend import AttachedBackend
-from atf._backends.attached.fleet import side_by_side
 from atf._backends.base import SLURMCTLD, Consent, Daemon, IsOver, Sharing
 from atf._backends.containers.engine import Engine
 from atf._backends.containers.machines import CONTROLLER, Machines
@@ -18,6 +17,7 @@ from atf._errors import EnvironmentFailure, WaitError
 from atf._formats import hostlist
 from atf._formats.config import ConfigFile
 from atf._hosts.base import Host, Result
+from atf._hosts.side_by_side import side_by_side
 from atf._runtimes import Runtime
 from atf._wait import wait_until
 

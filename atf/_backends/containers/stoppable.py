@@ -6,7 +6,6 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import RLock
@@ -108,7 +107,7 @@ class StoppableContainer(ContainerHost, SwitchedHost):
         if info and not self._stand_in:
             self._identities[key] = info
         elif info and (known := self._identities.get(key)) and not self._is_in_volume(path):
-            return replace(info, device=known.device, inode=known.inode)
+            return info._replace(device=known.device, inode=known.inode)
         return info
 
     def close(self) -> None:

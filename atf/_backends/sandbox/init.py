@@ -62,8 +62,10 @@ def detach(name: str, keep: int = 2) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(null, descriptor)
-    os.closerange(3, keep)
-    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
+    # Some builds of Python would have os.closerange try each of a million numbers.
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, keep}:
+        with suppress(OSError):  # One was the listing's own.
+            os.close(descriptor)
 
 
 def shell_status(wait_status: int) -> int:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from atf._backends.sandbox import linux, network, protection, slurm_files, twins
@@ -120,10 +121,10 @@ class Machine:
 
     def needs_own_groups(self) -> bool:
         """Whether some needed directory may be open to our user only through a group."""
-        above = {parent for path in self._needed() for parent in (path, *path.parents)}
+        above = {parent for path in self._needed for parent in (path, *path.parents)}
         return any(_is_closed(path) and path.stat().st_uid != os.geteuid() for path in above)
 
-    @property
+    @cached_property
     def withheld(self) -> list[Path]:
         """The project's directories that are too wide to be writable, such as a home folder."""
         named = {path.resolve() for path in self.writable}
@@ -133,7 +134,7 @@ class Machine:
 
     def survey_host(self) -> set[Path]:
         """Call before leaving the host's namespaces. Returns what ``assemble`` takes."""
-        for path in (*self._needed(), *os.get_exec_path()):
+        for path in (*self._needed, *os.get_exec_path()):
             os.path.isdir(f"{path}/.")  # Has the automounter bring it, which it cannot do later.
         return protection.listening_sockets()
 
@@ -143,7 +144,7 @@ class Machine:
         linux.start_loopback(*([network.HOME_ADDRESS] if self.twin else ()))
         linux.stop_propagating_mounts()
         linux.mount("proc", "/proc")
-        needed, withheld = self._needed(), self.withheld
+        needed, withheld = self._needed, self.withheld
         given = {path.resolve() for path in self._given() if path.is_dir()}
         protection.protect(given.difference(withheld), cache_dir().resolve(), host_sockets)
         view = View()
@@ -196,6 +197,7 @@ class Machine:
     def _given(self) -> list[Path]:
         return [*self.project, *self.writable, *filter(None, [self.workspace])]
 
+    @cached_property
     def _needed(self) -> set[Path]:
         paths = [*self._given(), cache_dir(), *_interpreter_directories()]
         paths += [tree.root for tree in self._trees()]
@@ -242,12 +244,13 @@ class Machine:
         view.file(SUDO, Path(__file__).with_name("sudo.sh").read_bytes(), 0o755)
         if os.path.exists("/usr/bin/sudo"):
             view.show(SUDO, Path("/usr/bin/sudo"))
-        links = {_TOOLS / "sudo": SUDO, **self.runtime.links}
+        programs = {"sudo": str(SUDO)}
         for directory in (self.runtime.bin_dir, self.runtime.sbin_dir):
             if directory != _TOOLS and str(directory) not in _SYSTEM_PATH.split(":"):
-                links |= {_TOOLS / program.name: program for program in directory.iterdir()}
-        for path, target in links.items():
+                programs |= {entry.name: entry.path for entry in os.scandir(directory)}
+        for path, target in self.runtime.links.items():
             view.link(path, target)
+        view.links(_TOOLS, programs)
 
 
 def is_dead_end(variable: str) -> bool:

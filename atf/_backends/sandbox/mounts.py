@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -100,11 +100,16 @@ class View:
 
     def link(self, path: Path, target: Path) -> None:
         """Provide a symbolic link, in place of whatever the host has there."""
-        self.take_over(path.parent, lambda name: name != path.name)
-        if os.path.lexists(path):
-            linux.unmount(path)
-            path.unlink()
-        path.symlink_to(target)
+        self.links(path.parent, {path.name: str(target)})
+
+    def links(self, directory: Path, targets: Mapping[str, str]) -> None:
+        """The same for several in one directory, by name."""
+        self.take_over(directory, lambda name: name not in targets)
+        for name in targets.keys() & os.listdir(directory):
+            linux.unmount(directory / name)
+            (directory / name).unlink()
+        for name, target in targets.items():
+            os.symlink(target, f"{directory}/{name}")
 
     def _prepare_parent(self, path: Path) -> None:
         if path.parent.exists():

@@ -27,7 +27,7 @@ def is_too_wide(folder: Path) -> bool:
         with suppress(KeyError):
             homes.append(pwd.getpwuid(uid).pw_dir)
     return folder.parent == Path("/home").resolve() or any(
-        Path(place).resolve().is_relative_to(folder)
+        os.path.commonpath([os.path.realpath(place), folder]) == str(folder)
         for place in (*_COMMON.split(), *homes)
         if os.path.isabs(place)
     )

@@ -11,8 +11,8 @@ import pwd
 import shutil
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from atf._errors import EnvironmentFailure
 from atf._site.twin import Group, User
@@ -49,8 +49,7 @@ def account_files(users: Mapping[str, User], groups: Mapping[str, Group]) -> dic
     return {"/etc/passwd": "".join(passwd), "/etc/group": "".join(group)}
 
 
-@dataclass(frozen=True)
-class IdMaps:
+class IdMaps(NamedTuple):
     """The first host uid and gid of the ranges that a sandbox borrows."""
 
     first_uid: int

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from atf._cluster.read.node import Node, outage_of
 from atf._cluster.read.queue import QueueRow
@@ -79,8 +79,7 @@ _HARMLESS_PARTITION_FIELDS = {
 _ENDING_PARTITION_FIELDS = {"gracetime", "overtimelimit", "preemptmode", "qos", "suspendtime"}
 
 
-@dataclass(frozen=True)
-class Others:
+class Others(NamedTuple):
     """What other people have on a cluster at one moment."""
 
     jobs: Sequence[QueueRow]

@@ -44,8 +44,9 @@ class Change:
     """What is needed to undo one change.
 
     Subclasses are frozen dataclasses of plain data, so that a journal can store them and another
-    process can undo them. ``engine.py`` names the handler of each. The change is recorded first
-    and may never have been made, and an undo may be cut short, so undoing must be safe to repeat.
+    process can undo them. ``engine.py`` or ``extras.py`` names the handler of each. The change is
+    recorded first and may never have been made, and an undo may be cut short, so undoing must be
+    safe to repeat.
     """
 
     stage: ClassVar[Stage]

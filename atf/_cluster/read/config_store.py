@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from types import MappingProxyType
+from typing import NamedTuple
 
 from atf._backends.base import SLURMDBD, Backend
 from atf._cluster.read.settings import Settings
@@ -18,8 +18,7 @@ MAIN = "slurm.conf"
 DBD_CONF = "slurmdbd.conf"
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     """A file's content before and after. ``None`` stands for no file."""
 
     before: bytes | None

@@ -15,15 +15,15 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from atf._cluster import engine, extras
 from atf._cluster.core.undo import Change
-from atf._cluster.engine import HANDLERS
 from atf._errors import EnvironmentFailure
 
 FORMAT = 1
 HEADER = b"slurm-atf journal %d\n" % FORMAT
 
 _ANY_HEADER = re.compile(rb"slurm-atf journal (\d{1,9})\s*")
-KINDS = {kind.__name__: kind for kind in HANDLERS if kind.is_journalled}
+KINDS = {kind.__name__: kind for kind in (*engine.HANDLERS, *extras.HANDLERS) if kind.is_journalled}
 
 
 class Entry(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
@@ -106,7 +106,7 @@ def capture(backend: Backend) -> Capture:
 
 def _without_secrets(entry: Entry, scrubber: Scrubber) -> Entry:
     fields = [(k, scrubber.prose(v) if k.lower() in _PROSE else v) for k, v in entry.fields]
-    return replace(entry, fields=fields)
+    return entry._replace(fields=fields)
 
 
 def _allowed_groups(conf: ConfigFile) -> set[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +27,7 @@ class Node(NamedTuple):
     is_dormant: bool
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     nodes: Mapping[str, Node]
     controller_ports: Sequence[int]
     controller_pid_file: str

@@ -10,9 +10,9 @@ from __future__ import annotations
 import copyreg
 import datetime
 import inspect
+import os
 import select
 import sys
-import sysconfig
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -24,6 +24,7 @@ from atf._clock import Clock
 _NANOSECONDS = 1e9
 #: Libraries that measure a test's own time-outs.
 _ALSO_WARPED = ("pexpect",)
+_STDLIB = os.path.dirname(os.__file__)
 
 
 def install(clock: Clock, project: Iterable[Path]) -> None:
@@ -61,7 +62,7 @@ def _keep_from_libraries(module: ModuleType, name: str, real: type) -> None:
 
 
 def _is_installed(file: str) -> bool:
-    return "/site-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))
+    return "/site-packages/" in file or file.startswith(_STDLIB)
 
 
 def _is_users(module: object, folders: tuple[str, ...]) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from atf._cluster.control.config.applier import Applier
 from atf._cluster.core.undo import Scope, UndoStack
@@ -70,7 +69,7 @@ class Editor:
             for path in edits.keys() & (outer or {}):
                 assert outer
                 saved = edits[path].after
-                outer[path] = replace(outer[path], before=saved, after=outer[path].onto(saved))
+                outer[path] = outer[path]._replace(before=saved, after=outer[path].onto(saved))
 
     def _stage(self, draft: dict[str, Edit], path: str, file: str, edit: Edit) -> None:
         """Add an edit of ``file``, or of a ``path`` that it includes, to the batch."""

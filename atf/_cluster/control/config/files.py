@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from atf._cluster.control.host_files import HostFiles
 from atf._cluster.core.scripts import run_script
@@ -83,7 +84,7 @@ class _History:
             return version and replay(self.content or b"", current or b"", version)
 
         self.steps = [
-            (record, replace(edit, before=with_theirs(edit.before), after=with_theirs(edit.after)))
+            (record, edit._replace(before=with_theirs(edit.before), after=with_theirs(edit.after)))
             for record, edit in self.steps
         ]
         self.first = replace(self.first, original=original, modified=None)
@@ -91,8 +92,7 @@ class _History:
         return True
 
 
-@dataclass(frozen=True)
-class Undoing:
+class Undoing(NamedTuple):
     """What undoing some changes makes of one copy of a file."""
 
     #: Newest first.
@@ -129,7 +129,7 @@ class Files:
                         self._host_files.prepare(f"@{self._backend.label(host)}", path, edit.mode)
                     if after != before:
                         model = self._record(host, path, before, after, model or owner, edit.mode)
-                        own = replace(edit, before=before, after=after)
+                        own = edit._replace(before=before, after=after)
                         self._histories[model.host, path].steps.append((model, own))
                         records.append(model)
                         self._store(model, before, after)

@@ -11,8 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import PurePosixPath
 
-from atf._backends.attached.exits import UNKNOWN_STATUS
-from atf._backends.base import SLURMCTLD, Backend, Exit
+from atf._backends.base import SLURMCTLD, UNKNOWN_STATUS, Backend, Exit
 from atf._cluster.read.builds import twins
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader

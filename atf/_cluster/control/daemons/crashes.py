@@ -7,17 +7,16 @@ import signal
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from atf._backends.attached.exits import UNKNOWN_STATUS, Vanished
-from atf._backends.attached.fleet import where_reachable
-from atf._backends.base import SLURMDBD, Daemon, Exit
+from atf._backends.base import SLURMDBD, UNKNOWN_STATUS, Daemon, Exit, Vanished
 from atf._cluster.control.daemons.cores import post_mortem
 from atf._cluster.core.session import Session
 from atf._cluster.read.config_store import ConfigStore
 from atf._cluster.read.logs.reader import LogReader
 from atf._cluster.read.settings import called_for
 from atf._errors import AtfError, SlurmError
+from atf._hosts.side_by_side import where_reachable
 from atf._wait import polls
 
 _LOG_LINES = 12
@@ -44,8 +43,7 @@ _ENDING = re.compile(r"\b(p?kill|killall|stop|restart)\b(?!\s+(-s\s*|-)(0|HUP|US
 _FAKING = re.compile(r"(SEGV|ABRT|BUS|ILL|FPE)\b(?<!KILL)|(-s\s*|-|=)(4|6|7|8|11)\b")
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     """What went wrong with one daemon, with its last log lines."""
 
     daemon: Daemon
@@ -153,7 +151,7 @@ class Crashes:
     def _report(self, end: Exit) -> Failure:
         self._events.add("daemon", end.daemon, "crashed", _describe(end.status))
         report = self.failure(end.daemon, "crashed", end.status)
-        return replace(report, post_mortem=post_mortem(self._backend, self._store, self._logs, end))
+        return report._replace(post_mortem=post_mortem(self._backend, self._store, self._logs, end))
 
     def failure(self, daemon: Daemon, what: str, status: int | None) -> Failure:
         return Failure(daemon, what, status, self._logs.recent(daemon, lines=_LOG_LINES))

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from atf._backends.attached.fleet import side_by_side
 from atf._cluster.control.records.difference import Difference, Fields, Key, Records
 from atf._cluster.read.config_store import DBD_CONF, ConfigStore
 from atf._hosts.base import CommandError, Result, command_line
+from atf._hosts.side_by_side import side_by_side
 
 if TYPE_CHECKING:
     from atf._cluster.core.session import Session

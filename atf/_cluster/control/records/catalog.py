@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from atf._cluster.control.records import accounting_records
 from atf._cluster.control.records.accounting_records import AccountingRecords
@@ -16,8 +16,7 @@ from atf._cluster.read.settings import has_accounting
 from atf._errors import FormatError
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """``None`` is for what could not be read."""
 
     reservations: Records | None = None

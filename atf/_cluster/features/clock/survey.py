@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from atf._backends.attached.fleet import side_by_side
 from atf._cluster.core.session import Session
 from atf._cluster.features.clock.agenda import Agenda, signal_leads
 from atf._cluster.features.clock.timers import Timers, seconds
@@ -14,6 +13,7 @@ from atf._cluster.read.queries import Kind, Queries
 from atf._formats.budgets import parse_budgets
 from atf._formats.job_state import ENDED
 from atf._formats.output import parse_show_config
+from atf._hosts.side_by_side import side_by_side
 
 _KINDS: tuple[Kind, ...] = ("job", "step", "node", "reservation")
 

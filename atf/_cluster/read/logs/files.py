@@ -6,7 +6,6 @@ import os
 import re
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -47,8 +46,7 @@ class Span(NamedTuple):
     length: int
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     """A file in the log's directory, as one listing found it."""
 
     name: str

@@ -8,8 +8,7 @@ inode is soon reused. A file is therefore known by its first bytes and by those 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from atf._cluster.read.logs.files import File, Listing, LogFiles, Span
 from atf._errors import EnvironmentFailure
@@ -27,8 +26,7 @@ _RUN_UP = 1 << 16
 _ATTEMPTS = 50
 
 
-@dataclass(frozen=True)
-class _Cursor:
+class _Cursor(NamedTuple):
     """How far one file has been read."""
 
     file: File
@@ -63,14 +61,14 @@ class _Cursor:
 
     def moved_to(self, file: File) -> _Cursor:
         if file.inode == self.file.inode or file.size >= self.offset:
-            return replace(self, file=file)
+            return self._replace(file=file)
         # We read on between the copy and the truncation, so we have all that the copy has.
         return _Cursor(file, file.size, self.head[: file.size], partial=self.partial)
 
     def after(self, data: bytes) -> _Cursor:
         anchor = (self.anchor + data[-_FINGERPRINT:])[-_FINGERPRINT:]
         head = self.head + data[: _FINGERPRINT - len(self.head)]
-        return replace(self, offset=self.offset + len(data), head=head, anchor=anchor)
+        return self._replace(offset=self.offset + len(data), head=head, anchor=anchor)
 
 
 class Follower:
@@ -170,7 +168,7 @@ class Follower:
         # Once the new file has lines, the daemon has let go of the old one.
         finished = at_end and not self._is_live(cursor) and bool(live and live.size)
         lines, partial = _whole_lines(cursor.partial + data, flush=finished)
-        moved = replace(cursor.after(data), partial=partial, finished=finished)
+        moved = cursor.after(data)._replace(partial=partial, finished=finished)
         self._cursors = tuple(moved if each is cursor else each for each in self._cursors)
         others = (each for each in self._cursors if not self._is_live(each))
         more = not at_end or not self._is_live(cursor) or any(map(self._is_due, others))

@@ -222,7 +222,7 @@ class _Inquiry:
 
     def _read_hook(self, hook: HookFilesAdded) -> None:
         directory = PurePosixPath(hook.directory)
-        hosts = self._engine.hook_files.hosts(hook)
+        hosts = self._engine.extras.hook_files.hosts(hook)
         script = hosts[0].read(directory / SCRIPT, 0, MOST_FILE_BYTES)
         parts = [f"# The script of this {hook.kind}\n{script.decode(errors='replace')}"]
         runs = HookRuns(self._backend, hook, hosts)

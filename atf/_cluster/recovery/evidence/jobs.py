@@ -48,7 +48,7 @@ def output_steps(
     known: dict[int, JobRecord] = {}
     last_hosts: dict[int, str] = {}
     clients, recent = {}, mentioned(findings)
-    for job in list(engine.recent_jobs):
+    for job in list(engine.extras.recent_jobs):
         known |= {r.id: r for r in job.records if is_in_window(r, findings.began, recent)}
         clients[job.id] = job.client
         # A requeue wipes the name of the node that has the output.

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from atf._backends.base import SLURMCTLD, SLURMDBD, Consent, Daemon
 from atf._cluster.control.config.files import ConfigChanged
@@ -44,8 +44,7 @@ _READ_ONLY = "the cluster is read-only"
 _NOT_OURS = "an administrator may have done that, or the site's own checks"
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(NamedTuple):
     """A state to come back to, and how far the run had got."""
 
     state: State
@@ -85,7 +84,7 @@ class Health:
         """The present state. Call ``forget`` if raw commands have run since the last look."""
         if self._latest is None or self._latest.changes.keys() != self._changes().keys():
             return self._look()
-        return replace(self._latest, commands=len(self._engine.session.history))
+        return self._latest._replace(commands=len(self._engine.session.history))
 
     def forget(self) -> None:
         self._latest = None

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from atf._backends.attached.fleet import where_reachable
 from atf._backends.base import SLURMCTLD, Consent, Daemon
 from atf._cluster.core.scripts import run_script
 from atf._cluster.read.node import Node, node_from, outage_of
@@ -19,6 +18,7 @@ from atf._formats import hostlist, live_settings
 from atf._formats.live_settings import Values
 from atf._formats.output import parse_record, split_records
 from atf._hosts.base import Host, Process
+from atf._hosts.side_by_side import where_reachable
 
 if TYPE_CHECKING:
     from atf._cluster.engine import Engine
@@ -49,15 +49,13 @@ class FileLocation(NamedTuple):
     path: str
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     content: bytes
     mode: int
     owner: str
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     mode: int
     owner: str
     #: Major and minor, as for mknod.
