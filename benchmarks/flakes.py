@@ -13,10 +13,12 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import cycle, islice
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 from benchmarks.bench import ATF_RUN, PROJECT
 from conformance.outcomes import read_junit
@@ -24,6 +26,13 @@ from conformance.outcomes import read_junit
 #: It ends with its parent, however that ends.
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(100_000))"
 _AIM = 1 / 1000
+
+
+class Round(NamedTuple):
+    folder: Path
+    slurm: str
+    status: int
+    seconds: float
 
 
 class Tally:
@@ -51,37 +60,49 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.flakes", description=__doc__)
     add = parser.add_argument
     add("--rounds", type=int, default=100, metavar="N", help="default: 100")
+    add("--at-once", type=int, default=1, metavar="N", help="rounds side by side (default: 1)")
     add("--slurm", action="append", metavar="SPEC", help="several take turns (default: 26.05)")
     add("--warp", type=float, default=10, metavar="N", help="default: 10")
     add("--output", type=Path, metavar="DIR", help="where to make the folder for failed rounds")
     add("tests", nargs="*", default=["testsuite"], help="default: testsuite")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1.")
+    if min(options.rounds, options.at_once) < 1:
+        parser.error("--rounds and --at-once must be at least 1.")
     if options.output and not options.output.is_dir():
         parser.error(f"--output {options.output} is no folder.")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     directory = Path(tempfile.mkdtemp(prefix="atf-flakes-", dir=options.output)).resolve()
     print(f"The output and evidence of each round that fails stay in {directory}", flush=True)
     tally, arguments = Tally(), [*options.tests, f"--atf-warp={options.warp:g}", "-n", "auto"]
-    with suppress(KeyboardInterrupt), _every_core_busy():
-        for slurm in islice(cycle(options.slurm or ["26.05"]), options.rounds):
-            _run_round(directory / f"{tally.rounds + 1:03}", slurm, arguments, tally)
+    builds = enumerate(islice(cycle(options.slurm or ["26.05"]), options.rounds), start=1)
+    with _every_core_busy(), ThreadPoolExecutor(options.at_once) as pool:
+        rounds = [
+            pool.submit(_run_round, directory / f"{number:03}", slurm, arguments)
+            for number, slurm in builds
+        ]
+        with suppress(KeyboardInterrupt):
+            for ended in as_completed(rounds):
+                _count(ended.result(), tally)
+        pool.shutdown(cancel_futures=True)
     print(tally)
     return int(tally.failures.total() >= _AIM * tally.runs)
 
 
-def _run_round(folder: Path, slurm: str, arguments: Sequence[str], tally: Tally) -> None:
+def _run_round(folder: Path, slurm: str, arguments: Sequence[str]) -> Round:
     folder.mkdir()
     junit, start = folder / "junit.xml", monotonic()
     own = [f"--atf-slurm={slurm}", f"--junitxml={junit}", f"--atf-artifacts={folder / 'evidence'}"]
     with (folder / "output.txt").open("wb") as log:
         status = subprocess.call([*ATF_RUN, *arguments, *own], cwd=PROJECT, stdout=log, stderr=log)
-    failed = tally.add(slurm, junit, status)
+    return Round(folder, slurm, status, monotonic() - start)
+
+
+def _count(ended: Round, tally: Tally) -> None:
+    failed = tally.add(ended.slurm, ended.folder / "junit.xml", ended.status)
     if not failed:
-        shutil.rmtree(folder)
+        shutil.rmtree(ended.folder)
     verdict = ", ".join(failed) or "passed"
-    print(f"{folder.name} on {slurm}, {monotonic() - start:.0f} s: {verdict}", flush=True)
+    print(f"{ended.folder.name} on {ended.slurm}, {ended.seconds:.0f} s: {verdict}", flush=True)
 
 
 @contextmanager
