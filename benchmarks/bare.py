@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import closing
+from time import perf_counter
 
 from atf._backends.sandbox.backend import SandboxBackend
 from atf._backends.sandbox.machine import SCRATCH, Machine
@@ -27,13 +28,19 @@ import subprocess
 def test_srun():
     subprocess.run(["bash", "-ec", {_START + "srun echo ran" + _STOP!r}], check=True)
 """
-#: The launches that take most of the sample's time. {0} and {1} are their sleeps.
+#: The launches that take most of the sample's time. pexpect sleeps as it lets go of each child.
 _MANY_SRUNS = """
-for turn in $(seq 100); do
-    srun -N1 -w node0 true &
-    for seconds in {0} {1}; do sudo -u slurm srun -N1 -w node0 -Z sleep $seconds 2>/dev/null & done
-    wait
-done
+import pexpect
+
+direct = "sudo -u slurm bash -lc 'srun -N1 -w node0 -Z sleep {}'"
+commands = ["srun -N1 -w node0 true", direct.format(0.5), direct.format(0.25)]
+children = {}
+for _ in range(100):
+    for command in commands:
+        children[command] = pexpect.spawn(command)
+    for child in children.values():
+        child.expect(pexpect.EOF)
+        assert child.wait() == 0
 """
 
 
@@ -48,8 +55,11 @@ def one_srun(runtime: Runtime) -> float:
 
 
 def many_sruns(runtime: Runtime, warp: float) -> float:
-    """The seconds of a shell that launches 300 tasks, three at a time, with shortened sleeps."""
-    script = _START + _MANY_SRUNS.format(0.5 / warp, 0.25 / warp) + _STOP
-    with closing(SandboxBackend.launch(Machine(runtime))) as backend:
+    """The real seconds of a script that launches 300 tasks, three at a time, with that warp."""
+    script = _START + '"$0" -c "$1"' + _STOP
+    command = ["bash", "-ec", script, sys.executable, _MANY_SRUNS]
+    with closing(SandboxBackend.launch(Machine(runtime, warp=warp))) as backend:
         backend.start_munge()
-        return backend.login.run(["bash", "-ec", script], cwd=SCRATCH, timeout=600).check().duration
+        start = perf_counter()
+        backend.login.run(command, cwd=SCRATCH, timeout=None).check()
+        return perf_counter() - start

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from xml.etree import ElementTree
 
 from atf._errors import EnvironmentFailure, UsageError
 from atf._runtimes import Runtime
-from benchmarks import peer
+from benchmarks import cpu_shares, peer
 from benchmarks.sample import Sample, read_seconds, stratified
 from conformance.outcomes import Outcomes, read_junit, read_reference
 
@@ -64,6 +65,11 @@ class Timed:
             for module in re.findall(r"\btest_\w+", case.attrib["classname"])[:1]:
                 seconds[module] += float(case.attrib["time"])
         return seconds.most_common(1)[0]
+
+    def total(self, name: str) -> float:
+        """The sum of a property over all tests."""
+        found = ElementTree.parse(self.junit).iterfind(f".//property[@name='{name}']")
+        return sum(float(each.attrib["value"]) for each in found)
 
     def check(self) -> Timed:
         """Raise unless every test passed."""
@@ -149,7 +155,8 @@ class Bench:
         for file in (self.suite / "tests").glob("test_*.py"):
             if file.stem not in self.modules:
                 file.unlink()
-        return self.ours(name, [], "tests", "-n", "auto", *options)
+        plugin = ["-o", f"pythonpath={shlex.quote(str(PROJECT))}", "-p", cpu_shares.__name__]
+        return self.ours(name, [], "tests", "-n", "auto", *plugin, *options)
 
     def pytest(self, name: str, command: Sequence[str], cwd: Path = PROJECT) -> Timed:
         """Time a run on the chosen Slurm. It has no cache, and so no earlier run's durations."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
-from benchmarks import bare
+from benchmarks import bare, cpu_shares
 from benchmarks.bench import PYTEST, Bench, Figure, Timed
 from benchmarks.timing import excess
 from conformance.comparison import compare
@@ -61,6 +61,7 @@ def warp(bench: Bench) -> Figure:
 def parallel(bench: Bench) -> Figure:
     estimate, ours = bench.upstream_sample.seconds * bench.sample.scale, bench.all_warped
     (module, seconds), cores = ours.longest_module, len(os.sched_getaffinity(0))
+    servers, commands = ours.total(cpu_shares.SERVERS), ours.total(cpu_shares.COMMANDS)
     return Figure(
         f"{estimate / ours.seconds:.1f} times: {ours.seconds:.0f} s ({ours.cpu_seconds:.0f} "
         f"CPU-seconds) against an estimated {estimate:.0f} s",
@@ -70,6 +71,8 @@ def parallel(bench: Bench) -> Figure:
             f"upstream's time for the sample, times {bench.sample.scale:.1f}.",
             f"The target allows {estimate / 20:.0f} s. {module} took {seconds:.0f} s, and the "
             f"CPU-seconds would fill {cores} cores for {ours.cpu_seconds / cores:.0f} s.",
+            f"The floor is {servers / cores:.0f} s, for the {servers:.0f} CPU-seconds of the "
+            f"servers and jobs. Commands took {commands:.0f}, and Python the rest.",
         ],
     )
 
