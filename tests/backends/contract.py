@@ -41,6 +41,11 @@ def test_the_variables_that_pytest_inherited_do_not_steer_slurm(slurm):
     assert not re.search("^(SBATCH_|SINFO_|SLURM_JOB)", slurm.run("env").stdout, re.MULTILINE)
 
 
+def test_the_clock_tells_the_time_of_the_login_host(slurm):
+    before, now, after = slurm.run("date +%s"), slurm.clock.now(), slurm.run("date +%s")
+    assert now.tzinfo and int(before.stdout) <= now.timestamp() < int(after.stdout) + 1
+
+
 def test_each_node_is_paired_with_the_host_that_runs_its_jobs(slurm, nodes):
     lines = slurm.jobs.run("echo $SLURMD_NODENAME $(uname -n)", nodelist=nodes, nodes=2).stdout
     reached = {node: slurm.run("uname -n", host=node).stdout.strip() for node in nodes}

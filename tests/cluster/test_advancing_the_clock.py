@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from atf import UsageError
+from atf._cluster.features.clock.timers import seconds
 
 pytestmark = [pytest.mark.thorough, pytest.mark.slurm(nodes=2, cpus=4, accounting=True, clock=True)]
 
@@ -115,6 +116,68 @@ def test_preemption_keeps_its_exempt_time_and_its_grace(slurm):
     assert low.state == "PREEMPTED"
     waited = int(high.output) - int(low.output.split()[0])
     assert waited == pytest.approx(5 * HOUR + 600 + 30, abs=2 * LATE)
+
+
+def test_gang_scheduling_takes_turns(slurm):
+    with slurm.config.batch():
+        slurm.config.update({"PreemptMode": "GANG", "SchedulerTimeSlice": HOUR // 2})
+        slurm.config.set_partition("primary", OverSubscribe="FORCE:2")
+    slurm.clock.advance(minutes=10)
+    whole = {"nodelist": slurm.nodes.names[0], "cpus_per_task": 4, "mem": 1}
+    first = slurm.jobs.submit("sleep infinity", **whole).wait_for("RUNNING")
+    second = slurm.jobs.submit("sleep infinity", **whole).wait_for("SUSPENDED")
+
+    slurm.clock.advance(hours=2)
+
+    # A job that has filled a gap keeps the next slice: the turns end at 60, 90 and 120 minutes.
+    run_times = [seconds(job.record["RunTime"]) for job in (first, second)]
+    assert run_times == [pytest.approx(minutes * 60, abs=LATE) for minutes in (50 + 30, 30 + 10)]
+
+
+def test_an_unused_reservation_is_purged_on_time(slurm):
+    name = slurm.reservations.create(
+        nodes="ALL",
+        users="root",
+        start_time="now+1hours",
+        duration="2-0",
+        flags="PURGE_COMP=1:00:00",
+    )
+    slurm.clock.advance(hours=2, seconds=-LATE)
+    assert name in slurm.reservations
+    slurm.clock.advance(seconds=2 * LATE)
+    assert name not in slurm.reservations
+
+
+def test_mail_about_a_time_limit_is_sent_on_time(slurm, tmp_path):
+    slurm.hooks.install("MailProg", f"date +%s >>{tmp_path}/sent")
+    job = slurm.jobs.submit("sleep infinity", time="10:00:00", mail_type="TIME_LIMIT_50")
+    job.wait_for("RUNNING")
+    start = slurm.clock.now().timestamp()
+
+    slurm.clock.advance(days=1)
+
+    sent = (tmp_path / "sent").read_text().split()
+    assert [int(each) - start for each in sent] == [pytest.approx(5 * HOUR, abs=LATE)]
+
+
+def test_usage_is_reset_at_midnight(slurm):
+    slurm.config.update(
+        {
+            "PriorityType": "priority/multifactor",
+            "PriorityDecayHalfLife": 0,
+            "PriorityUsageResetPeriod": "DAILY",
+        }
+    )
+    slurm.accounting.add_account("night")
+    slurm.accounting.add_user(slurm.user, account="night")
+    slurm.jobs.submit("sleep infinity", account="night").wait_for("RUNNING")
+    now = slurm.clock.now()
+    morning = (now + timedelta(days=2)).replace(hour=9, minute=0, second=0)
+
+    slurm.clock.advance(morning - now)
+
+    used = slurm.run("sshare -nP -A night -o RawUsage", user="root").stdout.split()[0]
+    assert int(used) == pytest.approx(9 * HOUR, rel=0.02)
 
 
 def test_a_dead_node_goes_down_when_it_would_have(slurm):

@@ -18,7 +18,7 @@ Fields = Mapping[str, str]
 
 #: Seconds: the longest stride, and those while an order or a limit may change at any time.
 _LONGEST = 12 * 3600
-_WHILE_PRIORITIES_DRIFT = 900
+_MIDDLING = 900
 _SHORT = 60
 #: Slurm decays new usage as if it had all come at the start of the stride. At this share of the
 #: half-life, that takes 0.9% off.
@@ -71,7 +71,7 @@ class Agenda:
         if timers.half_life:
             self._limit(max(timers.half_life * _SHARE_OF_HALF_LIFE, timers.usage_period))
         if state == "SUSPENDED" and timers.time_slice:
-            self._limit(timers.time_slice)
+            self._limit(min(timers.time_slice, _SHORT))  # Nothing tells when a slice began.
         elif state not in ("RUNNING", "SUSPENDED", "STOPPED"):
             self._watch()
 
@@ -99,7 +99,8 @@ class Agenda:
         self._add(start)
         self._add(moments(reservation.get("EndTime")), 0, self._timers.reservation_overrun)
         if "PURGE_COMP" in flags and reservation.get("State") == "ACTIVE":
-            self._watch()
+            self._limit(_SHORT)  # Nothing tells since when it has been unused,
+            self._moments.add(self._now + _MIDDLING)  # nor that it has gone.
 
     def add_budget(self, budget: Budget, usage_factor: float) -> None:
         """Stop before it can run out. The figures may be one period old."""
@@ -121,7 +122,7 @@ class Agenda:
     def _mind_priorities(self) -> None:
         """A job may come to overtake the one that blocks the queue, and fit in what is free."""
         if self._has_queue and self._has_room and self._timers.priorities_drift:
-            self._limit(_WHILE_PRIORITIES_DRIFT)
+            self._limit(_MIDDLING)
 
     def _add(self, times: Iterable[float], *offsets: float) -> None:
         """Slurm counts whole seconds, and some of its timers want the moment to have passed."""
