@@ -74,7 +74,7 @@ def test_a_queue_drains_in_order_and_each_job_knows_its_end(slurm):
     assert slurm.run("squeue -h -t all", user="root").stdout == ""
     assert [task.exit_code for task in array.tasks] == [0, 1, 2]
     assert (last.state, doomed.state) == ("COMPLETED", "DEADLINE")
-    starts = [int(job.output) for job in (*array.tasks, last)]
+    starts = [int(job.output.split()[0]) for job in (*array.tasks, last)]
     gaps = [later - earlier for earlier, later in pairwise(starts)]
     assert gaps == [pytest.approx(5 * HOUR, abs=LATE)] * 3
 

@@ -68,7 +68,7 @@ def test_reports_and_pytest_timeout_stay_real(pytester, run):
     assert case.find(".//property[@name='warp']").get("value") == "100"
 
 
-def test_the_controller_finds_no_fault_with_the_clock(run):
+def test_slurm_finds_no_fault_with_the_times_of_its_files(run):
     source = """
         import os, time
 
@@ -83,6 +83,13 @@ def test_the_controller_finds_no_fault_with_the_clock(run):
                 time.sleep(6)
             log = slurm.run("cat /var/log/slurm/slurmctld.log", user="root").stdout
             assert "clock of the file system" not in log
+
+            # slurmd takes a step's socket for a stray one by its age.
+            submitted = int(time.time())
+            slurm.jobs.submit("echo up; sleep infinity").wait_for_output("up")
+            find = "find /var/spool/slurm -type s -name 'node*' -printf '%Ts '"
+            sockets = slurm.run(find, user="root")
+            assert max(map(int, sockets.stdout.split())) >= submitted
     """
     run(source, "--atf-warp=50").assert_outcomes(passed=1)
 

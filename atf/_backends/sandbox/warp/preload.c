@@ -25,6 +25,7 @@
 #include <sys/sysinfo.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -165,15 +166,33 @@ int sysinfo(struct sysinfo *info)
 	return status;
 }
 
-/* The kernel dates files by the host's clock, and slurmctld compares its state's with its own. */
+/* ---- File times ---- */
+
+/* The kernel dates files by the host's clock. These are the ones that Slurm compares with its own. */
+#define MODIFIED_NOW ((struct timespec[]) { { .tv_nsec = UTIME_OMIT }, to_spec(now(CLOCK_REALTIME)) })
+
+/* The controller's state. */
 int fsync(int fd)
 {
 	int saved = errno;
 
 	if (!strcmp(program_invocation_short_name, "slurmctld"))
-		futimens(fd, (struct timespec[]) { { .tv_nsec = UTIME_OMIT }, to_spec(now(CLOCK_REALTIME)) });
+		futimens(fd, MODIFIED_NOW);
 	errno = saved;
 	return REAL(fsync)(fd);
+}
+
+/* A step's socket. slurmd deletes one that seems old when it refuses, as it does at the step's end. */
+int listen(int fd, int backlog)
+{
+	struct sockaddr_un own = { 0 };
+	int saved = errno;
+
+	if (!getsockname(fd, (struct sockaddr *) &own, &(socklen_t) { sizeof(own) - 1 }) &&
+	    own.sun_family == AF_UNIX && own.sun_path[0] == '/')
+		utimensat(AT_FDCWD, own.sun_path, MODIFIED_NOW, 0);
+	errno = saved;
+	return REAL(listen)(fd, backlog);
 }
 
 /* ---- Waiting ---- */
