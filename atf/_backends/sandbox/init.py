@@ -83,7 +83,7 @@ def _watch(owner: Connection, worker: int | None) -> int:
     sources = select.poll()
     for source in (signals, owner.fileno()):
         sources.register(source, select.POLLIN)
-    governor = Governor() if page.PATH.exists() else None
+    governor = Governor(worker) if page.PATH.exists() else None
     while True:
         if (status := _reap(worker)) is not None:
             return status

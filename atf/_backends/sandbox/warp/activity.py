@@ -13,12 +13,17 @@ _STATISTICS_BYTES = 120_000
 class MachineLoad:
     def __init__(self) -> None:
         self._statistics = os.open("/proc/stat", os.O_RDONLY)
+        self._averages = os.open("/proc/loadavg", os.O_RDONLY)
 
     def others(self) -> int:
         """The tasks beside the caller that are on a CPU, or waiting for one or for a disk."""
         text = os.pread(self._statistics, _STATISTICS_BYTES, 0)
         counts = text.rpartition(b"procs_running")[2].split()
         return int(counts[0]) + int(counts[2]) - 1
+
+    def youngest_thread(self) -> int:
+        """The id that was last given out in the caller's PID namespace."""
+        return int(os.pread(self._averages, 128, 0).split()[4])
 
 
 def cpu_seconds(pid: int) -> float:

@@ -13,6 +13,8 @@ from atf._backends.sandbox.warp.page import Page
 _SHORTEST_PERIOD = 0.002
 _PERIOD = 0.015
 _SLOWING = 0.125
+#: Seconds for which the clock runs fast unwatched while no core is to spare.
+_PERIOD_IF_FULL = 0.03
 #: The share of a CPU that looking at each process may take: with a core to spare, and without.
 _MOST_EFFORT = 0.05
 _MOST_EFFORT_IF_FULL = 0.015
@@ -29,14 +31,19 @@ _CROWD = 4
 class Governor:
     """Runs in init, whose own clock is the host's."""
 
-    def __init__(self) -> None:
+    def __init__(self, worker: int | None) -> None:
+        self._worker = worker
         self._page = Page(writable=True)
         self._cores = os.cpu_count() or 1
         self._load = activity.MachineLoad()
-        self._due = self._quiet_since = self._examined = self._examination_due = monotonic()
+        self._due = self._quiet_since = self._examined = monotonic()
+        self._examination_due = self._lease_due = self._due
         self._cpu_seconds: dict[int, float] = {}
+        #: What the last examination found.
+        self._was_idle = False
         #: The thread that was last seen runnable. While it still is, no other needs a look.
         self._suspect = 0
+        self._youngest = 0
 
     def look(self) -> float:
         """Extend the lease if the sandbox is idle. Returns the seconds until the next look."""
@@ -50,7 +57,10 @@ class Governor:
             self._quiet_since = now
             if now >= self._examination_due:
                 self._examine(now, others, _MOST_EFFORT_IF_FULL if full else _MOST_EFFORT)
-            period = self._examination_due - now if full else _SHORTEST_PERIOD
+            if self._was_idle and now >= self._lease_due:
+                self._renew(now, _PERIOD_IF_FULL if full else _PERIOD)
+            due = self._lease_due if self._was_idle else self._examination_due
+            period = due - now if full else _SHORTEST_PERIOD
         else:  # The whole machine is idle.
             period = min(max((now - self._quiet_since) * _SLOWING, _SHORTEST_PERIOD), _PERIOD)
             self._lease(period)
@@ -59,15 +69,22 @@ class Governor:
 
     def _examine(self, now: float, others: int, most_effort: float) -> None:
         """Find out whether what is active on the machine is ours."""
-        period = _PERIOD
+        period, self._was_idle = _PERIOD, False
         if not (self._suspect and activity.is_runnable(self._suspect)):
             effort = activity.cpu_seconds(1)
-            idle = self._is_idle(now - self._examined, crowded=others > _CROWD * self._cores)
+            crowded = others > _CROWD * self._cores
+            self._was_idle = self._is_idle(now - self._examined, crowded=crowded)
             period = max((activity.cpu_seconds(1) - effort) / most_effort, _PERIOD)
             self._examined = now
-            if idle:
-                self._lease(period)
         self._examination_due = now + period
+
+    def _renew(self, now: float, period: float) -> None:
+        """Examinations can be seconds of cluster time apart. In between, watch for new work."""
+        before, self._youngest = self._youngest, self._load.youngest_thread()
+        watched = filter(None, (self._youngest, self._worker))
+        if before == self._youngest and not any(map(activity.is_runnable, watched)):
+            self._lease(period)
+        self._lease_due = now + period
 
     def _lease(self, period: float) -> None:
         """It outlasts the period, so that a late look leaves no gap."""
