@@ -151,7 +151,8 @@ def _subjects(note: str, cells: list[tuple[int, Cell]]) -> tuple[str, list[tuple
     if match := _CARRIED.match(note):
         inside = [pair for pair in cells if pair[1].case.id.startswith(f"{match['module']}::")]
         names = ((pair, pair[1].case.id.rpartition("::")[2]) for pair in inside)
-        return "carried", [pair for pair, name in names if f"(since {name})" in note]
+        plain = note.replace(" or later)", ")")
+        return "carried", [pair for pair, name in names if f"(since {name})" in plain]
     if match := _HEALED.match(note):
         rest, kind = match["rest"], match["kind"].strip() or "noted"
         own = [p for p in cells if rest.startswith((f"{p[1].case.id}: ", f"{p[1].case.id}, "))]

@@ -50,11 +50,12 @@ def test_the_verdict_comes_first_and_then_what_needs_attention(tmp_path):
     assert sum("data-differs" in attributes for _, attributes in page.elements) == 2
 
 
-def test_a_healed_or_carried_change_links_to_its_test(tmp_path):
+@pytest.mark.parametrize("since", ["test_kill", "test_kill or later"])
+def test_a_healed_or_carried_change_links_to_its_test(tmp_path, since):
     ids = ["a.py::test_x", "a.py::test_x[1, 2]", "b.py::Test::test_kill", "c.py::test_kill"]
     notes = [
         "healed after a.py::test_x[1, 2]: node2 is IDLE+DRAIN",
-        "b.py carried state from test to test: slurmd on node1 is down (since test_kill)",
+        f"b.py carried state from test to test: slurmd on node1 is down (since {since})",
         "not healed after c.py, as it is an administrator's: node1 is DOWN",
         "the sandbox has no shared directory",
     ]
