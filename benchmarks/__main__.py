@@ -142,6 +142,8 @@ def _measure(name: str, bench: Bench) -> Figure | Exception:
         _say(f"{name}: not measured: {type(error).__name__}: {error}")
         return error
     _say(f"{name}: {figure.measured}: {_VERDICTS[figure.met]} [{perf_counter() - start:.0f} s]")
+    for note in figure.notes:
+        _say(f"  {note}")
     return figure
 
 
