@@ -101,7 +101,7 @@ def _count(ended: Round, tally: Tally) -> None:
     failed = tally.add(ended.slurm, ended.folder / "junit.xml", ended.status)
     if not failed:
         shutil.rmtree(ended.folder)
-    verdict = ", ".join(failed) or "passed"
+    verdict = f"{', '.join(failed) or 'passed'} ({tally.runs} test runs so far)"
     print(f"{ended.folder.name} on {ended.slurm}, {ended.seconds:.0f} s: {verdict}", flush=True)
 
 
