@@ -60,6 +60,20 @@ def test_a_crash_ends_all_of_one_node_and_nothing_of_another(slurm):
     assert other.state == "RUNNING"
 
 
+def test_no_process_of_a_crashed_node_gets_a_last_word(slurm):
+    """The kernel wakes a frozen process group, with SIGHUP, once its parent is dead."""
+    script = """
+        for _ in {1..200}; do
+            (trap 'echo awake' HUP; echo ready; while :; do sleep 999 & wait; done) &
+        done
+        wait
+    """
+    job = slurm.jobs.submit(script, nodelist="node1", no_requeue=True)
+    eventually(lambda: job.output.count("ready") == 200)
+    with slurm.faults.crash_node("node1"):
+        assert set(job.output.splitlines()) == {"ready"}
+
+
 def test_devices_change_on_one_node_only(slurm):
     faults, both = slurm.faults, ["/dev/gpu0", "/dev/gpu1"]
     with (

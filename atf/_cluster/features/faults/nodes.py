@@ -87,21 +87,24 @@ class NodeFaults(FaultKind[NodesCrashed]):
         return fault
 
     def _power_off(self, slurmds: Sequence[Daemon]) -> None:
-        """Freeze every process before any is killed, so that none can report another's death."""
+        """Freeze every process before any is killed, so that none can report another's death.
+
+        Children are killed first, as the kernel wakes a frozen process group that loses its parent.
+        """
         nodes = {slurmd: self._processes(slurmd.node) for slurmd in slurmds}
         if running := self._roster.running(slurmds):
             self._supervisor.signal(running, "STOP")
         pids = self._backend.pids(slurmds)
-        frozen = {slurmd: set[int]() for slurmd in slurmds}
+        frozen = {slurmd: list[int]() for slurmd in slurmds}
         try:
             for slurmd, processes in nodes.items():
-                while new := processes.find(pids[slurmd]) - frozen[slurmd]:
-                    frozen[slurmd] |= new
+                while new := _without(processes.find(pids[slurmd]), frozen[slurmd]):
+                    frozen[slurmd] += new
                     processes.signal(new, "STOP")
         finally:
             pids = self._backend.pids(slurmds)  # A child of slurmd may have become a slurmstepd.
             for slurmd, processes in nodes.items():
-                processes.signal(frozen[slurmd].difference(pids[slurmd]), "KILL")
+                processes.signal(reversed(_without(frozen[slurmd], pids[slurmd])), "KILL")
             self._supervisor.stop(running, "KILL")
             self._roster.mark(slurmds, Mark.STOPPED)
             for slurmd in slurmds:
@@ -142,3 +145,8 @@ class NodeFaults(FaultKind[NodesCrashed]):
         options = ("--all", "--noheader", "--states=R,S", "--Format=BatchFlag:|,BatchHost:")
         jobs = self._roster.ask("squeue", *options).stdout.split()
         return any(f"1|{node}" in jobs for node in nodes)
+
+
+def _without(pids: Sequence[int], others: Sequence[int]) -> list[int]:
+    unwanted = set(others)
+    return [pid for pid in pids if pid not in unwanted]

@@ -60,8 +60,8 @@ class NodeProcesses:
     #: Whether to count what jobs have detached, and which may therefore be anyone's.
     with_strays: bool
 
-    def find(self, slurmd: Collection[int]) -> set[int]:
-        """The live ones, given the node's slurmd."""
+    def find(self, slurmd: Collection[int]) -> list[int]:
+        """The live ones, given the node's slurmd. Each is after its parent, and strays are last."""
         action = f"list the processes of {self.node}"
         survey = run_script(self.host, action, _SURVEY, self.node, self.cluster_name)
         return self.select(survey.decode(errors="replace"), slurmd)
@@ -72,10 +72,10 @@ class NodeProcesses:
             script = 'name=$1; shift; kill -s "$name" "$@" 2>/dev/null; true'
             run_script(self.host, f"signal the processes of {self.node}", script, name, *numbers)
 
-    def select(self, survey: str, slurmd: Collection[int]) -> set[int]:
+    def select(self, survey: str, slurmd: Collection[int]) -> list[int]:
         table, sockets, depth = self._parse(survey)
         peers = {pid: each for pid, each in table.items() if each.depth == depth}
-        found = _with_descendants(set(slurmd) & table.keys(), table)
+        found = set(_with_descendants(set(slurmd) & table.keys(), table))
         others = [p for pid, p in peers.items() if p.program == "slurmd" and pid not in found]
         # A slurmstepd detaches at once. It has a pipe to its slurmd until it listens on its socket.
         pipes = {file for pid in found for file in table[pid].files if file.startswith("pipe:")}
@@ -86,7 +86,10 @@ class NodeProcesses:
                     found.add(pid)
             elif each.is_marked and self.with_strays:
                 found.add(pid)
-        return _with_descendants(found, table)
+        found = set(_with_descendants(found, table))
+        tops = [pid for pid in found if table[pid].parent not in found]
+        tops.sort(key=lambda pid: table[pid].program not in ("slurmd", "slurmstepd"))
+        return [pid for top in tops for pid in _with_descendants({top}, table)]
 
     def _parse(self, survey: str) -> tuple[dict[int, _Process], set[str], int]:
         """The live processes, the sockets of the node's steps, and our own depth."""
@@ -111,8 +114,9 @@ class NodeProcesses:
         return live, sockets, own.depth
 
 
-def _with_descendants(roots: set[int], table: dict[int, _Process]) -> set[int]:
-    found = set(roots)
-    while children := {pid for pid, each in table.items() if each.parent in found} - found:
-        found |= children
-    return found
+def _with_descendants(roots: set[int], table: dict[int, _Process]) -> list[int]:
+    """One generation after another."""
+    found = dict.fromkeys(roots)
+    while children := {pid for pid, each in table.items() if each.parent in found} - found.keys():
+        found |= dict.fromkeys(children)
+    return list(found)
