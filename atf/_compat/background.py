@@ -14,6 +14,7 @@ from atf._clock import Clock
 from atf._hosts.base import Host, Process, argv
 from atf._hosts.local import LocalHost
 from atf._hosts.processes import family_of
+from atf._hosts.signals import signal_reset
 from atf._wait import polls
 
 _PIPE_BYTES = 2**20
@@ -35,6 +36,7 @@ class LocalPopen(subprocess.Popen[str]):
                 text=True,
                 errors="replace",
                 start_new_session=True,
+                preexec_fn=signal_reset(),
             )
         for stream in filter(None, (self.stdout, self.stderr)):
             os.fchmod(stream.fileno(), 0o666)  # Or another user could not open /dev/stdout.

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, cast
 
+from atf._hosts.signals import signal_reset
+
 STDOUT, STDERR = 0, 1
 CHUNK = 1 << 16
 
@@ -35,6 +37,7 @@ class Channel:
             bufsize=0,
             env=env,
             start_new_session=True,
+            preexec_fn=signal_reset(),  # noqa: PLW1509
         )
         self._stdin = cast(IO[bytes], client.stdin)
         self._streams = cast(list[IO[bytes]], [client.stdout, client.stderr])

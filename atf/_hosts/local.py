@@ -16,6 +16,7 @@ from atf._clock import Clock
 from atf._hosts.base import Command, Host, Process, Result, StrPath, argv, command_line
 from atf._hosts.environment import LOCATORS
 from atf._hosts.processes import family_of, live_processes
+from atf._hosts.signals import signal_reset
 from atf._wait import polls
 
 #: What is left of our environment when a command names its user.
@@ -132,6 +133,7 @@ class _LocalProcess(Process):
                     cwd=cwd,
                     env=env,
                     start_new_session=True,
+                    preexec_fn=signal_reset(),  # noqa: PLW1509
                 )
         finally:
             self._streams.start()

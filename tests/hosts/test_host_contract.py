@@ -45,6 +45,18 @@ def test_death_by_signal_is_no_time_out(host):
     assert (result.exit_code, result.stderr, result.timed_out) == (137, "", False)
 
 
+@pytest.mark.parametrize("user", [None, OTHER])
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT])
+def test_a_signal_that_we_ignore_still_reaches_commands(host, number, user):
+    """nohup and a shell's ``&`` leave these ignored, and so would a slurmd and all its jobs."""
+    before = signal.signal(number, signal.SIG_IGN)
+    try:
+        result = host.run(f"trap 'echo got it' {number}; kill -{number} $$", user=user)
+    finally:
+        signal.signal(number, before)
+    assert result.stdout == "got it\n"
+
+
 def test_missing_program_and_directory_are_named(host):
     result = host.run(["no-such-program"])
     assert result.exit_code == 127

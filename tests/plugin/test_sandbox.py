@@ -35,6 +35,12 @@ def test_exec_passes_on_input_and_status():
     assert missing.returncode == 127
 
 
+def test_a_job_can_trap_the_hangup_under_nohup():
+    job = ["srun", "bash", "-c", "trap 'echo got it' HUP; kill -HUP $$"]
+    command = ["nohup", *ATF, "exec", "--", *job]
+    assert subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True) == "got it\n"
+
+
 def test_shell_is_interactive():
     shell = pexpect.spawn(ATF[0], [*ATF[1:], "shell", "--nodes=2"], encoding="utf-8", timeout=60)
     shell.sendline("sh -c 'echo tasks=$(srun -N2 hostname | wc -l); exec sleep 600'")

@@ -25,6 +25,7 @@ from atf._backends.sandbox import cgroup_tree, init, linux
 from atf._backends.sandbox.machine import Machine
 from atf._backends.sandbox.users import TEST_UID, IdMaps
 from atf._errors import AtfError, EnvironmentFailure
+from atf._hosts.signals import ignore_by_handler
 
 _NAMESPACES = (
     linux.NEW_USERS
@@ -144,6 +145,7 @@ def _be_parent(owner: Connection, machine: Machine, worker: Callable[[], int] | 
         os.environ.update(environment)
         with suppress(OSError):
             os.chdir(directory)
+        ignore_by_handler()
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         return worker()
 
