@@ -7,9 +7,10 @@ pytestmark = pytest.mark.slurm(nodes=1, clock=True)
 
 HOUR = 3600
 #: With -b, the new slurmd takes the old one's place and reports a fresh boot.
+#: Slurm may ignore one in the very second of its request.
 PROGRAMS = {
     "suspend": 'date +%s >>"$0.log"',
-    "resume": 'date +%s >>"$0.log"; sudo slurmd -b -N "$1"',
+    "resume": 'date +%s >>"$0.log"; sleep 1; sudo slurmd -b -N "$1"',
 }
 
 

@@ -40,6 +40,16 @@ def test_nodes_come_back_although_the_tests_programs_only_record(slurm):
     slurm.jobs.run("true", nodes=2)
 
 
+def test_the_sandboxs_power_programs_suit_slurm(slurm):
+    """Slurm 22.05 runs them with no stream open, and a boot counts only in a later second."""
+    slurm.nodes.power_down("node2")
+    slurm.wait_until(lambda: not slurm.daemons.is_running("slurmd", "node2"))
+    resume = slurm.config.get("ResumeProgram")
+    asked = slurm.run(f"date +%s.%N; {resume} node2 <&- >&- 2>&-", user=slurm.slurm_user).stdout
+    slurm.wait_until(lambda: slurm.daemons.is_running("slurmd", "node2"))
+    assert float(slurm.run("date +%s.%N").stdout) >= float(asked) + 1
+
+
 def test_lua_needs_only_the_functions_that_the_test_is_about(slurm):
     with slurm.config.batch():
         script = 'function slurm_cli_pre_submit(o) o["comment"] = "ours" return slurm.SUCCESS end'

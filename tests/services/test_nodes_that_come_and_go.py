@@ -33,7 +33,7 @@ def test_a_dynamic_node_leaves_before_the_config_that_made_room_for_it(slurm):
 
 def test_a_cloud_node_is_powered_up_for_a_job_and_down_again(slurm, tmp_path):
     resume, suspend = tmp_path / "resume", tmp_path / "suspend"
-    atf.make_bash_script(resume, 'sudo slurmd -b -N "$1"\n')
+    atf.make_bash_script(resume, 'sleep 1; sudo slurmd -b -N "$1"\n')
     atf.make_bash_script(suspend, 'sudo pkill -F "/run/slurm/slurmd.$1.pid"\n')
     with slurm.config.batch():
         slurm.config.update(

@@ -37,11 +37,15 @@ _SPARE_FILES = 700
 _GLANCE = 0.02
 #: Seconds for a slurmd to open its port, or to end.
 _PATIENCE = 60
+#: Seconds. Slurm ignores a boot that it dates before its request, and may date it a second early.
+_BOOT_TIME = 1
+#: Slurm 22.05 runs its power programs with no stream open, so this writes only if it must.
 _TELL_SCRIPT = """\
 #!/bin/bash
 read -r nodes
 for port in {ports}; do
-    exec 3<>/dev/tcp/{host}/$port && echo "$1 $nodes" >&3 && cat <&3 || exit
+    exec 3<>/dev/tcp/{host}/$port && echo "$1 $nodes" >&3 && said=$(cat <&3) || exit
+    [ -z "$said" ] || printf '%s\\n' "$said"
 done
 """
 
@@ -206,6 +210,8 @@ class Server:
 
     async def _switch(self, node: str, verb: str) -> None:
         """Do what a site's program would: ``halt``, ``boot`` or ``reboot``."""
+        if verb != "halt":
+            await asyncio.sleep(_BOOT_TIME)
         self._release(node)
         if verb == "halt":
             (AWAKE / node).replace(OFF / node)
